@@ -76,7 +76,7 @@ def messages(algorithm: str) -> str:
     message = (seconds[2] - seconds[32]) / (steps / 2 - steps / 32)
     step = seconds[32] / steps - message / 32
     sizes["rows"] = {name: column.zeros(32) for name, column in agent.replay.columns.items()}
-    sizes["weights"] = [weight.numpy() for weight in agent.policy.weights()]
+    sizes["weights"] = [weight.numpy() for weight in agent.policy.reads(agent.weights)]
     kilobytes = [f"{len(pickle.dumps(part)) / 1000:.1f}" for part in sizes.values()]
     return f"| {' | '.join([algorithm, f'{message * 1e6:.0f}', f'{step * 1e6:.0f}', *kilobytes])} |"
 

@@ -1,6 +1,6 @@
 """Reinforcement learning for Keras 3."""
 
-from kerasrl import _startup  # noqa: F401  # isort: skip  # first: it loads TensorFlow quietly
+from kerasrl.base import startup as _startup  # noqa: F401  # isort: skip  # first: it loads TensorFlow quietly
 from kerasrl import (
     callbacks,
     config,
@@ -34,7 +34,7 @@ from kerasrl.agents.sac import SAC
 from kerasrl.agents.sac_v import SACV
 from kerasrl.agents.td3_bc import TD3BC
 from kerasrl.agents.tqc import TQC
-from kerasrl.batch import Batch
+from kerasrl.ops.batch import Batch
 from kerasrl.viewing.curves import plot
 from kerasrl.viewing.video import watch
 

@@ -1,75 +1,244 @@
-"""The base class of every algorithm."""
+"""The base class of every algorithm: its hooks, the wiring of its parts, and what users call."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+import functools
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl import export, files, fit
-from kerasrl.callbacks import NoiseDecay, PriorityAnnealing, TargetUpdate
-from kerasrl.data import filling, minari_files
+from kerasrl import config as configs
+from kerasrl.acting import export
+from kerasrl.acting.chooser import SingleChooser
+from kerasrl.acting.policy import Policy
+from kerasrl.base import habits
+from kerasrl.base.progress import Clock, Progress
+from kerasrl.base.settings import refuse_unknown, register, whole_number
+from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, State, Tensors
+from kerasrl.data import minari_files
+from kerasrl.distributed.hiring import hired
+from kerasrl.distributed.worker import Job
+from kerasrl.distributed.workers import Workers
 from kerasrl.envs import opening
 from kerasrl.envs.copies import Copies
-from kerasrl.envs.labelled_rows import is_table, shows_rows
-from kerasrl.habits import explained
-from kerasrl.policy import Policy
-from kerasrl.saving import Saveable
-from kerasrl.settings import whole_number
+from kerasrl.envs.labelled_rows import is_table, table_scores
+from kerasrl.learning import summary
+from kerasrl.learning.compiling import Compilation
+from kerasrl.learning.extension import Extension, Host
+from kerasrl.learning.inputs import Inputs, SingleInputs
+from kerasrl.learning.optimizers import Request, RoleOptimizers
+from kerasrl.learning.rewards import RUNNING_RETURN, RewardScale
+from kerasrl.learning.tools import UpdateTools
+from kerasrl.learning.updater import Updaters
+from kerasrl.networks import Builder, Target
+from kerasrl.networks.preprocessor import Normalizer, Preprocessor
+from kerasrl.ops.batch import Batch
+from kerasrl.replay import Replay
+from kerasrl.replay.plan import RolloutHooks, Store, StorePlan
+from kerasrl.saving import files, formats
+from kerasrl.saving import weights as saved
+from kerasrl.schedules import Schedule
+from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
-from kerasrl.summary import describe, overview, signature
-from kerasrl.training import evaluation
+from kerasrl.training import evaluation, filling
+from kerasrl.training import fit as fitting
+from kerasrl.training.learning import Learning
 from kerasrl.training.offline import DatasetSession
 from kerasrl.training.validation import Validation
 
+_OPTIONS_ARE_FOR = "it is for flat, single agents that learn from their own play"
 
-class Agent(Saveable):
+
+@dataclasses.dataclass
+class _Own:
+    """Working state, in an object that Keras neither tracks nor saves."""
+
+    given: frozenset[str]  # the names of the settings that were not left out
+    compilation: Compilation = dataclasses.field(default_factory=Compilation)
+    envs_in_use: set[int] = dataclasses.field(default_factory=set)
+    learning: Learning | None = None
+    building: bool = False
+
+
+class Agent(keras.Model):
     """A `keras.Model` that learns from an environment.
 
     An algorithm subclasses it, and defines `Config`, `build_networks`, `choose_action` and
     `train_step`.
     """
 
-    policy_type: ClassVar[type[Policy]] = Policy
+    Config: ClassVar[type[configs.Config]] = configs.Config
+    is_greedy: ClassVar[bool] = False  # whether only `exploration` can vary its choices
     learns_from_play: ClassVar[bool] = True
-    table_defaults: ClassVar[Mapping[str, Any]] = {}  # for an agent built from a `LabelledRows`
+    needs_whole_episodes: ClassVar[bool] = False
+    refused_options: ClassVar[tuple[str, ...]] = ()
+    table_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a `LabelledRows`
+    task_type: ClassVar[type[Task]] = Task
 
-    def __init__(self, env: Any = None, *more: Any, name: str | None = None, **settings: Any):
+    config: Any  # of the subclass's own `Config`
+    extensions: Sequence[Extension] = ()
+    state_size = 0  # of the memory that `choose_with_state` carries
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        register(cls)
+        habits.show_settings(cls, cls.Config)
+
+    def __init__(
+        self, env: opening.Source = None, *more: object, name: str | None = None, **settings: Any
+    ) -> None:
         if more:
             raise TypeError(
                 f"{type(self).__name__} takes an env, and then settings by name. There is no "
                 '"MlpPolicy" to choose: the networks follow from the spaces.'
             )
-        super().__init__(name=name, **settings)
-        self._settings_given = frozenset(settings)
+        refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
+        super().__init__(name=name or type(self).__name__.lower(), autocast=False)
+        self.config = config = self.Config(**settings)
+        self.progress = Progress(secrets.randbits(31) if config.seed is None else config.seed)
+        self._tools, self._own = UpdateTools(self, self.progress), _Own(frozenset(settings))
+        self.built = False
+        for key, option in config.options().items():
+            reason = _OPTIONS_ARE_FOR if key in self.refused_options else option.refusal(config)
+            if reason:
+                raise ValueError(f"This {type(self).__name__} cannot use `{key}`: {reason}.")
         if env is not None:
             with self.open(env):
                 pass
 
-    def __reduce__(self) -> Any:
-        """Keras copies and pickles a model by saving it, which needs it built."""
-        if self.built:
-            return super().__reduce__()
-        given = {name: getattr(self.config, name) for name in self._settings_given}
-        made = type(self), given | {"name": self.name}, self.dtype_policy.name
-        return _unbuilt, (*made, self.runtime.compile_request)
+    # What an algorithm defines.
 
-    @explained
+    def build_networks(self, make: Builder) -> None:
+        """Makes the networks and their `Target`s as attributes, and calls `add_role`."""
+        raise NotImplementedError
+
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
+        """Flat actions [B, A]. Any `exploration` noise is added afterwards."""
+        raise NotImplementedError
+
+    def choose_with_state(self, view: Tensors, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
+        """For an agent with a `state_size`: the action, and the state after `view["state"]`."""
+        raise NotImplementedError
+
+    def train_step(self, batch: Batch) -> Logs:
+        """One update. Returns figures to log, with a "loss" among them.
+
+        Two keys are not logged: "td_error" [B] sets replay priorities, and a true "halt" ends the
+        epochs over a rollout.
+        """
+        raise NotImplementedError
+
+    def annotate(self, rollout: Batch) -> Tensors:
+        """For on-policy agents: further columns, such as advantages, for a whole rollout.
+
+        The batches of an agent that defines this have no next observations.
+        """
+        return {}
+
+    def passes(self, rollout: Arrays) -> Iterator[tuple[Arrays, int]]:
+        """For on-policy agents: the sets of rows in a round, and the epochs over each."""
+        yield rollout, self.config.n_epochs
+
+    def refusal(self, actions: Actions) -> str | None:
+        """Why the algorithm cannot take these actions, if it cannot."""
+        return None
+
+    def store_plan(self, plan: StorePlan) -> StorePlan:
+        """For an algorithm that stores more than transitions, or draws other batches."""
+        return plan
+
+    def default_callbacks(self) -> list[keras.callbacks.Callback]:
+        """The callbacks that every `fit` has, unless it is given one of the same kind."""
+        return fitting.needed_callbacks(self._learning)
+
+    # What an algorithm calls.
+
+    def add_role(self, role: str, *layers: keras.Layer, config: Any = None) -> None:
+        """Gives `layers` an optimizer. A role whose name ends in "critic" uses those settings.
+
+        A weight that several roles share is trained by the first that was added.
+        """
+        self._tools.add_role(role, *layers, config=config or self.config)
+
+    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, *roles: str) -> None:
+        """One optimizer step for each of `roles`, down the gradient of `loss`."""
+        self._tools.minimize(tape, loss, *roles)
+
+    def next_seed(self) -> tf.Tensor:
+        """A fresh seed for `tf.random.stateless_*` or a TFP distribution."""
+        return self._tools.next_seed()
+
+    def scheduled(self, value: float | Schedule) -> Scalar:
+        """The current value of a setting that may be a schedule."""
+        return self._tools.scheduled(value)
+
+    def every(self, interval: int, step: Callable[[], Logs]) -> Logs:
+        """Runs `step` in every `interval`-th update. Its logs are averaged over those alone."""
+        return self._tools.every(interval, step)
+
+    def when(self, due: tf.Tensor, step: Callable[[], Logs]) -> Logs:
+        """Runs `step` if `due`. Each of its logs comes back as (value, whether it ran)."""
+        return self._tools.when(due, step)
+
+    def compute(self, method: Callable[[Batch], Tensors], rows: Arrays) -> Arrays:
+        """Runs a method on stored rows as one `Batch`, compiled for any number of them."""
+        return self._tools.compute(lambda columns: method(self.prepare(columns)), rows, method)
+
+    def observe(self, view: Tensors) -> tuple[Observation, Mask]:
+        """A raw view as the networks see it."""
+        return self._learning.inputs.observe(view)
+
+    def scaled(self, reward: tf.Tensor) -> tf.Tensor:
+        return self._learning.inputs.scaled(reward)
+
+    def prepare(self, columns: Tensors) -> Batch:
+        return self._learning.inputs.prepare(columns)
+
+    def update_statistics(self, slots: np.ndarray) -> dict[str, float]:
+        """Moves the normalisers toward these stored rows, as training does."""
+        return self._learning.inputs.take_in(self.replay, slots)
+
+    # Saving reads every property, so one that newly returned a layer would move it in the files.
+
+    @property
+    def actions(self) -> Actions:
+        return self.task.actions
+
+    @property
+    def clock(self) -> Clock:
+        return self._tools.clock
+
+    @property
+    def policy(self) -> Policy:
+        return self._learning.policy
+
+    @property
+    def replay(self) -> Store:
+        return self._learning.store
+
+    @property
+    def targets(self) -> list[Target]:
+        return list(self._tools.targets)
+
+    # What a user calls.
+
+    @habits.explained
     def fit(
         self,
-        env: Any,
+        env: opening.Source,
         steps: int | None = None,
         *,
         epochs: int | None = None,
         num_envs: int | None = None,
-        validation_data: Any = None,
+        validation_data: opening.Source = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         verbose: int | str = "auto",
-        workers: Any = None,
+        workers: int | Workers | None = None,
         validation_episodes: int = 10,
         info_keys: Sequence[str] = (),
         steps_per_epoch: int | None = None,
@@ -94,53 +263,26 @@ class Agent(Saveable):
             steps_per_epoch: For a dataset: updates per epoch. For logs, one pass by default.
             initial_epoch: For a dataset: as in Keras.
         """
-        keys = _names(info_keys)
-        validation = None
+        keys, validation = evaluation.names(info_keys), None
         if validation_data is not None:
             validation = Validation(validation_data, validation_episodes, keys)
-        shared: dict[str, Any] = {
-            "validation": validation,
-            "callbacks": callbacks,
-            "verbose": verbose,
-        }
-        if not (isinstance(env, tf.data.Dataset) or filling.is_logs(env)):
-            if not self.learns_from_play:
-                raise TypeError(
-                    f"{type(self).__name__} learns from logged episodes. Pass a Minari dataset or "
-                    "`kerasrl.data.Episodes` to `fit`, and any env as `validation_data`."
-                )
-            if steps_per_epoch is not None or initial_epoch:
-                raise ValueError(
-                    "`steps_per_epoch` and `initial_epoch` are for datasets. On an env, give "
-                    "`steps` in all, and `epochs` to split them."
-                )
-            if steps is None:
-                raise ValueError("Say where and how long to train: `fit(env, steps)`.")
-            return fit.fit_on_env(
-                self,
-                env,
-                steps,
-                epochs=epochs,
-                num_envs=num_envs,
-                info_keys=keys,
-                workers=workers,
-                **shared,
+        length = steps, epochs, num_envs, workers is not None, steps_per_epoch, initial_epoch
+        request = fitting.Request(*length, callbacks, validation, keys, verbose)
+        if isinstance(env, tf.data.Dataset) or filling.is_logs(env):
+            return self._fit_offline(env, request)
+        if not self.learns_from_play:
+            raise TypeError(
+                f"{type(self).__name__} learns from logged episodes. Pass a Minari dataset or "
+                "`kerasrl.data.Episodes` to `fit`, and any env as `validation_data`."
             )
-        if steps is not None or num_envs is not None:
-            raise ValueError("On a dataset, give `steps_per_epoch`, not `steps` or `num_envs`.")
-        if workers is not None:
-            raise ValueError("Workers step envs, and a dataset has none. Leave out `workers`.")
-        shared |= {"steps_per_epoch": steps_per_epoch, "initial_epoch": initial_epoch}
-        shared["epochs"] = 1 if epochs is None else epochs
-        if filling.is_logs(env):
-            return fit.fit_on_logs(self, env, **shared)
-        self.require_built()
-        return fit.fit_on_dataset(self, env, **shared)
+        request.length_on_env()  # refused before any env is made
+        with self._experience(env, num_envs, keys, workers) as experience:
+            return fitting.on_env(self._learning, experience, self.default_callbacks(), request)
 
-    @explained
+    @habits.explained
     def evaluate(
         self,
-        env: Any,
+        env: opening.Source,
         episodes: int = 10,
         *,
         seed: int | None = None,
@@ -154,66 +296,27 @@ class Agent(Saveable):
         Episode i starts from `seed + i`. Without a seed, one agent always plays the same ones.
         A table is scored on all of its rows, and also gives `hit_rate`.
         """
-        episodes = whole_number(episodes, "episodes")
+        trial = evaluation.Trial.checked(
+            episodes, seed, deterministic, max_episode_steps, info_keys
+        )
         with self.open(env, num_envs) as copies:
-            return evaluation.evaluate(
-                self,
-                copies,
-                episodes,
-                seed=None if seed is None else whole_number(seed, "seed", low=0),
-                deterministic=deterministic,
-                max_episode_steps=whole_number(max_episode_steps, "max_episode_steps"),
-                info_keys=_names(info_keys),
-            )
-
-    def fill_replay(self, logs: Any) -> int:
-        """Stores a Minari dataset or `kerasrl.data.Episodes`, and returns its number of steps.
-
-        Logs that the replay still holds are not stored twice.
-        """
-        return filling.fill_replay(self, logs)
-
-    def record(
-        self,
-        env: Any,
-        dataset_id: str,
-        episodes: int = 10,
-        *,
-        seed: int | None = None,
-        num_envs: int | None = None,
-        deterministic: bool = True,
-        **metadata: Any,
-    ) -> Any:
-        """Plays as `evaluate` does, and returns the episodes as a new local Minari dataset.
-
-        `metadata`, such as `author` or `description`, goes to Minari.
-        """
-        if self.task_type is not Task:
-            raise TypeError("Minari holds the episodes of a single agent, and this is a team.")
-        episodes, played = whole_number(episodes, "episodes"), list[Arrays]()
-        seed = None if seed is None else whole_number(seed, "seed", low=0)
-        minari_files.unused_path(dataset_id)
-        with self.open(env, num_envs) as copies:
-            evaluation.evaluate(
-                self, copies, episodes, seed=seed, deterministic=deterministic, recording=played
-            )
-            metadata = {"algorithm_name": type(self).__name__} | metadata
-            return minari_files.write(dataset_id, played, copies.task, copies.sources[0], metadata)
+            return trial.figures(self.policy, self.progress, copies)
 
     def act(
-        self, observation: Any, state: Any = None, *, mask: Any = None, deterministic: bool = True
-    ) -> Any:
+        self,
+        observation: Nest,
+        state: Nest = None,
+        *,
+        mask: Nest = None,
+        deterministic: bool = True,
+    ) -> Nest:
         """The action for one raw observation, or the actions for a batch, ready for the env.
 
         An agent with memory takes its `state`, at first `initial_state()`, and returns
         `(action, state)`. `mask` is `info["action_mask"]`, if it trained with such masks.
         """
         self.require_built()
-        if self.state_size:
-            return self.policy.act_with_state(observation, state, mask, deterministic)
-        if state is not None:
-            raise ValueError("This agent has no memory, so `act` takes no `state`.")
-        return self.policy.act(observation, mask, deterministic)
+        return self.policy.act(observation, state, mask, "best" if deterministic else "explore")
 
     def initial_state(self, batch_size: int | None = None) -> np.ndarray | None:
         """The state in which an episode begins, or None for an agent without memory."""
@@ -221,27 +324,93 @@ class Agent(Saveable):
         rows = () if batch_size is None else (whole_number(batch_size, "batch_size"),)
         return np.zeros((*rows, self.state_size), np.float32) if self.state_size else None
 
-    def predict(self, x: Any, batch_size: int = 1024, verbose: Any = 0, *, mask: Any = None) -> Any:
+    def predict(
+        self, x: Nest, batch_size: int = 1024, verbose: int | str = 0, *, mask: Nest = None
+    ) -> Nest:
         """The best actions for a batch of observations, or for every row of a `LabelledRows`."""
         self.require_built()
         if is_table(x):
             with self.open(x):
-                return evaluation.table_scores(self, x, "best", self.progress)[0]
-        self.policy.require_stateless()
+                return table_scores(x, evaluation.on_views(self.policy, self.progress, "best"))
         return self.policy.predict(x, mask, whole_number(batch_size, "batch_size"))
 
-    def call(self, observation: Any, mask: Any = None) -> Any:
+    def call(self, observation: Nest, mask: Nest = None) -> Nest:
         """The best actions for a batch, as tensors."""
         self.require_built()
-        self.policy.require_stateless()
         return self.policy.serve(observation, mask)
 
-    def train_on_batch(self, batch: Any) -> dict[str, float]:
+    def train_on_batch(self, batch: Arrays) -> dict[str, float]:
         """One update, and its target update, on a batch such as `agent.replay.sample(256)`."""
         self.require_built()
-        session = DatasetSession(self, fit.with_defaults(self, None))
+        callbacks = fitting.with_defaults(self, self.default_callbacks(), None)
+        session = DatasetSession(self._learning.updaters, self.replay, callbacks)
         session.update(batch)
         return session.batch_logs()
+
+    def fill_replay(self, logs: object) -> int:
+        """Stores a Minari dataset or `kerasrl.data.Episodes`, and returns its number of steps.
+
+        Logs that the replay still holds are not stored twice.
+        """
+        if not isinstance(self.config, configs.OffPolicyConfig) or self.task_type is not Task:
+            raise TypeError(
+                f"{type(self).__name__} cannot learn from logged episodes. Use BC, TD3BC, or "
+                "another off-policy single agent such as SAC or DQN."
+            )
+        if not self.built:
+            self.build_for(filling.task_of(logs, self.config.action_masks))
+        if self.state_size:
+            raise ValueError(
+                "This agent has a memory, and logs do not hold its states. Use one without."
+            )
+        assert isinstance(self.replay, Replay)
+        parts = filling.checked(logs, self.task)
+        return filling.fill(self.replay, parts, self.progress, self._learning.inputs)
+
+    def record(
+        self,
+        env: opening.Source,
+        dataset_id: str,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        num_envs: int | None = None,
+        deterministic: bool = True,
+        **metadata: object,
+    ) -> object:
+        """Plays as `evaluate` does, and returns the episodes as a new local Minari dataset.
+
+        `metadata`, such as `author` or `description`, goes to Minari.
+        """
+        if self.task_type is not Task:
+            raise TypeError("Minari holds the episodes of a single agent, and this is a team.")
+        trial, played = evaluation.Trial.checked(episodes, seed, deterministic), list[Arrays]()
+        minari_files.unused_path(dataset_id)
+        with self.open(env, num_envs) as copies:
+            trial.play(self.policy, self.progress, copies, played)
+            metadata = {"algorithm_name": type(self).__name__} | metadata
+            return minari_files.write(dataset_id, played, copies.task, copies.sources[0], metadata)
+
+    @habits.explained
+    def compile(
+        self,
+        optimizer: Request = None,
+        *,
+        jit_compile: bool | str = "auto",
+        run_eagerly: bool = False,
+    ) -> None:
+        """Optional: an agent compiles itself with Adam and its settings.
+
+        Args:
+            optimizer: A Keras optimizer, which keeps its own rate and is copied for each role; an
+                optimizer's name or a Keras schedule; or a dict of these by role.
+            jit_compile: Whether to use XLA. "auto" does on a GPU, and for dense networks.
+            run_eagerly: Runs `train_step` as plain Python, for a debugger.
+        """
+        compilation = Compilation(optimizer, jit_compile, run_eagerly)
+        if self.built:
+            self._compile(compilation)
+        self._own.compilation = compilation
 
     def export(self, filepath: files.PathLike, format: str | None = None) -> None:
         """Writes the policy, from raw observations to env-ready actions, and nothing else.
@@ -251,60 +420,292 @@ class Agent(Saveable):
             format: "tf_saved_model", "litert" or "onnx". None: as the path's suffix says.
         """
         self.require_built()
-        export.write(self.weights, *self.policy.serving(), filepath, format, self.state_size)
+        export.write(self.policy.serving(), self.weights, filepath, format)
 
-    def summary(self, print_fn: Any = print, **keras_options: Any) -> None:
+    def save(self, filepath: files.PathLike, overwrite: bool = True, **kwargs: object) -> None:
+        """Writes a `.keras` file with everything but the replay. The write is atomic."""
+        self.require_built()
+        save = functools.partial(super().save, overwrite=overwrite, **kwargs)
+        saved.write(self, save, filepath, overwrite, ".keras")
+
+    def save_weights(self, filepath: files.PathLike, overwrite: bool = True) -> None:
+        """Writes a `.weights.h5` file. The write is atomic."""
+        self.require_built()
+        save = functools.partial(super().save_weights, overwrite=overwrite)
+        saved.write(self, save, filepath, overwrite, ".weights.h5")
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        super().set_weights([np.asarray(weight) for weight in weights])
+        self._forget_old_policy()
+
+    def load_weights(self, *args: object, **kwargs: object) -> None:
+        self.require_built()
+        super().load_weights(*args, **kwargs)
+        self._forget_old_policy()
+
+    def is_finite(self) -> bool:
+        return saved.is_finite(self)
+
+    def summary(self, print_fn: Callable[[str], object] = print, **keras_options: object) -> None:
         """Lists the networks by role."""
         self.require_built()
-        print_fn(describe(self))
+        print_fn(summary.of_networks(type(self).__name__, self._tools))
 
     def __repr__(self) -> str:
-        return signature(self)
+        return summary.signature(type(self).__name__, self.config)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(overview(self))
+        printer.text(repr(self))
+        if self.built:
+            networks = summary.of_networks(type(self).__name__, self._tools)
+            printer.text(f"\n{summary.of_task(self.task)}\n{networks}")
 
-    def default_callbacks(self) -> list[keras.callbacks.Callback]:
-        """The callbacks that every `fit` has, unless it is given one of the same kind."""
-        needed = {
-            TargetUpdate: self.targets,
-            NoiseDecay: self.policy.noise,
-            PriorityAnnealing: getattr(self.replay, "priorities", None),
-        }
-        return [kind() for kind, need in needed.items() if need]
-
-    def make_train_function(self, force: bool = False) -> None:
-        self.train_function = self.runtime.session.train_function
-
-    def build_for(self, task: Task) -> None:
-        super().build_for(task)
-        self.policy = self.policy_type(self)
-
-    def adapt(self, envs: list[Any]) -> Copies:
-        return opening.gymnasium_copies(envs, self.config.action_masks)
+    # The wiring. A team replaces `adapt`, `build_layers`, `_make_inputs` and `_make_policy`.
 
     @contextlib.contextmanager
-    def open(self, env: Any, num_envs: int | None = None) -> Iterator[Copies]:
+    def open(self, env: opening.Source, num_envs: int | None = None) -> Iterator[Copies]:
         """Copies of `env`, which the agent is built for or checked against."""
-        with opening.opened(env, num_envs, self.adapt, self.runtime.envs_in_use) as copies:
+        with opening.opened(env, num_envs, self.adapt, self._own.envs_in_use) as copies:
             if self.built:
                 self.task.require_same(copies.task)
             else:
-                if shows_rows(copies):
-                    self._use_table_defaults()
+                if copies.shows_rows:
+                    left_out = self.table_defaults.keys() - self._own.given
+                    changes = {name: self.table_defaults[name] for name in left_out}
+                    self.config = dataclasses.replace(self.config, **changes)
                 self.build_for(copies.task)
             yield copies
 
-    def _use_table_defaults(self) -> None:
-        changes = {k: v for k, v in self.table_defaults.items() if k not in self._settings_given}
-        self.config = dataclasses.replace(self.config, **changes)
+    def adapt(self, envs: list[opening.Env], num_envs: int | None) -> Copies:
+        return opening.as_copies(envs, num_envs, self.config.action_masks)
+
+    def require_built(self) -> None:
+        if not self.built:
+            raise RuntimeError(
+                f"This agent has not seen an env yet. Call `fit(env, steps)` first, or make it "
+                f"with `{type(self).__name__}(env)`."
+            )
+
+    def build_for(self, task: Task) -> None:
+        config, tools = self.config, self._tools
+        with self._as_constructed(), Target.collected() as tools.targets:
+            self.build_layers(task)
+            scales_rewards = config.normalize_rewards
+            self.reward_normalizer = Normalizer(task.reward_shape) if scales_rewards else None
+        inputs = self._make_inputs(RewardScale(self.reward_normalizer))
+        policy, plan = self._make_policy(inputs), self._make_store_plan()
+        store = plan.make_store(self.progress.rng("replay"))
+        updaters = Updaters(tools, self._update, store.priorities is not None)
+        self._own.learning = Learning(
+            self, config, task, self.progress, plan, store, policy, inputs, updaters, self.open
+        )
+        self.state_size, self.built = policy.state_size, True
+        tools.watch.follow(self.weights)
+        self._compile(self._own.compilation)
+
+    def build_layers(self, task: Task) -> None:
+        self._require_supported(task.actions)
+        self.task = task
+        self.preprocessor = Preprocessor(task.observation_space, self.config.normalize_observations)
+        make = Builder(self.config, self.preprocessor, task.actions, self.progress.rng("weights"))
+        host = Host(task, self._tools, make, self.preprocessor)
+        extensions = [option.extension(host) for option in self.config.options().values()]
+        self.build_networks(make)
+        for extension in extensions:
+            extension.add_networks()
+        if extensions:
+            self.extensions = extensions
+
+    def _require_supported(self, actions: Actions) -> None:
+        noise = getattr(self.config, "exploration", None)
+        if noise is not None and not noise.changes_choices and self.is_greedy:
+            raise ValueError(
+                f"{type(noise).__name__} noise cannot change a discrete choice, so this agent "
+                "would never explore. Use `exploration=kerasrl.exploration.EpsilonGreedy(...)`."
+            )
+        if reason := self.refusal(actions):
+            raise ValueError(
+                f"{type(self).__name__} cannot take the action space {actions.space}: {reason}. "
+                f"Use {'SAC or ' if actions.bounded else ''}PPO."
+            )
+
+    def _make_inputs(self, scaled: RewardScale) -> Inputs:
+        return SingleInputs(self.task, self.preprocessor, scaled, self.extensions)
+
+    def _make_policy(self, inputs: Inputs) -> Policy:
+        hooks = inputs.observe, self.choose_action, self.choose_with_state
+        noise = getattr(self.config, "exploration", None)
+        chooser = SingleChooser(self.task, self.clock, noise, *hooks, self.state_size)
+        for extension in self.extensions:
+            chooser = extension.chooser(chooser)
+        return Policy(self.task, chooser, self.clock, self.progress, self._tools.watch)
+
+    def _make_store_plan(self) -> StorePlan:
+        annotates = type(self).annotate is not Agent.annotate
+        annotate = functools.partial(self.compute, self.annotate) if annotates else None
+        hooks = RolloutHooks(annotate, self.passes, self.needs_whole_episodes)
+        plan = self.config.store_plan(self.task.row_columns, hooks)
+        if self.config.normalize_rewards:
+            plan = plan.with_floats(**{RUNNING_RETURN: self.task.reward_shape})
+        for extension in self.extensions:
+            plan = extension.store_plan(plan)
+        return self.store_plan(plan)
+
+    def _compile(self, asked: Compilation) -> None:
+        if not self._tools.roles:
+            raise TypeError("`build_networks` must call `add_role` for the networks to train.")
+        has_images = any(column.image_axes for column in self.task.view_columns.values())
+        xla = asked.uses_xla(
+            self.distribute_strategy, not has_images and self.config.encoder is None
+        )
+        self._learning.updaters.clear()
+        with self._as_constructed():
+            scales_loss = self.compute_dtype == "float16"
+            optimizers = RoleOptimizers(self._tools.roles, asked.optimizer, scales_loss)
+            super().compile(
+                optimizers, jit_compile=xla, run_eagerly=asked.run_eagerly, auto_scale_loss=False
+            )
+
+    @contextlib.contextmanager
+    def _as_constructed(self) -> Iterator[None]:
+        """Weights are made later than the agent, but under its strategy and dtype policy."""
+        current = keras.config.dtype_policy()
+        keras.config.set_dtype_policy(self.dtype_policy)
+        self._own.building = True
+        try:
+            with self.distribute_strategy.scope():
+                yield
+        finally:
+            keras.config.set_dtype_policy(current)
+            self._own.building = False
+
+    @property
+    def _learning(self) -> Learning:
+        if self._own.learning is None:
+            raise AttributeError("This agent has not seen an env yet. Call `fit(env, steps)`.")
+        return self._own.learning
+
+    def _update(self, columns: Tensors) -> Logs:
+        """`train_step` on stored columns, with whatever the options add."""
+        batch, extensions = self.prepare(columns), self.extensions
+        with self._tools.adding_to_actor(
+            [functools.partial(e.actor_loss, batch) for e in extensions]
+        ):
+            logs = self.train_step(batch)
+        for extension in extensions:
+            logs |= extension.train_step(batch)
+        return logs
+
+    @contextlib.contextmanager
+    def _experience(
+        self,
+        env: opening.Source,
+        num_envs: int | None,
+        keys: Sequence[str],
+        workers: int | Workers | None,
+    ) -> Iterator[fitting.Experience]:
+        if workers is None:
+            with self.open(env, num_envs) as copies:
+                yield fitting.collected_here(self._learning, copies, keys)
+            return
+        if not isinstance(workers, Workers):
+            workers = Workers(whole_number(workers, "workers"))
+        with self.open(env) as copies:
+            twin = functools.partial(
+                _twin, type(self), self.config.values(), self.get_build_config()
+            )
+            with hired(self._learning, copies, Job(twin, env, num_envs, keys), workers) as found:
+                yield found
+
+    def _fit_offline(self, data: object, request: fitting.Request) -> keras.callbacks.History:
+        request.length_on_dataset()  # refused before anything is stored
+        if isinstance(data, tf.data.Dataset):
+            self.require_built()
+            return fitting.on_dataset(self._learning, data, self.default_callbacks(), request)
+        if "hindsight" in self.config.options():
+            raise ValueError(
+                "`hindsight` asks the env for new rewards, and logs have no env. Call "
+                "`fill_replay(logs)` and then `fit(env, steps)`, or leave `hindsight` out."
+            )
+        self.fill_replay(data)
+        return fitting.on_logs(self._learning, self.default_callbacks(), request)
+
+    def _forget_old_policy(self) -> None:
+        if self.built and self._learning.plan.on_policy:  # its rows came from that policy
+            self.replay.clear()
+
+    # What Keras and Python call.
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """`agent.gamma = 0.9` would change nothing. Networks may have a setting's name."""
+        is_setting = name in self.Config.defaults() and "_own" in vars(self)
+        is_new = is_setting and not (self._own.building or name in vars(self))
+        if is_new and value is not getattr(self.config, name):
+            raise AttributeError(habits.settings_are_fixed(type(self).__name__, name))
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Keras copies and pickles a model by saving it, which needs it built."""
+        if self.built:
+            return super().__reduce__()
+        given = {name: getattr(self.config, name) for name in self._own.given}
+        made = type(self), given | {"name": self.name}, self.dtype_policy.name
+        return _unbuilt, (*made, tuple(vars(self._own.compilation).values()))
+
+    def make_train_function(self, force: bool = False) -> None:
+        """The session of each fit brings its own."""
+
+    def save_own_variables(self, store: saved.Store) -> None:
+        super().save_own_variables(store)
+        saved.save_progress(self, self.progress, store)
+
+    def load_own_variables(self, store: saved.Store) -> None:
+        super().load_own_variables({key: store[key] for key in store.keys() if key.isdigit()})  # noqa: SIM118
+        saved.load_progress(self, self.progress, store)
+
+    def get_config(self) -> State:
+        own = {"format_version": formats.VERSION, "name": self.name}
+        return own | {"dtype": self.dtype_policy.name} | self.config.get_config()
+
+    @classmethod
+    def from_config(cls, config: State, custom_objects: object = None) -> Self:
+        settings = dict(config)
+        formats.require_readable(settings.pop("format_version"), "This saved agent")
+        name, dtype = settings.pop("name"), settings.pop("dtype")
+        agent = cls(name=name, **cls.Config.from_config(settings).values())
+        agent.dtype_policy = dtype
+        return agent
+
+    def get_build_config(self) -> State | None:
+        return {"task": self.task.to_text(), "seed": self.progress.seed} if self.built else None
+
+    def build_from_config(self, config: State) -> None:
+        self.progress.seed = config["seed"]
+        self.build_for(self.task_type.from_text(config["task"]))
+
+    def get_compile_config(self) -> State:
+        options = {"jit_compile": bool(self.jit_compile), "run_eagerly": bool(self.run_eagerly)}
+        return self.optimizer.get_config() | options
+
+    def compile_from_config(self, config: State) -> None:
+        options = {name: config[name] for name in ("jit_compile", "run_eagerly")}
+        self.compile(keras.saving.deserialize_keras_object(config["roles"]), **options)
+        self.optimizer.scheduled = tuple(config["scheduled"])
 
 
-def _unbuilt(kind: type[Agent], settings: dict[str, Any], dtype: str, compiled: Any) -> Agent:
+register(Agent)
+habits.show_settings(Agent, Agent.Config)
+
+
+def _unbuilt(kind: type[Agent], settings: State, dtype: str, compiled: tuple[Any, ...]) -> Agent:
+    """Pickles name this function."""
     agent = kind(**settings)
-    agent.dtype_policy, agent.runtime.compile_request = dtype, compiled
+    agent.dtype_policy, agent._own.compilation = dtype, Compilation(*compiled)
     return agent
 
 
-def _names(keys: Sequence[str]) -> tuple[str, ...]:
-    return (keys,) if isinstance(keys, str) else tuple(keys)
+def _twin(kind: type[Agent], settings: State, build_config: Any) -> Learning:
+    """A worker's copy of an agent."""
+    agent = kind(**settings)
+    agent.build_from_config(build_config)
+    return agent._learning

@@ -1,38 +1,5 @@
 """What `train_step` is given."""
 
-import dataclasses
-from typing import Any
+from kerasrl.ops.batch import Batch
 
-import tensorflow as tf
-
-from kerasrl import ops
-
-
-@dataclasses.dataclass(frozen=True)
-class Batch:
-    """Transitions, ready for the networks. Columns made by `annotate` are read as `batch[name]`."""
-
-    observation: Any  # float32, nested as the observation space is
-    mask: Any  # [B, D], true where an option is legal; None without masks
-    action: tf.Tensor  # [B, A], flat: continuous values in [-1, 1], then one-hot choices
-    reward: tf.Tensor  # [B], summed over the n steps
-    discount: tf.Tensor  # [B], γⁿ, or 0 after a termination
-    weight: tf.Tensor  # [B], importance weights; 0 for padding
-    next_observation: Any  # None after `annotate`
-    next_mask: Any
-    columns: dict[str, tf.Tensor]
-    target_range: tuple[float, float] | None = None
-
-    def td_target(self, next_value: tf.Tensor) -> tf.Tensor:
-        """r + discount × `next_value`, [B]."""
-        return self._bounded(ops.td_target(self.reward, self.discount, next_value))
-
-    def target_atoms(self, next_atoms: Any) -> tf.Tensor:
-        """The same for a distribution's atoms, [B, Z]."""
-        return self._bounded(ops.shifted_atoms(self.reward, self.discount, next_atoms))
-
-    def _bounded(self, target: tf.Tensor) -> tf.Tensor:
-        return target if self.target_range is None else tf.clip_by_value(target, *self.target_range)
-
-    def __getitem__(self, name: str) -> tf.Tensor:
-        return self.columns[name]
+__all__ = ["Batch"]

@@ -1,16 +1,23 @@
 """The settings that agents share. An algorithm's `Config` extends these."""
 
-from typing import ClassVar, TypeAlias
+import functools
+from collections.abc import Mapping
+from typing import ClassVar
 
 import keras
 
+from kerasrl.base.settings import Settings, setting
 from kerasrl.exploration import Noise
+from kerasrl.learning.optimizers import Rate
 from kerasrl.options import Hindsight, Recurrent
 from kerasrl.options.base import Option
 from kerasrl.options.curiosity import Curiosity
+from kerasrl.replay import Replay, Rollout
+from kerasrl.replay.feeds import ReplayFeed, RolloutFeed
+from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.replay.priorities import Prioritized
 from kerasrl.schedules import Schedule
-from kerasrl.settings import Settings, setting
+from kerasrl.spaces.columns import Column
 
 __all__ = [
     "AdvantageConfig",
@@ -23,8 +30,6 @@ __all__ = [
     "Rate",
     "setting",
 ]
-
-Rate: TypeAlias = float | Schedule | keras.optimizers.schedules.LearningRateSchedule
 
 
 class Config(Settings):
@@ -46,11 +51,19 @@ class Config(Settings):
     recurrent: bool | Recurrent = setting(False, "Give the agent a memory.")
     curiosity: Curiosity | None = setting(None, "A bonus for novelty: `RND()` or `ICM()`.")
 
+    @property
+    def scaling_gamma(self) -> float | None:
+        """The discount of the return that rewards are scaled by, if they are."""
+        return self.gamma if self.normalize_rewards else None
+
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""
         kinds = {"recurrent": Recurrent, "hindsight": Hindsight, "curiosity": Curiosity}
         chosen = {name: getattr(self, name, None) for name in kinds}
         return {name: kinds[name]() if v is True else v for name, v in chosen.items() if v}
+
+    def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
+        raise TypeError("An agent's `Config` must extend OffPolicyConfig or OnPolicyConfig.")
 
 
 class CriticConfig(Config):
@@ -76,6 +89,23 @@ class OffPolicyConfig(Config):
     exploration: Noise | None = setting(None, "Noise on actions, from `kerasrl.exploration`.")
     hindsight: bool | Hindsight = setting(False, "Also replay steps with goals that were reached.")
 
+    def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
+        options = {
+            "capacity": self.buffer_size,
+            "gamma": self.gamma,
+            "n_step": self.n_step,
+            "prioritized": self.prioritized,
+        }
+        feed = functools.partial(
+            ReplayFeed,
+            batch_size=self.batch_size,
+            learning_starts=self.learning_starts,
+            train_freq=self.train_freq,
+            gradient_steps=self.gradient_steps,
+            statistics_every=250 if self.curiosity else 1000,
+        )
+        return StorePlan(columns, Replay, options, feed, on_policy=False)
+
 
 class OnPolicyConfig(Config):
     """An agent with these settings learns from its latest rollout, then drops it."""
@@ -91,6 +121,17 @@ class OnPolicyConfig(Config):
                 "A worker sends one gradient for its whole rollout. Leave out `batch_size` and "
                 "`n_epochs`, or use A2C or PPO."
             )
+
+    def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
+        options = {"annotate": rollouts.annotate, "gamma": self.gamma, "whole": rollouts.whole}
+        feed = functools.partial(
+            RolloutFeed,
+            rollout_steps=self.rollout_steps,
+            batch_size=self.batch_size,
+            n_epochs=self.n_epochs,
+            passes=rollouts.passes,
+        )
+        return StorePlan(columns, Rollout, options, feed, on_policy=True).with_floats(time=())
 
 
 class PolicyGradientConfig(CriticConfig, OnPolicyConfig):

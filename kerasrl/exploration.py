@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.settings import Settings, setting
 from kerasrl.schedules import Schedule
-from kerasrl.settings import Settings, setting
 from kerasrl.spaces.actions import Actions
 
 __all__ = ["EpsilonGreedy", "Gaussian", "Noise", "OrnsteinUhlenbeck", "PriorPull"]

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
-from kerasrl.batch import Batch
-from kerasrl.settings import Settings, setting
+from kerasrl.base.settings import Settings, setting
+from kerasrl.ops.batch import Batch
 
 __all__ = ["Categorical", "Head", "Mean", "Quantile"]
 

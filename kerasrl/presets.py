@@ -9,9 +9,9 @@ from kerasrl.agents.ddpg import TD3
 from kerasrl.agents.dqn import DQN
 from kerasrl.agents.ppo import PPO
 from kerasrl.agents.sac import SAC
+from kerasrl.base.settings import refuse_unknown
 from kerasrl.exploration import EpsilonGreedy, OrnsteinUhlenbeck
 from kerasrl.schedules import Linear
-from kerasrl.settings import refuse_unknown
 
 __all__ = ["Preset", "load", "names"]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasrl.settings import Settings, setting
+from kerasrl.base.settings import Settings, setting
 
 __all__ = ["Exponential", "Hyperbolic", "Linear", "Piecewise", "Schedule"]
 

@@ -16,7 +16,7 @@ import kerasrl  # isort: skip  # first: it loads TensorFlow quietly
 import gymnasium as gym
 import keras
 
-from kerasrl.settings import Settings, refuse_unknown, whole_number
+from kerasrl.base.settings import Settings, refuse_unknown, whole_number
 
 _SAVED = "agent.keras"
 

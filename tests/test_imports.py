@@ -1,25 +1,78 @@
-"""Imports run one way: no two parts of the package need each other at run time."""
+"""Imports run one way. Those inside a function or under `TYPE_CHECKING` count too."""
 
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 import kerasrl
 
 ROOT = Path(kerasrl.__file__).parent
+# A part imports from its own line and the lines above it.
+LAYERS = [
+    "base settings",
+    "saving",
+    "spaces ops schedules batch",
+    "replay data metrics",
+    "exploration heads",
+    "networks envs",
+    "acting",
+    "learning flat_adam",
+    "options",
+    "config callbacks",
+    "training",
+    "distributed",
+    "agent",
+    "agents",
+    "multiagent",
+    "presets viewing",
+]
+RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer.split()}
+SOURCES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): text
+    for path in ROOT.rglob("*.py")
+    if (text := path.read_text("utf-8"))
+}
 
 
-def imported(path):
-    """The top-level parts that a file imports, leaving out those for type checking alone."""
-    for node in ast.parse(path.read_text("utf-8")).body:
-        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "kerasrl":
-            yield from (f"{node.module}.{each.name}".split(".")[1] for each in node.names)
+def imported(source):
+    """The package's modules that a file imports."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names if each.name in SOURCES)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "Imports are absolute."
+            names = (f"{node.module}.{each.name}" for each in node.names)
+            found = (name if name in SOURCES else node.module for name in names)
+            yield from (name for name in found if name in SOURCES)
 
 
-def test_the_parts_form_no_cycle_and_algorithms_know_no_envs_or_loops():
-    needs = {}
-    for path in ROOT.rglob("*.py"):
-        part = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        needs.setdefault(part, set()).update(set(imported(path)) - {part})
-    graphlib.TopologicalSorter(needs).prepare()  # raises CycleError
-    assert "ops" in needs["agents"] and not needs["agents"] & {"envs", "training", "distributed"}
+NEEDS = {module: set(imported(source)) - {module} for module, source in SOURCES.items()}
+
+
+def rank(module):
+    return len(LAYERS) if module == "kerasrl" else RANKS[module.split(".")[1]]
+
+
+def test_hidden_imports_are_seen():
+    hidden = "if TYPE_CHECKING:\n  from kerasrl.agent import Agent\ndef f():\n  import kerasrl.ops"
+    assert set(imported(hidden)) == {"kerasrl.agent", "kerasrl.ops"}
+
+
+def test_no_modules_form_a_cycle():
+    graphlib.TopologicalSorter(NEEDS).prepare()  # raises CycleError
+
+
+def test_no_part_imports_from_a_later_layer():
+    assert [(m, need) for m in NEEDS for need in NEEDS[m] if rank(need) > rank(m)] == []
+
+
+def test_algorithms_know_no_envs_or_loops():
+    parts = {need.split(".")[1] for m in NEEDS if ".agents." in m for need in NEEDS[m]}
+    assert "ops" in parts and not parts & {"envs", "training", "distributed"}
+
+
+def test_only_one_module_leans_on_private_parts_of_keras_or_tensorflow():
+    private = r"keras\.src|tensorflow\.python|__internal__|\b(model|tf|keras)\._[a-z]|inference_fn"
+    leaning = [module for module, source in SOURCES.items() if re.search(private, source)]
+    assert leaning == ["kerasrl.base.internals"]

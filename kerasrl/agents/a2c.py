@@ -4,15 +4,16 @@ It uses Adam, where the paper uses RMSProp; `compile("rmsprop")` changes that. F
 falls linearly, pass `learning_rate=Linear(7e-4, 0)`.
 """
 
-from typing import Any, Literal
+from typing import Literal
 
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation, Tensors
 from kerasrl.config import AdvantageConfig, Rate, setting
 from kerasrl.networks import Builder, run_together
+from kerasrl.ops.batch import Batch
 
 
 class A2C(Agent):
@@ -35,10 +36,10 @@ class A2C(Agent):
         self.actor = make.stochastic_actor()
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
-    def annotate(self, rollout: Batch) -> dict[str, tf.Tensor]:
+    def annotate(self, rollout: Batch) -> Tensors:
         reward, discount, continues = rollout.reward, rollout.discount, rollout["continues"]
         if self.config.critic == "none":
             return {"advantage": ops.returns(reward, discount, tf.zeros_like(reward), continues)}
@@ -46,7 +47,7 @@ class A2C(Agent):
         advantage = ops.gae(reward, discount, value, next_value, continues, self.config.gae_lambda)
         return {"advantage": advantage, "value_target": value + advantage}
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         config, advantage = self.config, batch["advantage"]
         if config.normalize_advantage:
             advantage = ops.standardize(advantage, batch.weight)

@@ -3,15 +3,14 @@
 With several copies, an update averages over one step of each.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import PolicyGradientConfig, Rate, setting
 from kerasrl.networks import Builder, run_together
+from kerasrl.ops.batch import Batch
 
 
 class ActorCritic(Agent):
@@ -30,10 +29,10 @@ class ActorCritic(Agent):
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         config = self.config
         weight = batch.weight * (config.gamma ** batch["time"] if config.discount_gradient else 1)
         target = batch.td_target(self.critic(batch.next_observation))

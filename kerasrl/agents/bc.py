@@ -3,16 +3,15 @@
 Continuous actions are fitted by squared error, and choices by cross-entropy.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.imitation import imitation_loss
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import OffPolicyConfig, Rate
 from kerasrl.networks import Builder
+from kerasrl.ops.batch import Batch
 
 
 class BC(Agent):
@@ -29,10 +28,10 @@ class BC(Agent):
         self.actor = make.actor(squash=self.actions.bounded, spread=None)
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
             errors = imitation_loss(policy, batch.action)

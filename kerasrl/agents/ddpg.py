@@ -13,10 +13,11 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.imitation import imitation_loss
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import Gaussian, Noise
 from kerasrl.networks import Builder, Target
+from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Linear
 from kerasrl.spaces.actions import Actions
 
@@ -64,7 +65,7 @@ class DDPG(Agent):
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def target_action(self, batch: Batch) -> tf.Tensor:
@@ -97,13 +98,13 @@ class DDPG(Agent):
             loss += self.config.logit_penalty * tf.reduce_mean(tf.square(logits), -1)
         return ops.mean(loss, batch.weight)
 
-    def update_actor(self, batch: Batch) -> dict[str, Any]:
+    def update_actor(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             loss = self.actor_loss(batch)
         self.minimize(tape, loss, "actor")
         return {"actor_loss": loss}
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             q = self.critic(batch.observation, batch.action, training=True)  # [K, B]

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from kerasrl import heads, ops
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import OffPolicyConfig, Rate, setting
 from kerasrl.exploration import EpsilonGreedy, Noise
 from kerasrl.networks import Builder, Target
+from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
 from kerasrl.spaces.actions import Actions
@@ -51,7 +52,9 @@ class DQN(Agent):
         )
         self.add_role("q_network", self.q_network)
 
-    def outputs(self, network: Any, observation: Any, noise: bool = True, **options: Any) -> Any:
+    def outputs(
+        self, network: Any, observation: Observation, noise: bool = True, **options: Any
+    ) -> Any:
         """[B, A, Z] for the head to read, from the network or its target."""
         if noise and self.config.noisy:
             options["seed"] = self.next_seed()
@@ -61,7 +64,7 @@ class DQN(Agent):
         value, advantage = tf.split(outputs, [1, -1], axis=1)
         return value + advantage - tf.reduce_mean(advantage, 1, keepdims=True)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         q = self.config.head.value(self.outputs(self.q_network, observation, noise=explore))
         return self.actions.best_choices(q, mask)
 
@@ -73,7 +76,7 @@ class DQN(Agent):
         best = self.actions.best_choices(self.config.head.value(judge), batch.next_mask)
         return tf.reduce_sum(following * best[:, :, None], 1)
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         head, following = self.config.head, self.next_outputs(batch)
         with tf.GradientTape() as tape:
             outputs = self.outputs(self.q_network, batch.observation, training=True)

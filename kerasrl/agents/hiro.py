@@ -5,7 +5,6 @@ holds z + g, which stays put while g ← z + g − z′, and the steps until the
 Gaussian noise, the manager sometimes tries a uniformly random goal, which the paper does not.
 """
 
-import functools
 from typing import Any, Literal
 
 import keras
@@ -15,67 +14,83 @@ from gymnasium import spaces
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Mode, Observation, Tensors
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import Gaussian, Noise
-from kerasrl.networks import Builder, Target
+from kerasrl.learning.tools import UpdateTools
+from kerasrl.networks import ActionDistribution, Builder, Target
+from kerasrl.ops.batch import Batch
+from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.segments import SegmentReplay
 from kerasrl.schedules import Linear, Schedule
 from kerasrl.spaces.actions import Actions
-from kerasrl.spaces.columns import Column
 
 _DRAWN_CANDIDATES = 8
 
 
-class Level(keras.Layer):
-    """A TD3 learner. A *situation* is (observation, goal or None, mask)."""
+Situation = tuple[Observation, tf.Tensor | None, Mask]  # the second is the goal, if there is one
 
-    def __init__(self, agent: Agent, name: str, make: Builder, context: int, interval: int) -> None:
+
+class Level(keras.Layer):
+    """A TD3 learner."""
+
+    def __init__(
+        self, tools: UpdateTools, name: str, make: Builder, context: int, interval: int
+    ) -> None:
         super().__init__(name=name)
-        self.agent, self.interval = lambda: agent, interval
+        self.tools, self.interval, config = tools, interval, make.config
         self.critic = make.critic(takes_action=True, copies=2, extra_inputs=context)
         self.actor = make.actor(squash=True, spread=None, extra_inputs=context)
-        self.target_critic = Target(self.critic, agent.config.tau, delay=2 * interval)
-        self.target_actor = Target(self.actor, agent.config.tau, delay=2 * interval)
-        agent.add_role(f"{name}_critic", self.critic)
-        agent.add_role(f"{name}_actor", self.actor)
+        self.target_critic = Target(self.critic, config.tau, delay=2 * interval)
+        self.target_actor = Target(self.actor, config.tau, delay=2 * interval)
+        tools.add_role(f"{name}_critic", self.critic, config=config)
+        tools.add_role(f"{name}_actor", self.actor, config=config)
         self.built = True
 
-    def policy(self, situation: Any, network: Any = None) -> Any:
+    def policy(self, situation: Situation, network: keras.Layer = None) -> ActionDistribution:
         observation, goal, mask = situation
         return self.actor.distribution((network or self.actor)(observation, goal), mask)
 
-    def q(self, network: Any, situation: Any, action: tf.Tensor, **options: Any) -> tf.Tensor:
+    def q(
+        self, network: keras.Layer, situation: Situation, action: tf.Tensor, **options: Any
+    ) -> tf.Tensor:
         observation, goal, _ = situation
         return network(
             observation, action if goal is None else tf.concat([goal, action], 1), **options
         )
 
-    def update_critic(self, now: Any, action: Any, outcome: Any, then: Any, weight: Any) -> Any:
+    def update_critic(
+        self,
+        now: Situation,
+        action: tf.Tensor,
+        outcome: tuple[tf.Tensor, tf.Tensor],
+        then: Situation,
+        weight: tf.Tensor,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """`outcome` is (reward, discount). Returns the loss and the TD errors."""
-        agent, actions = self.agent(), self.actor.actions
+        tools, actions = self.tools, self.actor.actions
         values, choices = actions.split(
-            self.policy(then, self.target_actor).sample(agent.next_seed())
+            self.policy(then, self.target_actor).sample(tools.next_seed())
         )
-        values = None if values is None else ops.smooth(values, 0.2, 0.5, agent.next_seed())
+        values = None if values is None else ops.smooth(values, 0.2, 0.5, tools.next_seed())
         next_q = self.q(self.target_critic, then, actions.join(values, choices))
         target = ops.td_target(outcome[0], outcome[1], tf.reduce_min(next_q, 0))
         with tf.GradientTape() as tape:
             q = self.q(self.critic, now, action, training=True)
             loss = ops.mean(ops.ensemble_loss(q, target), weight)
-        agent.minimize(tape, loss, f"{self.name}_critic")
+        tools.minimize(tape, loss, f"{self.name}_critic")
         return loss, target - q[0]
 
-    def update_actor(self, now: Any, weight: tf.Tensor) -> dict[str, Any]:
-        def step() -> dict[str, Any]:
+    def update_actor(self, now: Situation, weight: tf.Tensor) -> Logs:
+        def step() -> Logs:
             with tf.GradientTape() as tape:
                 policy = self.policy(now)
-                q = self.q(self.critic, now, policy.sample(self.agent().next_seed(), 1.0), copy=0)
+                q = self.q(self.critic, now, policy.sample(self.tools.next_seed(), 1.0), copy=0)
                 loss = ops.mean(1e-3 * tf.reduce_mean(tf.square(policy.outputs), 1) - q, weight)
-            self.agent().minimize(tape, loss, f"{self.name}_actor")
+            self.tools.minimize(tape, loss, f"{self.name}_actor")
             return {f"{self.name}_actor_loss": loss}
 
-        return self.agent().every(2 * self.interval, step)
+        return self.tools.every(2 * self.interval, step)
 
 
 class HIRO(Agent):
@@ -127,18 +142,20 @@ class HIRO(Agent):
         self.selection = np.eye(space.shape[0], dtype=np.float32)[:, dims]
         self.state_size = len(dims) + 1
         goals = Actions(spaces.Box(-1, 1, (len(dims),)))
-        self.worker = Level(self, "worker", make, len(dims), 1)
-        self.manager = Level(self, "manager", make.for_actions(goals), 0, config.manager_interval)
+        self.worker = Level(self._tools, "worker", make, len(dims), 1)
+        self.manager = Level(
+            self._tools, "manager", make.for_actions(goals), 0, config.manager_interval
+        )
 
-    def make_store(self, columns: dict[str, Column], plain: Any) -> Any:
-        columns["carried"] = Column((self.state_size,), np.dtype(np.float32))
-        return functools.partial(SegmentReplay, length=self.config.goal_steps)
+    def store_plan(self, plan: StorePlan) -> StorePlan:
+        plan = plan.with_floats(carried=(self.state_size,))
+        return plan.stored_in(SegmentReplay, length=self.config.goal_steps)
 
     def z(self, raw: tf.Tensor) -> tf.Tensor:
         """The goal dimensions of raw observations, in units of `goal_range`."""
         return tf.matmul(tf.cast(raw, tf.float32), self.selection / self.goal_range)
 
-    def choose_with_state(self, view: dict[str, tf.Tensor], mode: str) -> tuple[Any, Any]:
+    def choose_with_state(self, view: Tensors, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
         config, z = self.config, self.z(view["observation"])
         observation, mask = self.observe(view)
         goal = self.manager.policy((observation, None, None)).mode()
@@ -192,7 +209,7 @@ class HIRO(Agent):
             candidates * tf.one_hot(tf.argmax(scores), scores.shape[0], axis=0)[..., None], 0
         )
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         config = self.config
         z, next_z = self.z(batch["observation"]), self.z(batch["next_observation"])
         aim = batch["carried"][:, :-1]
@@ -212,7 +229,7 @@ class HIRO(Agent):
         )
         reward = self.scaled(batch["segment/reward"]) + batch.columns.get("segment/bonus", 0.0)
 
-        def update_manager() -> dict[str, Any]:
+        def update_manager() -> Logs:
             goal, outcome = self.relabelled_goal(batch), (reward, batch["segment/discount"])
             loss, _ = self.manager.update_critic(start, goal, outcome, end, batch["segment/weight"])
             return {"manager_critic_loss": loss}

@@ -5,17 +5,16 @@ Soft Q-learning backs up the policy's mean value. This backs up the best action'
 and takes the lower of two critics against overestimation.
 """
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.soft import Entropy, EntropyConfig
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import Rate
 from kerasrl.networks import ActionDistribution, Builder, Network, Target, run_together
+from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import Actions, masked
 
 
@@ -27,7 +26,7 @@ class Twins(keras.Layer):
         self.first, self.second = first, second
         self.built = True
 
-    def call(self, observation: Any, training: bool = False) -> tf.Tensor:
+    def call(self, observation: Observation, training: bool = False) -> tf.Tensor:
         return tf.stack(run_together([self.first, self.second], observation, training))
 
 
@@ -53,10 +52,10 @@ class MaxSQN(Agent):
         self.soft = Entropy(self)
         self.temperature = self.soft.make_temperature()
 
-    def policy_of(self, q: tf.Tensor, mask: Any) -> ActionDistribution:
+    def policy_of(self, q: tf.Tensor, mask: Mask) -> ActionDistribution:
         return ActionDistribution(self.actions, q / tf.maximum(self.soft.alpha(), 1e-8), mask=mask)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         q = self.q_network.first(observation)
         if explore:
             return self.policy_of(q, mask).sample(self.next_seed())
@@ -69,7 +68,7 @@ class MaxSQN(Agent):
         policy = self.policy_of(self.q_network.first(batch.next_observation), batch.next_mask)
         return batch.td_target(best + self.soft.alpha() * policy.entropy())
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             every_q = self.q_network(batch.observation, training=True)

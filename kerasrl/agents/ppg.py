@@ -6,7 +6,6 @@ The default number of passes is higher than the paper's one, to suit small rollo
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,9 +13,11 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents import ppo
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation, Tensors
 from kerasrl.config import ClippedConfig, setting
 from kerasrl.networks import ActionDistribution, Builder, run_together
+from kerasrl.ops.batch import Batch
+from kerasrl.replay import Rollout
 from kerasrl.spaces.columns import Arrays
 
 POLICY, VALUE, AUXILIARY = range(3)
@@ -40,14 +41,14 @@ class PPG(Agent):
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor, self.auxiliary_value)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
-    def annotate(self, rollout: Batch) -> dict[str, tf.Tensor]:
+    def annotate(self, rollout: Batch) -> Tensors:
         notes = ppo.advantages(self.config, self.actor, self.critic, rollout)
         return notes | self.record_policy(rollout) | {"phase": tf.zeros_like(rollout.reward)}
 
-    def record_policy(self, rows: Batch) -> dict[str, tf.Tensor]:
+    def record_policy(self, rows: Batch) -> Tensors:
         policy = self.actor.policy(rows.observation, rows.mask)
         if policy.log_std is None:
             return {"outputs": policy.outputs}
@@ -57,6 +58,7 @@ class PPG(Agent):
         def marked(rows: Arrays, phase: int) -> Arrays:
             return rows | {"phase": np.full_like(rows["phase"], phase)}
 
+        assert isinstance(self.replay, Rollout)
         config, kept = self.config, self.replay.kept
         yield marked(rollout, POLICY), config.n_epochs
         yield marked(rollout, VALUE), config.value_epochs
@@ -67,7 +69,7 @@ class PPG(Agent):
             states = {name: np.concatenate([rows[name] for rows in recorded]) for name in rollout}
             yield marked(states, AUXILIARY), config.auxiliary_epochs
 
-    def policy_step(self, batch: Batch) -> dict[str, Any]:
+    def policy_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
             loss, logs = ppo.actor_loss(
@@ -76,7 +78,7 @@ class PPG(Agent):
         self.minimize(tape, loss, "actor")
         return logs
 
-    def value_step(self, batch: Batch) -> dict[str, Any]:
+    def value_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             value = self.critic(batch.observation, training=True)
             # The kept states' values are too old to clip to.
@@ -87,7 +89,7 @@ class PPG(Agent):
         self.minimize(tape, loss, "critic")
         return logs
 
-    def auxiliary_step(self, batch: Batch) -> dict[str, Any]:
+    def auxiliary_step(self, batch: Batch) -> Logs:
         """½(V_aux − R)² + β KL(recorded ‖ current)."""
         log_std = batch.columns.get("log_std")
         recorded = ActionDistribution(self.actions, batch["outputs"], log_std, batch.mask)
@@ -103,10 +105,12 @@ class PPG(Agent):
         self.minimize(tape, loss, "actor")
         return {"auxiliary_loss": error, "auxiliary_kl": kl}
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         phase = batch["phase"][0]
         logs = self.when(phase == POLICY, lambda: self.policy_step(batch))
         logs |= self.when(phase != POLICY, lambda: self.value_step(batch))
         logs |= self.when(phase == AUXILIARY, lambda: self.auxiliary_step(batch))
-        losses = [logs[name][0] for name in logs if name.endswith("_loss")]  # zero where not run
+        losses = [
+            tf.nest.flatten(logs[name])[0] for name in logs if name.endswith("_loss")
+        ]  # zero where not run
         return logs | {"loss": tf.add_n(losses)}

@@ -11,9 +11,10 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation, Tensors
 from kerasrl.config import ClippedConfig
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
+from kerasrl.ops.batch import Batch
 
 
 class PPO(Agent):
@@ -28,13 +29,13 @@ class PPO(Agent):
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
-    def annotate(self, rollout: Batch) -> dict[str, tf.Tensor]:
+    def annotate(self, rollout: Batch) -> Tensors:
         return advantages(self.config, self.actor, self.critic, rollout)
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         config, scheduled = self.config, self.scheduled
         with tf.GradientTape() as tape:
             outputs, value = run_together([self.actor, self.critic], batch.observation, True)
@@ -50,9 +51,7 @@ class PPO(Agent):
 # `annotate`, and `scheduled` gives a setting's current value.
 
 
-def advantages(
-    config: ClippedConfig, actor: Actor, critic: Network, rollout: Batch
-) -> dict[str, tf.Tensor]:
+def advantages(config: ClippedConfig, actor: Actor, critic: Network, rollout: Batch) -> Tensors:
     outputs, value = run_together([actor, critic], rollout.observation, False)
     next_value, continues = critic(rollout.next_observation), rollout["continues"]
     advantage = ops.gae(
@@ -73,7 +72,7 @@ def actor_loss(
     action: tf.Tensor,
     notes: Any,
     weight: tf.Tensor,
-) -> tuple[tf.Tensor, dict[str, Any]]:
+) -> tuple[tf.Tensor, Logs]:
     """The clipped objective with an entropy bonus, and its logs."""
     advantage = notes["advantage"]
     if config.normalize_advantage:
@@ -93,7 +92,7 @@ def critic_loss(
     value: tf.Tensor,
     notes: Any,
     weight: tf.Tensor,
-) -> tuple[tf.Tensor, dict[str, Any]]:
+) -> tuple[tf.Tensor, Logs]:
     old_value, target = notes["value"], notes["value_target"]
     errors = ops.clipped_value_loss(value, old_value, target, scheduled(config.clip_range_vf))
     loss = ops.mean(errors, weight)

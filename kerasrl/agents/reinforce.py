@@ -5,15 +5,14 @@ return stops there. With several copies, episodes that are open at an update go 
 learned from when they end.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation, Tensors
 from kerasrl.config import PolicyGradientConfig, Rate, setting
 from kerasrl.networks import Builder
+from kerasrl.ops.batch import Batch
 
 
 class REINFORCE(Agent):
@@ -34,20 +33,20 @@ class REINFORCE(Agent):
         self.actor = make.stochastic_actor()
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
-    def value(self, observation: Any, like: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def value(self, observation: Observation, like: tf.Tensor, training: bool = False) -> tf.Tensor:
         if self.config.baseline:
             return self.critic(observation, training=training)
         return tf.zeros_like(like)
 
-    def annotate(self, rollout: Batch) -> dict[str, tf.Tensor]:
+    def annotate(self, rollout: Batch) -> Tensors:
         last_value = self.value(rollout.next_observation, rollout.reward)
         returns = ops.returns(rollout.reward, rollout.discount, last_value, rollout["continues"])
         return {"return": returns}
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         config = self.config
         weight = batch.weight * (config.gamma ** batch["time"] if config.discount_gradient else 1)
         with tf.GradientTape() as tape:

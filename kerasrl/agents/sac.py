@@ -4,15 +4,14 @@ A single discrete choice uses exact expectations, with a Q-value per action. Oth
 the critic as straight-through Gumbel samples.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.soft import ExactSoftConfig, SoftPolicy
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.networks import Builder, Target
+from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import Actions
 
 
@@ -32,7 +31,7 @@ class SAC(Agent):
         self.add_role("critic", self.critic)
         self.actor, self.temperature = self.soft.make_actor(make)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def td_target(self, batch: Batch) -> tf.Tensor:
@@ -47,7 +46,7 @@ class SAC(Agent):
         value, entropy = self.soft.value(self.critic, batch.observation, policy)
         return -ops.mean(value, batch.weight), entropy
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             q = self.soft.taken(self.critic, batch)  # [2, B]

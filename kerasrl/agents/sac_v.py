@@ -4,15 +4,14 @@ Only V has a target. Unlike in the paper, α is learned by default, and is not f
 scale of the reward.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.soft import ExactSoftConfig, SoftPolicy
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.networks import Builder, Target
+from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import Actions
 
 
@@ -34,14 +33,14 @@ class SACV(Agent):
         self.add_role("value_critic", self.value_network)
         self.actor, self.temperature = self.soft.make_actor(make)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def td_target(self, batch: Batch) -> tf.Tensor:
         """r + γ V′(s′)."""
         return batch.td_target(self.target_value(batch.next_observation))
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             q = self.soft.taken(self.critic, batch)  # [2, B]

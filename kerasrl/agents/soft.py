@@ -6,9 +6,10 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
+from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Schedule
 
 
@@ -55,7 +56,7 @@ class Entropy:
             return self.agent.scheduled(self.config.ent_coef)
         return self._temperature.value()
 
-    def target_entropy(self, mask: Any) -> Any:
+    def target_entropy(self, mask: Mask) -> Any:
         if self.config.target_entropy is not None:
             return self.config.target_entropy
         most = sum(map(math.log, self.actions.choice_sizes))
@@ -66,7 +67,7 @@ class Entropy:
             most = tf.add_n([tf.reduce_sum(tf.math.log(count), -1) for count in counts])
         return self.config.target_entropy_fraction * most - self.actions.continuous_size
 
-    def update_temperature(self, entropy: tf.Tensor, batch: Batch) -> dict[str, Any]:
+    def update_temperature(self, entropy: tf.Tensor, batch: Batch) -> Logs:
         logs = {"entropy": entropy, "ent_coef": self.alpha()}
         if self._temperature is not None:
             with tf.GradientTape() as tape:
@@ -104,7 +105,9 @@ class SoftPolicy(Entropy):
         """A differentiable action and its log-probability."""
         return policy.sample_with_log_prob(self.agent.next_seed(), self.config.gumbel_temperature)
 
-    def value(self, critic: Any, observation: Any, policy: ActionDistribution) -> tuple[Any, Any]:
+    def value(
+        self, critic: Any, observation: Observation, policy: ActionDistribution
+    ) -> tuple[Any, Any]:
         """E[min Q − α log π] under `policy`, and its entropy. Both are [B] and differentiable."""
         if self.exact:
             q = tf.reduce_sum(policy.probabilities() * tf.reduce_min(critic(observation), 0), -1)

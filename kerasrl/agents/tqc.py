@@ -4,16 +4,15 @@ The target pools every critic's quantiles and drops the highest, which controls 
 more finely than a minimum does. The default is two critics, where the paper has five.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.soft import SoftConfig, SoftPolicy
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import setting
 from kerasrl.networks import Builder, Target
+from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import Actions
 
 
@@ -41,7 +40,7 @@ class TQC(Agent):
         self.soft = SoftPolicy(self)
         self.actor, self.temperature = self.soft.make_actor(make)
 
-    def choose_action(self, observation: Any, mask: Any, explore: bool) -> tf.Tensor:
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def target_atoms(self, batch: Batch) -> tf.Tensor:
@@ -54,7 +53,7 @@ class TQC(Agent):
         soft = kept - self.soft.alpha() * log_prob[:, None]
         return batch.target_atoms(soft)
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         atoms = self.target_atoms(batch)
         with tf.GradientTape() as tape:
             quantiles = self.critic(batch.observation, batch.action, training=True)

@@ -1,10 +1,28 @@
 """The hooks that kerasrl adds to Keras's."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import tensorflow as tf
+
+from kerasrl.acting.policy import Policy
+from kerasrl.base.progress import Progress
+from kerasrl.networks import Target
+from kerasrl.replay.plan import Store
+
+
+class Trained(Protocol):
+    """What kerasrl's own callbacks use of their `model`."""
+
+    progress: Progress
+
+    @property
+    def policy(self) -> Policy: ...
+    @property
+    def replay(self) -> Store: ...
+    @property
+    def targets(self) -> list[Target]: ...
 
 
 class Callback(keras.callbacks.Callback):

@@ -7,9 +7,9 @@ from typing import Any
 
 import keras
 
-from kerasrl import files
+from kerasrl.base.settings import whole_number
 from kerasrl.callbacks.monitors import direction
-from kerasrl.settings import whole_number
+from kerasrl.saving import files
 
 
 class BestCheckpoints(keras.callbacks.Callback):

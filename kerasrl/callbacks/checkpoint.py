@@ -1,24 +1,30 @@
 """Saves a whole run, and resumes it."""
 
 import contextlib
-import dataclasses
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import keras
 
-from kerasrl import archive, files, formats
+from kerasrl.base.settings import whole_number
+from kerasrl.base.types import State
 from kerasrl.callbacks.base import Callback
 from kerasrl.callbacks.monitors import monitoring
-from kerasrl.settings import whole_number
+from kerasrl.saving import archive, files
 
 _NAME = re.compile(r"checkpoint-(\d{12})\.zip")
 # What EarlyStopping, ModelCheckpoint and ReduceLROnPlateau remember between epochs.
 _MONITOR_STATE = ("best", "wait", "cooldown_counter", "best_epoch", "best_weights")
+
+
+class Run(Protocol):
+    def is_sound(self) -> bool: ...
+    def get_state(self) -> State: ...
+    def restore(self, state: State, source: str) -> None: ...
 
 
 class Checkpoint(Callback):
@@ -37,22 +43,22 @@ class Checkpoint(Callback):
         self.directory = Path(directory).expanduser()
         self.interval = whole_number(every, "every")
         self.keep = whole_number(keep, "keep")
-        self._monitors: dict[str, Any] = {}
+        self._monitors: State = {}
 
     @contextlib.contextmanager
-    def attached(self, session: Any, history: keras.callbacks.History) -> Iterator[None]:
+    def attached(self, run: Run, others: Sequence[keras.callbacks.Callback]) -> Iterator[None]:
         """Holds the directory for one fit, after restoring its newest good checkpoint."""
         with files.locked(self.directory, "checkpoint"):
-            self._session, self._history, self._monitors = session, history, {}
-            session.collector.keep_journals()
+            self._run, self._monitors = run, {}
+            self._monitoring = {f"{type(c).__name__} {c.monitor}": c for c in monitoring(others)}
             self._restore_newest()
             try:
                 yield
             finally:
-                del self._session
+                del self._run, self._monitoring
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        for key, callback in self._monitoring().items():  # they have just reset themselves
+    def on_train_begin(self, logs: object = None) -> None:
+        for key, callback in self._monitoring.items():  # they have just reset themselves
             vars(callback).update(self._monitors.get(key, {}))
 
     def on_interval(self, steps: int) -> None:
@@ -61,45 +67,23 @@ class Checkpoint(Callback):
     def on_interrupt(self) -> None:
         self._save()
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: object = None) -> None:
         self._save()
 
     def _paths(self) -> list[Path]:
         """Oldest first."""
         return sorted(path for path in self.directory.iterdir() if _NAME.fullmatch(path.name))
 
-    def _monitoring(self) -> dict[str, Any]:
-        return {f"{type(c).__name__} {c.monitor}": c for c in monitoring(self._session.callbacks)}
-
-    def _variables(self) -> list[keras.Variable]:
-        return [*self.model.variables, *self.model.optimizer.all_variables()]
-
     def _save(self) -> None:
-        agent, session = self.model, self._session
-        if session.diverged or not agent.is_finite():
+        if not self._run.is_sound():
             warnings.warn("Training has diverged, so no checkpoint was written.", stacklevel=1)
             return
-        state = {
-            "format_version": formats.VERSION,
-            "identity": agent.identity(),
-            "progress": dataclasses.asdict(agent.progress),
-            "variables": [variable.numpy() for variable in self._variables()],
-            "replay": agent.replay.get_state(),
-            "collector": session.collector.get_state(),
-            "means": session.means.get_state(),
-            "origin": session.origin,
-            "reported_at": session.reported_at,
-            "stopped_short_of": session.stopped_short_of,
-            "history": self._history.history,
-            "epochs": self._history.epoch,
-            "monitors": {
-                key: {
-                    name: vars(callback)[name] for name in _MONITOR_STATE if name in vars(callback)
-                }
-                for key, callback in self._monitoring().items()
-            },
+        state = self._run.get_state()
+        state["monitors"] = {
+            key: {name: vars(callback)[name] for name in _MONITOR_STATE if name in vars(callback)}
+            for key, callback in self._monitoring.items()
         }
-        archive.write(self.directory / f"checkpoint-{agent.progress.steps:012d}.zip", state)
+        archive.write(self.directory / f"checkpoint-{state['progress']['steps']:012d}.zip", state)
         for path in self._paths()[: -self.keep]:
             path.unlink()
 
@@ -111,7 +95,8 @@ class Checkpoint(Callback):
             except zipfile.BadZipFile as error:
                 damaged.append((path, error))
                 continue
-            self._restore(state, path)
+            self._run.restore(state, str(path))
+            self._monitors = state["monitors"]
             for bad, cause in damaged:  # out of the way, or pruning would count it as good
                 bad.replace(bad.with_suffix(".damaged"))
                 warnings.warn(f"{bad} is damaged ({cause}). Resuming from {path}.", stacklevel=1)
@@ -121,36 +106,3 @@ class Checkpoint(Callback):
                 f"Every checkpoint in {self.directory} is damaged ({damaged[0][1]}). Restore one "
                 "from a backup, or use a new directory to start again."
             )
-
-    def _restore(self, state: dict[str, Any], path: Path) -> None:
-        agent, session = self.model, self._session
-        formats.require_readable(state["format_version"], str(path))
-        saved, ours = state["identity"], agent.identity()
-        differences = [
-            f"{key} was {saved[key]!s:.200} and is now {ours.get(key)!s:.200}"
-            for key in saved
-            if saved[key] != ours.get(key)
-        ]
-        if differences:
-            raise ValueError(
-                f"{path} is from another run: {'; '.join(differences)}. Use the same settings and "
-                "env to resume it, or a new directory to start afresh."
-            )
-        session.origin, session.reported_at = state["origin"], state["reported_at"]
-        session.stopped_short_of = state["stopped_short_of"]
-        session.first_epoch = len(state["epochs"])
-        self._history.history, self._history.epoch = state["history"], state["epochs"]
-        self._monitors = state["monitors"]
-        progress = state["progress"]
-        if agent.progress.seed == progress["seed"] and agent.progress.steps > progress["steps"]:
-            return  # this very agent has trained on since, and must not lose that
-        vars(agent.progress).update(progress)
-        agent.runtime.updaters.clear()  # they hold the seed
-        for variable, value in zip(self._variables(), state["variables"], strict=True):
-            variable.assign(value)
-        agent.replay.set_state(state.pop("replay"))
-        session.means.set_state(state["means"])
-        cut = session.collector.set_state(state["collector"])
-        session.started = True
-        if cut:
-            print(f"Resumed at step {progress['steps']:,}; {cut} open episodes count as truncated.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from kerasrl.settings import refuse_unknown
+from kerasrl.base.settings import refuse_unknown
 
 _HIGHER_IS_BETTER = ("return", "success_rate", "hit_rate", "explained_variance")
 _ADDED_BY_CALLBACKS = ("learning_rate", "noise_scale", "priority_beta")

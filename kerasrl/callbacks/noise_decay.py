@@ -1,8 +1,6 @@
 """Sets the size of the exploration noise."""
 
-from typing import Any
-
-from kerasrl.callbacks.base import Callback
+from kerasrl.callbacks.base import Callback, Trained
 from kerasrl.schedules import Schedule, value_at
 
 
@@ -17,7 +15,7 @@ class NoiseDecay(Callback):
         super().__init__()
         self.schedule = schedule
 
-    def set_model(self, model: Any) -> None:
+    def set_model(self, model: Trained) -> None:
         noise = model.policy.noise
         if noise is None:
             raise ValueError(
@@ -32,5 +30,5 @@ class NoiseDecay(Callback):
     def on_progress(self, progress: float) -> None:
         self._progress.noise_scale = value_at(self._scale, progress)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         logs["noise_scale"] = self._progress.noise_scale

@@ -1,8 +1,6 @@
 """Anneals the importance-sampling exponent of prioritized replay."""
 
-from typing import Any
-
-from kerasrl.callbacks.base import Callback
+from kerasrl.callbacks.base import Callback, Trained
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Schedule, value_at
 
@@ -18,16 +16,15 @@ class PriorityAnnealing(Callback):
         super().__init__()
         self.beta = beta if beta is None else Prioritized(beta=beta).beta
 
-    def set_model(self, model: Any) -> None:
-        if getattr(model.replay, "priorities", None) is None:
+    def set_model(self, model: Trained) -> None:
+        if model.replay.priorities is None:
             raise ValueError("PriorityAnnealing needs an agent made with `prioritized=True`.")
-        self._replay = model.replay
         super().set_model(model)
 
     def on_progress(self, progress: float) -> None:
-        priorities = self._replay.priorities
+        priorities = self.model.replay.priorities
         beta = priorities.settings.beta if self.beta is None else self.beta
         priorities.beta = value_at(beta, progress)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        logs["priority_beta"] = self._replay.priorities.beta
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        logs["priority_beta"] = self.model.replay.priorities.beta

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.callbacks.base import Callback
-from kerasrl.settings import Settings, setting
+from kerasrl.base.settings import Settings, setting
+from kerasrl.callbacks.base import Callback, Trained
+from kerasrl.networks import Target
 
 
 class _Rule(Settings):
@@ -33,7 +33,7 @@ class TargetUpdate(Callback):
         super().__init__()
         self.rule = _Rule(tau, every, growth)
 
-    def set_model(self, model: Any) -> None:
+    def set_model(self, model: Trained) -> None:
         if not model.targets:
             raise ValueError(f"{type(model).__name__} has no target network. Drop TargetUpdate.")
         super().set_model(model)
@@ -43,7 +43,7 @@ class TargetUpdate(Callback):
 
     def on_update_end(self, update: tf.Tensor) -> None:
         rule = self.rule
-        moves: dict[int, list[tuple[Any, float]]] = {}  # by interval, since a branch has a cost
+        moves: dict[int, list[tuple[Target, float]]] = {}  # by interval, since a branch has a cost
         for target in self.model.targets:
             tau, every = target.tau, target.every
             if rule.tau or rule.every:
@@ -61,7 +61,7 @@ class TargetUpdate(Callback):
                 move()
 
 
-def _move(pairs: list[tuple[Any, float]]) -> None:
+def _move(pairs: list[tuple[Target, float]]) -> None:
     for target, tau in pairs:
         target.move(tau)
 

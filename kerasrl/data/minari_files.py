@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from kerasrl._extras import require
+from kerasrl.base.extras import require
 from kerasrl.data.episodes import Episodes
 from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays

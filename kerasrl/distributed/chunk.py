@@ -6,16 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from kerasrl.policy import Mode
+from kerasrl.base.types import Mode
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import Episode, joined
+from kerasrl.training.collector import joined
+from kerasrl.training.tally import Episode
 
 
 @dataclasses.dataclass
 class Request:
     ticks: int  # steps of each copy
     mode: Mode
-    progress: dict[str, Any]
+    progress: dict[str, float]
     version: int  # of the weights
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kerasrl._extras import require
+from kerasrl.base.extras import require
 
 _LISTENS = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # "0" is loopback only, on Linux too
 USERS_HOME = "KERASRL_USERS_HOME"

@@ -1,24 +1,22 @@
 """Workers behind the interface of one `Collector`, so that the fit cycle is the same."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import keras
 import numpy as np
 
+from kerasrl.base.progress import Progress
+from kerasrl.base.types import Mode, State
 from kerasrl.distributed.chunk import Chunk, Request
 from kerasrl.distributed.crew import DIED, Crew
-from kerasrl.distributed.worker import shared_weights
 from kerasrl.envs.copies import Copies
-from kerasrl.policy import Mode
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import Episode, joined
-from kerasrl.training.feeds import rollout_size
-
-if TYPE_CHECKING:
-    from kerasrl.agent import Agent
+from kerasrl.training.collector import joined
+from kerasrl.training.logs import Means
+from kerasrl.training.tally import Episode
 
 _SHARED_PROGRESS = ("steps", "total_steps", "updates", "learned_at", "noise_scale")
 
@@ -31,18 +29,24 @@ class Pool:
 
     policy_variables = ()  # they are read when they are sent, not after every update
 
-    def __init__(self, agent: Agent, crew: Crew, copies: Copies) -> None:
-        self.agent, self.progress, self.crew, self.copies = agent, agent.progress, crew, copies
+    def __init__(
+        self,
+        crew: Crew,
+        copies: Copies,
+        progress: Progress,
+        weights: list[keras.Variable],
+        info_keys: Sequence[str],
+    ) -> None:
+        self.crew, self.copies, self.progress, self.info_keys = crew, copies, progress, info_keys
         self.pending = 0
-        self.lags: list[int] = []  # in updates, for each chunk since this was last cleared
         self._size = crew.settings.count
         self._rng = self.progress.rng("collect")
         self._mode: Mode = "explore"
         self._arrived: collections.deque[Chunk] = collections.deque()
         self._rows: list[Arrays] = []
         self._numbers: dict[int, int] = {}  # of the open episodes, by key
-        self._weights, self._version = shared_weights(agent), 0
-        self._sent: Any = None
+        self._weights, self._version = weights, 0
+        self._sent: object = None
         self._journals = self._begun = False
         for worker in range(self._size):
             crew.hire(worker)
@@ -60,13 +64,13 @@ class Pool:
     def use(self, mode: Mode, refresh: bool = False) -> None:
         self._mode = mode
         if refresh:
-            self.refresh()
+            self._sent = None
 
     def load(self, weights: np.ndarray) -> None:
-        self.refresh()
-
-    def refresh(self) -> None:
         self._sent = None
+
+    def report(self, means: Means) -> None:
+        means.values["worker_restarts"] = self.crew.restarts
 
     def advance(self, wanted: int) -> list[Episode]:
         """Takes up to `wanted` rows, or none if none come soon. Returns the episodes they end."""
@@ -79,16 +83,16 @@ class Pool:
     def open_episodes(self) -> list[int]:
         return list(self._numbers.values())
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         """Enough for any collector to go on with new episodes."""
         return {"rng": self._rng.bit_generator.state, "journals": [None] * self.count}
 
-    def set_state(self, state: dict[str, Any]) -> int:
+    def set_state(self, state: State) -> int:
         self._rng.bit_generator.state = state["rng"]
         self.reset()
         return len(state["journals"])
 
-    def _begin(self, worker: int, state: Any = None) -> None:
+    def _begin(self, worker: int, state: State | None = None) -> None:
         self._begun = True
         self.crew.ask(worker, "begin", int(self._rng.integers(2**31)), self._journals, state)
 
@@ -159,7 +163,7 @@ class Synchronous(Pool):
         arrived, self._arrived = self._arrived, collections.deque()
         return [episode for chunk in arrived for episode in self._take(chunk)]
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         for worker in range(self._size):
             self.crew.ask(worker, "state")
         states = self._gather("state")
@@ -168,7 +172,7 @@ class Synchronous(Pool):
             "numbers": list(self._numbers.items()),
         }
 
-    def set_state(self, state: dict[str, Any]) -> int:
+    def set_state(self, state: State) -> int:
         if len(state.get("workers", ())) != self._size or len(state["journals"]) != self.count:
             return super().set_state(state)
         for worker, saved in enumerate(state["workers"]):
@@ -185,15 +189,33 @@ class Asynchronous(Pool):
     No more steps are asked for than the fit still needs, so none is thrown away.
     """
 
-    def __init__(self, agent: Agent, crew: Crew, copies: Copies) -> None:
-        super().__init__(agent, crew, copies)
+    def __init__(
+        self,
+        crew: Crew,
+        copies: Copies,
+        progress: Progress,
+        weights: list[keras.Variable],
+        info_keys: Sequence[str],
+        rollout_size: Callable[[int], int] | None = None,
+    ) -> None:
+        """Given the `rollout_size` for a number of copies, workers send gradients."""
+        super().__init__(crew, copies, progress, weights, info_keys)
         self._ticks, self._depth = crew.settings.send_every, crew.settings.queue
-        if agent.config.sends_gradients:  # a whole rollout, on the weights after its last gradient
-            self._ticks = rollout_size(agent.config, self.copies_each) // self.copies_each
-            self.most_pending, self._depth = self._ticks * self.copies_each, 1
-        self._promised: list[Any] = [collections.deque() for _ in range(self._size)]  # rows
+        if rollout_size:  # a whole rollout, on the weights after its last gradient
+            self.most_pending, self._depth = rollout_size(self.copies_each), 1
+            self._ticks = self.most_pending // self.copies_each
+        self._lags: list[int] = []  # in updates, for each chunk since the last report
+        self._promised: list[collections.deque[int]] = [
+            collections.deque() for _ in range(self._size)
+        ]  # rows
         self.gradients: collections.deque[Arrays] = collections.deque()
         self._free = collections.deque(list(range(self._size)) * self._depth)
+
+    def report(self, means: Means) -> None:
+        means.expect(["policy_lag"])
+        means.add({"policy_lag": (sum(self._lags), len(self._lags))})
+        self._lags.clear()
+        super().report(means)
 
     @property
     def in_hand(self) -> int:
@@ -208,7 +230,7 @@ class Asynchronous(Pool):
             self._arrived.appendleft(rest)
         elif chunk.lost is None:
             self._free.append(chunk.worker)
-            self.lags.append(self.progress.updates - chunk.updates)
+            self._lags.append(self.progress.updates - chunk.updates)
             self.gradients += [chunk.gradient] if chunk.gradient else []
         return self._take(chunk)
 

@@ -1,6 +1,6 @@
 """The settings of `fit(..., workers=...)`."""
 
-from kerasrl.settings import Settings, setting
+from kerasrl.base.settings import Settings, setting
 
 
 class Workers(Settings):

@@ -1,7 +1,7 @@
 """Copies of an env that step together and reset themselves."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 
 _LONGEST_JOURNAL = 100_000
+
+Act = Callable[[Arrays], list[np.ndarray]]  # from a view of any size to its action's leaves
 
 
 @dataclasses.dataclass(slots=True)
@@ -44,6 +46,15 @@ class Copies:
     def step(self, actions: list[np.ndarray]) -> Step:
         """`actions` has an array [E, ...] for each leaf of the action space."""
         raise NotImplementedError
+
+    @property
+    def shows_rows(self) -> bool:
+        """Whether the env is a table, even one inside a wrapper or a vector env."""
+        return any("labelled_rows" in (getattr(env, "metadata", ()) or ()) for env in self.sources)
+
+    def score(self, act: Act) -> dict[str, float] | None:
+        """A policy's figures, where they can be had without playing episodes."""
+        return None
 
     def seed_next_episode(self, seed: int) -> bool:
         """Asks that the next reset after an episode use `seed`. Returns whether it will."""

@@ -1,16 +1,16 @@
 """A table with a label of two classes, as an env."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import gymnasium as gym
 import numpy as np
 
-from kerasrl._extras import require
+from kerasrl.base.extras import require
+from kerasrl.base.settings import whole_number
+from kerasrl.data.hit_rate import HitRate, checked_ratio
 from kerasrl.data.rows import Shuffled
-from kerasrl.envs.copies import Copies, Step
-from kerasrl.metrics import checked_ratio
-from kerasrl.settings import whole_number
+from kerasrl.envs.copies import Act, Copies, Step
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 
@@ -124,20 +124,25 @@ class LabelledRows(gym.Env, gym.utils.EzPickle):
             rows = self._rows.read(start, int(batch_size))
             yield rows[:, :-1], rows[:, -1].astype(np.int64)
 
+    def _scores(self, act: Act) -> tuple[np.ndarray, np.ndarray]:
+        """The score and the label of every row, in the table's order."""
+        pairs = [(act({"observation": x})[0], y.astype(np.int8)) for x, y in self.batches()]
+        scores, labels = map(np.concatenate, zip(*pairs, strict=True))
+        return scores, labels
+
     def _shuffled(self, seed: int) -> Shuffled:
         return Shuffled(self._rows, self._shuffle_buffer, seed)
 
 
-def is_table(env: Any) -> bool:
+def table_scores(table: LabelledRows, act: Act) -> np.ndarray:
+    return table._scores(act)[0]
+
+
+def is_table(env: object) -> TypeGuard[LabelledRows]:
     """Whether `RowCopies` can stand in for it: a wrapper's or subclass's methods would not run."""
-    kind: Any = type(env)
+    kind = type(env)
     methods = ("reset", "step")
     return all(getattr(kind, name, None) is getattr(LabelledRows, name) for name in methods)
-
-
-def shows_rows(copies: Copies) -> bool:
-    """Whether the env is a table, even one inside a wrapper or a vector env."""
-    return any("labelled_rows" in (getattr(env, "metadata", ()) or ()) for env in copies.sources)
 
 
 class RowCopies(Copies):
@@ -157,6 +162,13 @@ class RowCopies(Copies):
         flags = np.ones(self.count, bool), np.zeros(self.count, bool)
         reward = self.table.rewards(actions[0], labels)
         return Step(scored, reward, *flags, ended, self._show(self._position + self.count))
+
+    def score(self, act: Act) -> dict[str, float]:
+        scores, labels = self.table._scores(act)
+        rewards, metric = self.table.rewards(scores, labels), HitRate(self.table.top_ratio)
+        metric.update_state(labels, scores)
+        figures = {"return": rewards.mean(), "return_std": rewards.std(), "episode_length": 1}
+        return {name: float(v) for name, v in (figures | {"hit_rate": metric.result()}).items()}
 
     def journals(self) -> list[Any]:
         return [{"order": self._order.seed, "position": self._position}] * self.count

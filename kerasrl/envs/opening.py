@@ -3,15 +3,26 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import gymnasium as gym
 
+from kerasrl.base.settings import whole_number
 from kerasrl.envs.copies import Copies, EnvList, old_interface, reset_checked
 from kerasrl.envs.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
 from kerasrl.envs.vector import VectorCopies
-from kerasrl.settings import whole_number
 from kerasrl.spaces.task import Task
+
+
+class Env(Protocol):
+    """Gymnasium's, a vector of those, or PettingZoo's."""
+
+    def reset(self, *args: Any, **kwargs: Any) -> object: ...
+    def step(self, action: Any, /) -> object: ...
+
+
+Source: TypeAlias = Env | str | Callable[[], Env] | None  # what `fit` and `evaluate` take
+Adapt: TypeAlias = Callable[[list[Any], int | None], Copies]  # from the envs, and `num_envs`
 
 
 def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> gym.vector.VectorEnv:
@@ -36,9 +47,7 @@ def is_instance(env: Any) -> bool:
 
 
 @contextlib.contextmanager
-def opened(
-    env: Any, num_envs: int | None, adapt: Callable[[list[Any]], Copies], in_use: set[int]
-) -> Iterator[Copies]:
+def opened(env: Source, num_envs: int | None, adapt: Adapt, in_use: set[int]) -> Iterator[Copies]:
     """Makes the envs, and afterwards closes those that it made. `adapt` wraps them."""
     count = 1 if num_envs is None else whole_number(num_envs, "num_envs")
     with contextlib.ExitStack() as made:
@@ -59,9 +68,7 @@ def opened(
                 made.callback(getattr(envs[-1], "close", lambda: None))
             if envs[-1] is env or isinstance(envs[-1], gym.vector.VectorEnv):
                 break
-        copies = adapt(envs)
-        if is_table(envs[0]):
-            copies = RowCopies(envs[0], ROWS_PER_STEP if num_envs is None else count)
+        copies = adapt(envs, num_envs and count)
         if num_envs is not None and copies.count != count:
             raise ValueError(
                 f"`num_envs` is {count}, but the env given has {copies.count}. For copies, pass an "
@@ -70,20 +77,38 @@ def opened(
         yield copies
 
 
-def gymnasium_copies(envs: list[Any], masks: bool) -> Copies:
-    first = envs[0]
-    if hasattr(first, "possible_agents"):
+def as_copies(envs: list[Any], num_envs: int | None, masks: bool) -> Copies:
+    """For a single agent: through the first adapter that knows this kind of env."""
+    for adapter in _ADAPTERS:
+        if copies := adapter(envs, num_envs, masks):
+            return copies
+    if hasattr(envs[0], "possible_agents"):
         raise TypeError(
             "This is a PettingZoo env, which needs a team, such as kerasrl.multiagent.MADDPG or "
             "MAPPO."
         )
-    if not isinstance(first, gym.Env | gym.vector.VectorEnv):
-        raise TypeError(old_interface(f"class {type(first).__name__} is no `gymnasium.Env`"))
-    if isinstance(first, gym.vector.VectorEnv):
-        spaces = first.single_observation_space, first.single_action_space
-        return VectorCopies(first, Task.detect(*spaces, lambda: first.reset()[1], masks))
-    spaces = first.observation_space, first.action_space
-    return EnvList(envs, Task.detect(*spaces, lambda: reset_checked(first, None)[1], masks))
+    raise TypeError(old_interface(f"class {type(envs[0]).__name__} is no `gymnasium.Env`"))
+
+
+def _table(envs: list[Any], num_envs: int | None, masks: bool) -> Copies | None:
+    return RowCopies(envs[0], num_envs or ROWS_PER_STEP) if is_table(envs[0]) else None
+
+
+def _vector(envs: list[Any], num_envs: int | None, masks: bool) -> Copies | None:
+    if not isinstance(env := envs[0], gym.vector.VectorEnv):
+        return None
+    spaces = env.single_observation_space, env.single_action_space
+    return VectorCopies(env, Task.detect(*spaces, lambda: env.reset()[1], masks))
+
+
+def _plain(envs: list[Any], num_envs: int | None, masks: bool) -> Copies | None:
+    if not isinstance(env := envs[0], gym.Env) or hasattr(env, "possible_agents"):
+        return None
+    spaces = env.observation_space, env.action_space
+    return EnvList(envs, Task.detect(*spaces, lambda: reset_checked(env, None)[1], masks))
+
+
+_ADAPTERS = (_table, _vector, _plain)
 
 
 def _make(env: Any) -> Any:

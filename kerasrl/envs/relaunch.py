@@ -14,9 +14,9 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
+from kerasrl.base.settings import whole_number
 from kerasrl.envs.hosted import HostedEnv, SimulatorError
 from kerasrl.envs.signals import DISCARD_STEP, EXECUTED_ACTION, FIGURES
-from kerasrl.settings import whole_number
 
 _PYTHON_START = 120.0  # seconds; starting Python is no part of the simulator's time
 

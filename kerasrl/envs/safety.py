@@ -10,10 +10,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from kerasrl.base.settings import whole_number
 from kerasrl.envs.forecasts import CopyForecast, ModelForecast
 from kerasrl.envs.safe_search import search_for
 from kerasrl.envs.signals import DISCARD_STEP, EXECUTED_ACTION, FIGURES
-from kerasrl.settings import whole_number
 from kerasrl.spaces.task import MASK_KEY
 
 _LATER = 0.9  # harm counts for less the later it comes, since there is then time to search again

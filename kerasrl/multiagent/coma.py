@@ -10,13 +10,15 @@ from typing import Any
 import tensorflow as tf
 
 from kerasrl import ops
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Tensors
 from kerasrl.config import Rate, setting
+from kerasrl.multiagent import on_policy
 from kerasrl.multiagent.critic import GroupCritic
 from kerasrl.multiagent.networks import Features
-from kerasrl.multiagent.on_policy import OnPolicyLearner, OnPolicyTeam, OnPolicyTeamConfig
-from kerasrl.multiagent.site import Site
-from kerasrl.multiagent.team import GroupLearner
+from kerasrl.multiagent.on_policy import OnPolicyLearner, OnPolicyTeamConfig
+from kerasrl.multiagent.site import GroupActor, Site
+from kerasrl.multiagent.team import GroupLearner, Team
+from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.actions import Actions
 
@@ -30,7 +32,7 @@ class CounterfactualLearner(OnPolicyLearner):
             site, central=True, actions="others", outputs=options, output_gain=0.1
         )
 
-    def make_actor(self, site: Site) -> Any:
+    def make_actor(self, site: Site) -> GroupActor:
         return site.actor(squash=False, spread=None, output_gain=0.01)
 
     def q_values(self, features: Features, joint: tf.Tensor) -> tf.Tensor:
@@ -41,7 +43,7 @@ class CounterfactualLearner(OnPolicyLearner):
         value = tf.reduce_mean(outputs, -1, keepdims=True)
         return value + self.config.advantage_scale * (outputs - value)
 
-    def annotate(self, rollout: Batch, now: Features, following: Features) -> dict[str, tf.Tensor]:
+    def annotate(self, rollout: Batch, now: Features, following: Features) -> Tensors:
         team, moment = self.site.team, rollout.next_observation
         reward, discount, continues = self.in_time_order(rollout)
         action = self.group.actions_in(rollout.action)
@@ -60,7 +62,7 @@ class CounterfactualLearner(OnPolicyLearner):
         """A_i = Q_i[a_i] − Σ π_i Q_i."""
         return tf.stop_gradient(tf.reduce_sum(q * (action - policy.probabilities()), -1))
 
-    def loss(self, batch: Batch, features: Features) -> tuple[tf.Tensor, dict[str, Any]]:
+    def loss(self, batch: Batch, features: Features) -> tuple[tf.Tensor, Logs]:
         weight, action = self.weight(batch), self.group.actions_in(batch.action)
         q, policy = self.q_values(features, batch.action), self.policy(batch.observation, True)
         taken = tf.reduce_sum(q * action, -1)
@@ -75,7 +77,7 @@ class CounterfactualLearner(OnPolicyLearner):
         return actor_loss + self.config.vf_coef * critic_loss, logs
 
 
-class COMA(OnPolicyTeam):
+class COMA(Team):
     """Policy gradients with a counterfactual baseline, for one discrete choice per agent."""
 
     class Config(OnPolicyTeamConfig):
@@ -95,3 +97,9 @@ class COMA(OnPolicyTeam):
 
         def learner(self, site: Site) -> GroupLearner:
             return CounterfactualLearner(site)
+
+    def annotate(self, rollout: Batch) -> Tensors:
+        return on_policy.annotate(self, rollout)
+
+    def train_step(self, batch: Batch) -> Logs:
+        return on_policy.train_step(self, batch)

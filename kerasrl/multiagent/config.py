@@ -8,10 +8,10 @@ from typing import Any
 
 import keras
 
+from kerasrl.agent import Agent
+from kerasrl.base.settings import refuse_unknown
 from kerasrl.config import CriticConfig, setting
-from kerasrl.learner import Learner
 from kerasrl.multiagent.fixed import FixedPolicy
-from kerasrl.settings import refuse_unknown
 
 # The groups share one stream of experience, so these cannot differ between them.
 _WHOLE_TEAM = (
@@ -82,9 +82,9 @@ class TeamConfig(CriticConfig):
         return dataclasses.replace(self, groups=None, **changes)
 
     def _checked(self, name: str, given: Any) -> Any:
-        if isinstance(given, type) and issubclass(given, Learner):
+        if isinstance(given, type) and issubclass(given, Agent):
             given = given()
-        if isinstance(given, Learner):
+        if isinstance(given, Agent):
             if given.built:
                 raise ValueError(
                     f"To freeze a trained agent as {name!r}, save it and give the path. To choose "

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from kerasrl.base.settings import refuse_unknown, whole_number
 from kerasrl.multiagent.cross_mapping import cross_map
 from kerasrl.multiagent.wrapper import TeamWrapper
-from kerasrl.settings import refuse_unknown, whole_number
 
 
 class Coordination(TeamWrapper):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerasrl._extras import require
+from kerasrl.base.extras import require
 from kerasrl.envs import signals
 from kerasrl.envs.copies import EnvList, Step, one_number, write_observation
 from kerasrl.multiagent.task import Group, TeamTask

@@ -51,7 +51,7 @@ class GroupCritic(keras.Layer):
             blocks += [(1, group.task.action_size, False)]
         self.rotations = _rotations(blocks, group.size)
         sizes = [self.rotations.shape[1], *for_critic(site.config, "hidden_units"), outputs]
-        self.head = site.make.mlp(
+        self.head = site.make.body(
             sizes, copies=ensemble * (site.copies or 1), output_gain=output_gain
         )
         self.built = True
@@ -64,19 +64,16 @@ class GroupCritic(keras.Layer):
         `own` [n, B, A] stands in for each member's own action in it.
         """
         site = self._site()
-        members = site.group.size
         ensemble = 1 if first_only else self.ensemble
 
-        def per_member(weight: Any) -> tf.Tensor:
+        def per_member(weight: keras.Variable) -> tf.Tensor:
             """[ensemble, n or 1, ...]"""
             return tf.reshape(weight, [self.ensemble, -1, *weight.shape[1:]])[:ensemble]
 
-        kernels = [per_member(kernel) for kernel in self.head.kernels]
-        biases = [per_member(bias)[:, :, None] for bias in self.head.biases]
-        first = kernels[0]
+        first, bias = map(per_member, self.head.first_layer())
         if site.copies is None:
             first = tf.gather(first[:, 0], self.rotations, axis=1)
-        terms, hidden = self._terms(features, actions, own, first), biases[0]
+        terms, hidden = self._terms(features, actions, own, first), bias[:, :, None]
         for count in sorted({inputs.shape[0] for inputs, _ in terms}):
             alike = [term for term in terms if term[0].shape[0] == count]
             inputs = concat([inputs for inputs, _ in alike])
@@ -85,10 +82,7 @@ class GroupCritic(keras.Layer):
                 hidden += tf.einsum("bi,knih->knbh", inputs[0], rows)
             else:
                 hidden += tf.einsum("nbi,knih->knbh", inputs, rows)
-        for kernel, bias in zip(kernels[1:], biases[1:], strict=True):
-            kernel = tf.broadcast_to(kernel, [ensemble, members, *kernel.shape[2:]])
-            hidden = tf.matmul(self.head.activation(hidden), kernel) + bias
-        return hidden
+        return self.head.after_first(hidden, per_member)
 
     def _terms(self, features: Features, actions: Any, own: Any, kernel: tf.Tensor) -> list[Any]:
         """Each input, [n or 1, B, I], with the rows of the first kernel that it meets."""

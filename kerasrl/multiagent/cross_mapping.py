@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrl.settings import whole_number
+from kerasrl.base.settings import whole_number
 
 _ROWS_AT_ONCE = 256  # of the table of distances
 

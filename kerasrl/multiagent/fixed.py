@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.learner import Learner
+from kerasrl.agent import Agent
 
 
 @keras.saving.register_keras_serializable("kerasrl")
@@ -28,7 +28,7 @@ class FixedPolicy:
 
     @classmethod
     def of(cls, source: Any) -> Self:
-        if isinstance(source, Learner):
+        if isinstance(source, Agent):
             raise ValueError("To freeze a trained agent, save it and give the path.")
         if callable(source):
             policy = cls()
@@ -49,7 +49,7 @@ class FixedPolicy:
             return self.function(observation, **(masks if self._takes_mask else {}))
         saved = self._load(agent)
         try:
-            if not isinstance(saved, Learner):
+            if not hasattr(saved, "act"):
                 return _served(saved, observation, mask)
             if saved.task.agents:
                 return saved.act({agent: observation}, mask={agent: mask})[agent]
@@ -78,12 +78,12 @@ class FixedPolicy:
                 )
             load = tf.saved_model.load if path.is_dir() else keras.saving.load_model
             saved = load(str(path))
-            if not (isinstance(saved, Learner) or hasattr(saved, "serve")):
+            if not (isinstance(saved, Agent) or hasattr(saved, "serve")):
                 raise ValueError(
                     f"{path} holds no agent or export. Wrap any other model in a function from "
                     "observation to action."
                 )
-            if saved.state_size if isinstance(saved, Learner) else hasattr(saved, "initial_state"):
+            if saved.state_size if isinstance(saved, Agent) else hasattr(saved, "initial_state"):
                 raise ValueError(
                     f"The policy at {path} has a memory, which a fixed member cannot carry from "
                     "step to step. Give one without."

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from kerasrl.base.settings import refuse_unknown
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.copies import reset_parallel
 from kerasrl.multiagent.fixed import FixedPolicy
 from kerasrl.multiagent.task import POSITION, Group, TeamTask
-from kerasrl.settings import refuse_unknown
 from kerasrl.spaces import tree
 from kerasrl.spaces.task import Task
 

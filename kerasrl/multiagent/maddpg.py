@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from kerasrl import ops
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs
 from kerasrl.config import OffPolicyConfig, Rate, setting
 from kerasrl.exploration import Gaussian, Noise
 from kerasrl.multiagent import parts as library
@@ -20,11 +20,13 @@ from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.critic import for_each_member, with_own
 from kerasrl.multiagent.networks import Features, Moment
 from kerasrl.multiagent.parts.base import ActorPass, Part, Slots, Value, combine
-from kerasrl.multiagent.replay import ReplayTeam, latest_prefix
-from kerasrl.multiagent.site import Site
-from kerasrl.multiagent.team import GroupLearner
+from kerasrl.multiagent.replay import latest_prefix
+from kerasrl.multiagent.site import GroupActor, Site
+from kerasrl.multiagent.team import GroupLearner, Team
 from kerasrl.networks import Target
+from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import Actions
+from kerasrl.spaces.task import Task
 
 _PLAIN = (
     library.DeterministicActor(),
@@ -50,7 +52,7 @@ class DeterministicLearner(GroupLearner):
             self.target_actor = Target(self.actor, self.config.tau, delay=self.delay)
             self.target_critic = Target(self.critic, self.config.tau, delay=self.delay)
 
-    def make_actor(self, site: Site) -> Any:
+    def make_actor(self, site: Site) -> GroupActor:
         return site.parts["actor"].make_actor(site)
 
     def target_policy(self, moment: Moment) -> Any:
@@ -118,8 +120,8 @@ class DeterministicLearner(GroupLearner):
         loss = ops.mean(penalty - self.objective.actor_value(self, estimate, weight), weight)
         return ActorPass(batch, features, policy, reading, estimate, loss)
 
-    def update_actor(self, batch: Batch, features: Features) -> dict[str, Any]:
-        def update() -> dict[str, Any]:
+    def update_actor(self, batch: Batch, features: Features) -> Logs:
+        def update() -> Logs:
             with tf.GradientTape() as tape:
                 step = self.actor_pass(batch, features)
             self.site.team.minimize(tape, step.loss, self.actor_role)
@@ -131,7 +133,7 @@ class DeterministicLearner(GroupLearner):
         return self.site.team.every(self.delay, update)
 
 
-class MADDPG(ReplayTeam):
+class MADDPG(Team):
     """Deterministic actors with central critics, learning from one joint replay."""
 
     class Config(TeamConfig, OffPolicyConfig):
@@ -168,7 +170,7 @@ class MADDPG(ReplayTeam):
         def learner(self, site: Site) -> GroupLearner:
             return DeterministicLearner(site)
 
-    def build_layers(self, task: Any) -> None:
+    def build_layers(self, task: Task) -> None:
         super().build_layers(task)
         self.target_encoder = Target(self.encoder, self.config.tau, delay=self.learners[0].delay)
 
@@ -179,8 +181,8 @@ class MADDPG(ReplayTeam):
         features, joint = self.target_encoder(following), self.joint_action(following, chosen)
         return [e.td_target(batch, features, joint, policies[e.group.name]) for e in self.learners]
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
-        logs: dict[str, Any] = {}
+    def train_step(self, batch: Batch) -> Logs:
+        logs: Logs = {}
         targets, losses, errors = self.td_targets(batch), [], []
         with tf.GradientTape() as tape:
             features = self.encoder(batch.observation, training=True)

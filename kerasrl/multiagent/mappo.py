@@ -2,19 +2,19 @@
 whole team. IPPO is the preset whose value function sees one agent's observation.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agents.ppo import actor_loss, critic_loss
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Tensors
 from kerasrl.config import ClippedConfig, Rate, setting
+from kerasrl.multiagent import on_policy
 from kerasrl.multiagent.critic import GroupCritic
 from kerasrl.multiagent.networks import Features
-from kerasrl.multiagent.on_policy import OnPolicyLearner, OnPolicyTeam, OnPolicyTeamConfig
-from kerasrl.multiagent.site import Site
-from kerasrl.multiagent.team import GroupLearner
+from kerasrl.multiagent.on_policy import OnPolicyLearner, OnPolicyTeamConfig
+from kerasrl.multiagent.site import GroupActor, Site
+from kerasrl.multiagent.team import GroupLearner, Team
+from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Linear, Schedule
 from kerasrl.spaces.actions import Actions
 
@@ -25,14 +25,14 @@ class ClippedLearner(OnPolicyLearner):
         config, self.actor = self.config, self.make_actor(site)
         self.critic = GroupCritic(site, central=config.central, actions="none", output_gain=1.0)
 
-    def make_actor(self, site: Site) -> Any:
+    def make_actor(self, site: Site) -> GroupActor:
         log_std = self.config.log_std_init
         return site.actor(squash=False, spread="learned", output_gain=0.01, log_std=log_std)
 
     def value(self, features: Features) -> tf.Tensor:
         return self.critic(features)[0, ..., 0]
 
-    def annotate(self, rollout: Batch, now: Features, following: Features) -> dict[str, tf.Tensor]:
+    def annotate(self, rollout: Batch, now: Features, following: Features) -> Tensors:
         reward, discount, continues = self.in_time_order(rollout)
         value, next_value = self.value(now), self.value(following)
         values = tf.transpose(value), tf.transpose(next_value)
@@ -47,7 +47,7 @@ class ClippedLearner(OnPolicyLearner):
             "value_target": value + advantage,
         }
 
-    def loss(self, batch: Batch, features: Features) -> tuple[tf.Tensor, dict[str, Any]]:
+    def loss(self, batch: Batch, features: Features) -> tuple[tf.Tensor, Logs]:
         notes = {
             n: self.column(batch, n) for n in ("log_prob", "value", "advantage", "value_target")
         }
@@ -60,7 +60,7 @@ class ClippedLearner(OnPolicyLearner):
         return actor + config.vf_coef * critic, logs | more
 
 
-class MAPPO(OnPolicyTeam):
+class MAPPO(Team):
     """PPO actors on their own observations, with central value functions."""
 
     class Config(OnPolicyTeamConfig, ClippedConfig):
@@ -77,6 +77,12 @@ class MAPPO(OnPolicyTeam):
 
         def learner(self, site: Site) -> GroupLearner:
             return ClippedLearner(site)
+
+    def annotate(self, rollout: Batch) -> Tensors:
+        return on_policy.annotate(self, rollout)
+
+    def train_step(self, batch: Batch) -> Logs:
+        return on_policy.train_step(self, batch)
 
 
 class IPPO(MAPPO):

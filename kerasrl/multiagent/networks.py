@@ -8,9 +8,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from kerasrl import replicas
+from kerasrl.base import replicas
+from kerasrl.base.types import Mask, Observation, Tensors
 from kerasrl.multiagent.task import Group, TeamTask, side_by_side
 from kerasrl.networks import Builder
+from kerasrl.networks.body import Body
 from kerasrl.networks.encoder import flatten
 from kerasrl.spaces.actions import concat
 
@@ -19,11 +21,11 @@ from kerasrl.spaces.actions import concat
 class Moment:
     """What a team has before it. The dicts are by group name."""
 
-    observations: dict[str, Any]  # prepared, [n, B, ...]
-    masks: dict[str, Any]  # [n, B, D], or None
+    observations: dict[str, Observation]  # prepared, [n, B, ...]
+    masks: dict[str, Mask]  # [n, B, D], or None
     fixed_actions: dict[str, tf.Tensor]  # [n, B, A], of the groups that do not learn
     present: tf.Tensor  # [B, N], 1 or 0
-    state: Any  # the env's, prepared
+    state: Observation  # the env's, prepared
     view: dict[str, tf.Tensor]  # raw, as stored
 
 
@@ -36,15 +38,23 @@ class Features:
     moment: Moment
 
 
-def encode_members(encoder: keras.Layer, observation: Any, training: bool) -> tf.Tensor:
+def joint_action(task: TeamTask, moment: Moment, chosen: Tensors) -> tf.Tensor:
+    """[B, J] from the learning groups' actions, each [n, B, A]. Absent agents get zeros."""
+    actions = moment.fixed_actions | chosen
+    return concat(
+        [side_by_side(actions[g.name] * g.of(moment.present)[..., None]) for g in task.groups]
+    )
+
+
+def encode_members(encoder: keras.Layer, observation: Observation, training: bool) -> tf.Tensor:
     members = tf.nest.flatten(observation)[0].shape[0]
     merged = tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), observation)
     features = tf.cast(flatten(encoder(merged, training=training)), tf.float32)
     return tf.reshape(features, [members, -1, features.shape[-1]])
 
 
-def per_member(mlp: Any, inputs: tf.Tensor) -> tf.Tensor:
-    """Runs [n, B, ..., I] through an `MLP` with a copy for each member, or one that they share."""
+def per_member(mlp: Body, inputs: tf.Tensor) -> tf.Tensor:
+    """Runs [n, B, ..., I] through a `Body` with a copy for each member, or one that they share."""
     outputs = mlp(tf.reshape(inputs, [*[mlp.copies] * bool(mlp.copies), -1, inputs.shape[-1]]))
     return tf.reshape(outputs, [inputs.shape[0], -1, *inputs.shape[2:-1], outputs.shape[-1]])
 

@@ -1,14 +1,13 @@
 """The update that on-policy teams share. Each group's learner brings its targets and losses."""
 
-from typing import Any
-
 import tensorflow as tf
 
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Tensors
 from kerasrl.config import PolicyGradientConfig
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.networks import Features
 from kerasrl.multiagent.team import GroupLearner, Team
+from kerasrl.ops.batch import Batch
 
 
 class OnPolicyTeamConfig(TeamConfig, PolicyGradientConfig):
@@ -17,11 +16,11 @@ class OnPolicyTeamConfig(TeamConfig, PolicyGradientConfig):
 
 
 class OnPolicyLearner(GroupLearner):
-    def annotate(self, rollout: Batch, now: Features, following: Features) -> dict[str, tf.Tensor]:
+    def annotate(self, rollout: Batch, now: Features, following: Features) -> Tensors:
         """Columns [n, R] for this group, which `column` reads back."""
         raise NotImplementedError
 
-    def loss(self, batch: Batch, features: Features) -> tuple[tf.Tensor, dict[str, Any]]:
+    def loss(self, batch: Batch, features: Features) -> tuple[tf.Tensor, Logs]:
         raise NotImplementedError
 
     def column(self, batch: Batch, name: str) -> tf.Tensor:
@@ -37,27 +36,25 @@ class OnPolicyLearner(GroupLearner):
         return [tf.transpose(self.group.of(column)) for column in columns]
 
 
-class OnPolicyTeam(Team):
-    """A team that learns from its latest rollout."""
+def annotate(team: Team, rollout: Batch) -> Tensors:
+    features = team.encoder(rollout.observation), team.encoder(rollout.next_observation)
+    return {
+        f"{name}/{learner.group.name}": tf.transpose(column)
+        for learner in team.learners
+        for name, column in learner.annotate(rollout, *features).items()
+    }
 
-    def annotate(self, rollout: Batch) -> dict[str, tf.Tensor]:
-        features = self.encoder(rollout.observation), self.encoder(rollout.next_observation)
-        return {
-            f"{name}/{learner.group.name}": tf.transpose(column)
-            for learner in self.learners
-            for name, column in learner.annotate(rollout, *features).items()
-        }
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
-        logs: dict[str, Any] = {}
-        losses, halt = [], tf.constant(False)
-        with tf.GradientTape() as tape:
-            features = self.encoder(batch.observation, training=True)
-            for learner in self.learners:
-                loss, figures = learner.loss(batch, features)
-                losses.append(loss)
-                halt |= figures.pop("halt", False)
-                logs |= learner.named(figures)
-            loss = tf.add_n(losses)
-        self.minimize(tape, loss, *self.runtime.roles)
-        return logs | {"loss": loss, "halt": halt}
+def train_step(team: Team, batch: Batch) -> Logs:
+    logs: Logs = {}
+    losses, halt = [], tf.constant(False)
+    with tf.GradientTape() as tape:
+        features = team.encoder(batch.observation, training=True)
+        for learner in team.learners:
+            loss, figures = learner.loss(batch, features)
+            losses.append(loss)
+            halt |= figures.pop("halt", False)
+            logs |= learner.named(figures)
+        loss = tf.add_n(losses)
+    team.minimize(tape, loss, *team.roles)
+    return logs | {"loss": loss, "halt": halt}

@@ -1,16 +1,17 @@
 """A team's replay, with whatever its parts ask for beside the transitions."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.batch import Batch
-from kerasrl.multiagent.team import Team
-from kerasrl.replay import Replay
-from kerasrl.spaces.columns import Arrays, Column
+from kerasrl.base.types import Tensors
+from kerasrl.learning.tools import UpdateTools
+from kerasrl.multiagent.site import Site
+from kerasrl.replay import Replay, windows
+from kerasrl.replay.plan import StorePlan
+from kerasrl.spaces.columns import Arrays
 
 SEQUENCE, POSITIONS = "sequence/", "positions"
 
@@ -44,11 +45,11 @@ class TeamReplay(Replay):
         super().add(rows | self.annotate(rows) if self.annotate else rows)
 
     def batch_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*shape[:-1], -(-shape[-1] // self.window[1])) if self.window else shape
+        return windows.Window(*self.window).batch_shape(shape) if self.window else shape
 
     def batch_at(self, slots: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> Arrays:
         if self.window:
-            batch = self._windows(slots, weight, *self.window)
+            batch = self._windows(slots, weight, windows.Window(*self.window))
         else:
             batch = super().batch_at(slots, weight, rng)
         for count in self.latest_counts:
@@ -58,64 +59,47 @@ class TeamReplay(Replay):
             batch |= {latest_prefix(count) + name: array for name, array in now.items()}
         return batch
 
-    def _windows(self, slots: np.ndarray, weight: np.ndarray, burn_in: int, length: int) -> Arrays:
-        first, back = self.rewind(slots, burn_in)
-        steps, real = self.follow(first, burn_in + length + self.n_step - 1)
-        offsets = np.arange(burn_in + length)
-        burned = back * (self.read("time", first) > 0)  # an episode's first state is exact
-        learned = real[..., offsets] & (offsets >= burned[..., None])
-        rows, ahead = self.n_steps(steps[..., offsets])
-        share = weight[..., None] * learned / learned.mean((-2, -1), keepdims=True)
-        here = np.broadcast_to(offsets, learned.shape)
-        floats = {"weight": share, POSITIONS: here, f"next_{POSITIONS}": here + ahead}
-        rows |= {name: array.astype(np.float32) for name, array in floats.items()}
+    def _windows(self, slots: np.ndarray, weight: np.ndarray, window: windows.Window) -> Arrays:
+        rows, steps, ahead = window.draw(self, slots, weight)
+        rows |= {POSITIONS: windows.positions(ahead.shape), f"next_{POSITIONS}": ahead}
         for name in ("present", *(name for name in self.columns if name.startswith("observation"))):
-            parts = self.read(name, steps[..., :1]), self.read(f"next_{name}", steps)
-            rows[SEQUENCE + name] = np.concatenate(parts, slots.ndim)
+            rows[SEQUENCE + name] = windows.sequence(self, name, steps)
         rows[f"{SEQUENCE}action"] = self.read("action", np.append(steps, steps[..., -1:], -1))
-        return rows | {f"{SEQUENCE}state": self.read("state", first)}
+        return rows | {f"{SEQUENCE}state": self.read("state", steps[..., 0])}
 
 
-class ReplayTeam(Team):
-    """A team that learns from a `TeamReplay`."""
+def plan_for_parts(plan: StorePlan, sites: Sequence[Site], tools: UpdateTools) -> StorePlan:
+    """With the columns and batches that the groups' parts ask for."""
+    learning, view_names = [s for s in sites if s.group.learns], list(sites[0].task.view_columns)
 
-    def prepare(self, columns: dict[str, tf.Tensor]) -> Batch:
-        return super().prepare(_as_rows(columns) if POSITIONS in columns else columns)
-
-    def make_store(self, columns: dict[str, Column], plain: Any) -> Any:
-        blank = {name: tf.constant(column.zeros(2)) for name, column in columns.items()}
-        notes = self._notes(blank)
-        shapes = {name: tuple(note.shape[1:]) for name, note in notes.items()}
-        parts = [part for site in self.sites() for part in site.parts.values()]
-        window = next(filter(None, (part.window() for part in parts)), None)
-        if self.state_size:
-            shapes |= dict.fromkeys(["state", "next_state"], (self.state_size,))
-        if window:
-            shapes["time"] = ()
-        columns |= {name: Column(shape, np.dtype(np.float32)) for name, shape in shapes.items()}
-        latest = sorted({part.latest() for each in self.learners for part in each.parts()} - {None})
-        annotate = self._annotate_rows if notes else None
-        return functools.partial(TeamReplay, annotate=annotate, window=window, latest=latest)
-
-    def _annotate_rows(self, rows: Arrays) -> Arrays:
-        names = [prefix + name for name in self.task.view_columns for prefix in ("", "next_")]
-        return self.compute(self._notes, {name: rows[name] for name in names}, raw=True)
-
-    def _notes(self, rows: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def notes_on(rows: Tensors) -> Tensors:
         found = {}
         for prefix in ("", "next_"):
-            view = {name: rows[prefix + name] for name in self.task.view_columns}
-            for site in (learner.site for learner in self.learners):
+            view = {name: rows[prefix + name] for name in view_names}
+            for site in learning:
                 for part in site.parts.values():
                     found[prefix + site.note_name(part)] = part.note(site, view)
         return {name: note for name, note in found.items() if note is not None}
 
+    def annotate(rows: Arrays) -> Arrays:
+        names = [prefix + name for name in view_names for prefix in ("", "next_")]
+        return tools.compute(notes_on, {name: rows[name] for name in names})
 
-def _as_rows(columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    notes = notes_on({name: tf.constant(column.zeros(2)) for name, column in plan.columns.items()})
+    plan = plan.with_floats(**{name: tuple(note.shape[1:]) for name, note in notes.items()})
+    if size := sum(site.state_size for site in sites):
+        plan = plan.with_floats(state=(size,), next_state=(size,))
+    window = next(filter(None, (p.window() for site in sites for p in site.parts.values())), None)
+    latest = sorted({part.latest() for site in learning for part in site.parts.values()} - {None})
+    plan = plan.with_floats(time=()) if window else plan
+    return plan.stored_in(
+        TeamReplay, annotate=annotate if notes else None, window=window, latest=latest
+    )
+
+
+def as_rows(columns: Tensors) -> Tensors:
     """A batch of windows as one of rows. Both its views get the sequences."""
     sequences = {k: v for k, v in columns.items() if k.startswith(SEQUENCE)}
     whole = {k: v for k, v in columns.items() if k.startswith("latest_") or k.endswith(POSITIONS)}
     whole |= sequences | {f"next_{name}": column for name, column in sequences.items()}
-    return {
-        k: tf.reshape(v, [-1, *v.shape[2:]]) for k, v in columns.items() if k not in whole
-    } | whole
+    return {k: windows.as_rows(v) for k, v in columns.items() if k not in whole} | whole

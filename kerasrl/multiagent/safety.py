@@ -9,12 +9,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from kerasrl.base.settings import whole_number
 from kerasrl.envs import safety
 from kerasrl.envs.forecasts import TeamCopyForecast, TeamModelForecast
 from kerasrl.envs.safe_search import JointSearch, search_for
 from kerasrl.envs.signals import EXECUTED_ACTION
 from kerasrl.multiagent.wrapper import TeamWrapper
-from kerasrl.settings import whole_number
 
 Plan = dict[Any, np.ndarray]  # each agent's actions, [horizon, ...]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrl.settings import whole_number
+from kerasrl.base.settings import whole_number
 
 __all__ = ["head_for_landmark"]
 

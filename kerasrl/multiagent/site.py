@@ -2,12 +2,16 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import keras
 import tensorflow as tf
 
+from kerasrl.base.progress import Clock
+from kerasrl.base.types import Logs, Scalar, Tensors
 from kerasrl.multiagent.networks import (
+    Features,
     Moment,
     Reading,
     Stage,
@@ -17,19 +21,60 @@ from kerasrl.multiagent.networks import (
 )
 from kerasrl.multiagent.task import Group, TeamTask
 from kerasrl.networks import Actor, Builder
+from kerasrl.networks.preprocessor import Preprocessor
+from kerasrl.ops.batch import Batch
+from kerasrl.schedules import Schedule
+
+
+class Learner(Protocol):
+    """What a part uses of its group's share of the update."""
+
+    group: Group
+    site: "Site"
+    actor: "GroupActor"
+    critic: keras.Layer
+    target_critic: keras.Layer
+    actor_role: str
+    delay: int
+    clock: Clock
+
+    def make_actor(self, site: "Site") -> "GroupActor": ...
+    def policy(self, moment: Moment, training: bool = False) -> Any: ...
+    def weight(self, batch: Batch) -> tf.Tensor: ...
+    def latest(self, batch: Batch, count: int) -> Batch: ...
+    def estimate_at(
+        self, critic: keras.Layer, features: Features, joint: tf.Tensor
+    ) -> tf.Tensor: ...
+    def actor_pass(self, batch: Batch, features: Features) -> Any: ...
+
+
+class Trainer(Protocol):
+    """What a part uses of its team."""
+
+    learners: Sequence[Learner]
+
+    @property
+    def clock(self) -> Clock: ...
+    def learner(self, group: Group) -> Learner: ...
+    def joint_action(self, moment: Moment, chosen: Tensors) -> tf.Tensor: ...
+    def prepare(self, columns: Tensors) -> Batch: ...
+    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, *roles: str) -> None: ...
+    def next_seed(self) -> tf.Tensor: ...
+    def scheduled(self, value: float | Schedule) -> Scalar: ...
+    def every(self, interval: int, step: Callable[[], Logs]) -> Logs: ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Site:
     """Where a group's networks are built: the group, its settings and the rest of the team."""
 
-    team: Any
+    team: Trainer
     group: Group
     config: Any
     task: TeamTask
     encoder: TeamEncoder
     make: Builder
-    preprocessor: Any
+    preprocessor: Preprocessor
     state_start: int = 0  # of the group's share of the state that acting carries
     layers: dict[str, keras.Layer] = dataclasses.field(default_factory=dict)  # by slot
 
@@ -93,15 +138,15 @@ class Site:
         spread: str | None,
         output_gain: float | None = None,
         outputs: int | None = None,
-        kind: Any = None,
+        kind: "type[GroupActor] | None" = None,
         **options: Any,
-    ) -> Any:
+    ) -> "GroupActor":
         """See `Actor`. A subclass `kind` of `GroupActor` may give its head other `outputs`."""
         encoder, features = self.make.encoder()
         actions, stages = self.group.task.actions, self.stages("actor_stage", features)
         outputs = outputs or Actor.output_size(actions, spread)
         sizes = [stages[-1].size if stages else features, *self.config.hidden_units, outputs]
-        head = self.make.mlp(sizes, copies=self.copies, output_gain=output_gain)
+        head = self.make.body(sizes, copies=self.copies, output_gain=output_gain)
         return (kind or GroupActor)(self, stages, encoder, head, spread=spread, **options)
 
 

@@ -183,10 +183,10 @@ class TeamTask(Task):
         remaining = iter(leaves)
         return [[next(remaining) for _ in group.task.actions.leaves] for group in self.groups]
 
-    def nest_action(self, leaves: list[Any]) -> Any:
+    def nest_action(self, leaves: list[Any], row: int | None = None) -> Any:
         """{agent: actions}, from leaves [B, n, ...]."""
         return {
-            agent: group.task.nest_action([leaf[:, member] for leaf in own])
+            agent: group.task.nest_action([leaf[:, member] for leaf in own], row)
             for group, own in zip(self.groups, self.by_group(leaves), strict=True)
             for member, agent in enumerate(group.agents)
         }

@@ -1,34 +1,42 @@
 """The base class of every multi-agent algorithm."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from kerasrl import export, files
+from kerasrl.acting import export
 from kerasrl.agent import Agent
-from kerasrl.batch import Batch
+from kerasrl.base.types import Logs, Nest, Tensors
+from kerasrl.envs.opening import Env
+from kerasrl.learning.inputs import Inputs
+from kerasrl.learning.rewards import RewardScale
+from kerasrl.multiagent.chooser import TeamChooser
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.copies import TeamCopies, as_parallel
 from kerasrl.multiagent.fixed import FixedPolicy
 from kerasrl.multiagent.grouping import team_task
-from kerasrl.multiagent.networks import Moment, TeamEncoder
-from kerasrl.multiagent.policy import TeamPolicy
-from kerasrl.multiagent.site import Site
-from kerasrl.multiagent.task import STATE, Group, TeamTask, side_by_side, swap
+from kerasrl.multiagent.inputs import TeamInputs
+from kerasrl.multiagent.networks import Moment, TeamEncoder, joint_action
+from kerasrl.multiagent.policy import TeamPolicy, actor_of, serving_alone
+from kerasrl.multiagent.replay import plan_for_parts
+from kerasrl.multiagent.site import GroupActor, Site
+from kerasrl.multiagent.task import STATE, Group, TeamTask
 from kerasrl.networks import Builder
 from kerasrl.networks.preprocessor import Preprocessor
-from kerasrl.spaces.actions import concat
+from kerasrl.ops.batch import Batch
+from kerasrl.replay.plan import StorePlan
+from kerasrl.saving import files
+from kerasrl.spaces.task import Task
 
 
 class GroupLearner(keras.Layer):
     """One group's `actor` and `critic`, and their losses."""
 
-    actor: Any
-    critic: Any
+    actor: GroupActor
+    critic: keras.Layer
 
     def __init__(self, site: Site) -> None:
         super().__init__()
@@ -39,7 +47,7 @@ class GroupLearner(keras.Layer):
         self.part_layers = list(site.layers.values())
         self.built = True
 
-    def make_actor(self, site: Site) -> Any:
+    def make_actor(self, site: Site) -> GroupActor:
         raise NotImplementedError
 
     def policy(self, moment: Moment, training: bool = False) -> Any:
@@ -50,7 +58,7 @@ class GroupLearner(keras.Layer):
         share = tf.reduce_mean(self.group.of(batch.observation.present))
         return tf.math.divide_no_nan(self.group.of(batch.weight), share)
 
-    def named(self, logs: dict[str, Any]) -> dict[str, Any]:
+    def named(self, logs: Logs) -> Logs:
         return {f"{self.group.name}_{name}": value for name, value in logs.items()}
 
 
@@ -63,11 +71,9 @@ class Team(Agent):
 
     Config = TeamConfig
     task_type = TeamTask
-    policy_type = TeamPolicy
     task: TeamTask
-    policy: TeamPolicy
 
-    def set_policy(self, name: str, policy: Any) -> None:
+    def set_policy(self, name: str, policy: Callable[..., Nest] | files.PathLike) -> None:
         """Gives a fixed agent, and the rest of its group, another function or saved policy."""
         self.require_built()
         name = str(name)
@@ -87,21 +93,26 @@ class Team(Agent):
         if agent is None:
             return super().export(filepath, format)
         self.require_built()
-        serve, signature, actor = self.policy.serving_one(str(agent))
-        weights = [*self.weights, *actor.weights]
-        export.write(weights, serve, signature, filepath, format, actor.site().state_size)
+        group = self.task.place(str(agent))[0]
+        if not group.learns:
+            raise ValueError(
+                f"{agent} plays a fixed policy, so the team has none to export for it."
+            )
+        actor = actor_of(self.learner(group), str(agent))
+        export.write(serving_alone(actor), [*self.weights, *actor.weights], filepath, format)
 
     def fixed_policy(self, agent: str) -> FixedPolicy:
         return self.config.groups[self.task.places[agent][0].key]
 
-    def learner(self, group: Group) -> Any:
+    def learner(self, group: Group) -> GroupLearner:
         return next(learner for learner in self.learners if learner.group is group)
 
-    def adapt(self, envs: list[Any]) -> TeamCopies:
+    def adapt(self, envs: list[Env], num_envs: int | None) -> TeamCopies:
         envs = [as_parallel(env) for env in envs]
         return TeamCopies(envs, team_task(envs[0], self.config), self.fixed_policy)
 
-    def build_layers(self, task: Any) -> None:
+    def build_layers(self, task: Task) -> None:
+        assert isinstance(task, TeamTask)
         configs = {group.name: self.config.for_group(group.key) for group in task.groups}
         for group in task.groups:
             reason = group.learns and configs[group.name].refusal(group.task.actions)
@@ -148,53 +159,27 @@ class Team(Agent):
             self.add_role(learner.actor_role, learner.actor, config=learner.config)
 
     @property
+    def roles(self) -> list[str]:
+        return list(self._tools.roles)
+
+    @property
     def critic_roles(self) -> list[str]:
-        shared = ["encoder"] * ("encoder" in self.runtime.roles)
+        shared = ["encoder"] * ("encoder" in self._tools.roles)
         return shared + [learner.critic_role for learner in self.learners]
 
-    def observe_group(self, group: Group, view: dict[str, tf.Tensor]) -> tuple[Any, Any]:
-        task = group.task
-        own = {name: swap(view[name]) for name in task.view_columns}
-        mask = task.actions.legal(own[task.mask_name]) if task.mask_source else None
-        return self.preprocessors[self.task.groups.index(group)].prepare(own), mask
-
-    def observe(self, view: dict[str, tf.Tensor]) -> tuple[Moment, None]:
-        groups = self.task.groups
-        seen = {group.name: self.observe_group(group, view) for group in groups}
-        moment = Moment(
-            observations={name: observation for name, (observation, _) in seen.items()},
-            masks={name: mask for name, (_, mask) in seen.items()},
-            fixed_actions={g.name: swap(view[g.fixed_action_name]) for g in groups if not g.learns},
-            present=tf.cast(view["present"], tf.float32),
-            state=self.state_preprocessor and self.state_preprocessor.prepare(view),
-            view=view,
-        )
-        return moment, None
-
-    def prepare(self, columns: dict[str, tf.Tensor]) -> Batch:
-        batch = super().prepare(columns)
-        moment = batch.observation
-        action = batch.action * self.task.acting(moment.present)
-        weight = batch.weight[:, None] * moment.present
-        return dataclasses.replace(batch, action=action, weight=weight)
-
-    def joint_action(self, moment: Moment, chosen: dict[str, tf.Tensor]) -> tf.Tensor:
+    def joint_action(self, moment: Moment, chosen: Tensors) -> tf.Tensor:
         """[B, J] from the learning groups' actions, each [n, B, A]. Absent agents get zeros."""
-        actions = moment.fixed_actions | chosen
-        return concat(
-            [
-                side_by_side(actions[g.name] * g.of(moment.present)[..., None])
-                for g in self.task.groups
-            ]
-        )
+        return joint_action(self.task, moment, chosen)
 
-    def observe_rows(self, slots: np.ndarray) -> None:
-        def read(acted: np.ndarray, name: str) -> np.ndarray:
-            return self.replay.read(name, slots)[acted]
+    def store_plan(self, plan: StorePlan) -> StorePlan:
+        return plan if plan.on_policy else plan_for_parts(plan, self.sites(), self._tools)
 
-        present = self.replay.read("present", slots)
-        for group, preprocessor in zip(self.task.groups, self.preprocessors, strict=True):
-            acted = present[:, group.span]
-            preprocessor.observe(functools.partial(read, acted))
-        if self.state_preprocessor is not None:
-            self.state_preprocessor.observe(lambda name: self.replay.read(name, slots))
+    def _make_inputs(self, scaled: RewardScale) -> TeamInputs:
+        return TeamInputs(self.task, self.preprocessors, self.state_preprocessor, scaled)
+
+    def _make_policy(self, inputs: Inputs) -> TeamPolicy:
+        assert isinstance(inputs, TeamInputs)
+        noise = getattr(self.config, "exploration", None)
+        actors = {learner.group.name: learner.actor for learner in self.learners}
+        chooser = TeamChooser(self.task, self.clock, noise, inputs.observe, self.sites(), actors)
+        return TeamPolicy(chooser, self.progress, self._tools.watch, self.fixed_policy)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasrl._extras import require
+from kerasrl.base.extras import require
 from kerasrl.envs.signals import FIGURES
 from kerasrl.multiagent.copies import as_parallel
 

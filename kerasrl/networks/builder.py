@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from kerasrl.networks.body import Body
 from kerasrl.networks.dense import MLP, NoisyMLP
 from kerasrl.networks.encoder import Encoder, Trunk, flatten
 from kerasrl.networks.network import Actor, Network
@@ -49,7 +50,7 @@ class Builder:
             *self._hidden_units[0],
             Actor.output_size(self.actions, spread),
         ]
-        head = self.mlp(sizes, output_gain=output_gain)
+        head = self.body(sizes, output_gain=output_gain)
         return Actor(encoder, head, self.actions, squash=squash, spread=spread, **options)
 
     def stochastic_actor(self) -> Actor:
@@ -89,7 +90,11 @@ class Builder:
         encoder, features = self.encoder()
         inputs = features + extra_inputs + (self.actions.size if takes_action else 0)
         sizes = [inputs, *self._hidden_units[1], math.prod(output_shape)]
-        return Network(encoder, self.mlp(sizes, **options), output_shape)
+        return Network(encoder, self.body(sizes, **options), output_shape)
+
+    def body(self, sizes: Sequence[int], **options: Any) -> Body:
+        """Of an actor or a critic, a team's too. `sizes` run from its inputs to its outputs."""
+        return self.mlp(sizes, **options)
 
     def mlp(self, sizes: Sequence[int], noisy: bool = False, **options: Any) -> MLP:
         return (NoisyMLP if noisy else MLP)(sizes, self.config.activation, self.rng, **options)

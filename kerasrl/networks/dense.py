@@ -9,6 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.networks.body import Arrange, Body
+
 
 def initial_kernel(rng: np.random.Generator, shape: Sequence[int], gain: float | None) -> Any:
     """Orthogonal times `gain`, or without one uniform in ±1/√inputs. The shape ends (in, out)."""
@@ -30,12 +32,8 @@ def add_weight(layer: keras.Layer, name: str, value: Any, **options: Any) -> ker
     )
 
 
-class MLP(keras.Layer):
-    """Maps [B, in] to [B, out], with no activation at the end.
-
-    With `copies`, that many independent networks run as one batched product, from [B, in] or
-    [copies, B, in] to [copies, B, out].
-    """
+class MLP(Body):
+    """Dense layers, with no activation at the end."""
 
     def __init__(
         self,
@@ -66,6 +64,19 @@ class MLP(keras.Layer):
                 kernel, bias = kernel[copy], bias[copy]
             inputs = affine(self.activation(inputs) if depth else inputs, kernel, bias)
         return inputs
+
+    @property
+    def output_bias(self) -> keras.Variable:
+        return self.biases[-1]
+
+    def first_layer(self) -> tuple[keras.Variable, keras.Variable]:
+        return self.kernels[0], self.biases[0]
+
+    def after_first(self, hidden: tf.Tensor, arrange: Arrange) -> tf.Tensor:
+        for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
+            kernel = tf.broadcast_to(arrange(kernel), [*hidden.shape[:2], *kernel.shape[1:]])
+            hidden = tf.matmul(self.activation(hidden), kernel) + arrange(bias)[:, :, None]
+        return hidden
 
 
 def affine(inputs: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from kerasrl import replicas
+from kerasrl.base import replicas
 from kerasrl.ops.shapes import same_shape
 
 

@@ -5,19 +5,22 @@ are scored before the model trains on them, and old rows in replay are rescored 
 """
 
 import dataclasses
-from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.batch import Batch
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Observation, Tensors
+from kerasrl.learning.extension import Extension, Host
 from kerasrl.networks import ActionDistribution, Builder
 from kerasrl.networks.encoder import Encoder
 from kerasrl.networks.preprocessor import Normalizer, Preprocessor
-from kerasrl.options.base import Extension, Option
-from kerasrl.settings import setting
+from kerasrl.ops.batch import Batch
+from kerasrl.options.base import Option
+from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.spaces import tree
-from kerasrl.spaces.columns import Column
+from kerasrl.spaces.columns import Arrays
 
 _BATCH = 128
 _ROWS_PER_UPDATE = 16
@@ -36,61 +39,67 @@ class RND(Curiosity):
     """Random network distillation (Burda et al., arXiv:1810.12894): how badly a predictor matches
     a fixed random network on the next observation."""
 
-    def extension(self, agent: Any, make: Builder) -> Extension:
-        return _Distillation(agent, self)
+    def extension(self, host: Host) -> Extension:
+        return _Distillation(host, self)
 
 
 class ICM(Curiosity):
     """The intrinsic curiosity module (Pathak et al., arXiv:1705.05363): a forward model's error,
     in features that an inverse model trains."""
 
-    def extension(self, agent: Any, make: Builder) -> Extension:
-        return _Dynamics(agent, self)
+    def extension(self, host: Host) -> Extension:
+        return _Dynamics(host, self)
 
 
 class _Bonus(Extension):
     log_names = ("bonus", "curiosity_loss")
 
-    def add_networks(self, make: Builder) -> None:
-        agent = self.agent()
-        self.preprocessor = Preprocessor(agent.task.observation_space, normalize=False)
+    def __init__(self, host: Host, option: Curiosity) -> None:
+        super().__init__(host)
+        self.option = option
+
+    def add_networks(self) -> None:
+        make = self.host.make
+        self.preprocessor = Preprocessor(self.host.task.observation_space, normalize=False)
         example = tf.nest.flatten(self.preprocessor.example())
         self.normalizers = [Normalizer(tuple(leaf.shape[1:])) for leaf in example]
         self.error_statistics = Normalizer(())
         trained = self.make_models(make)
-        config = dataclasses.replace(agent.config, learning_rate=self.option.learning_rate)
-        agent.add_role("curiosity", *trained, config=config)
+        config = dataclasses.replace(make.config, learning_rate=self.option.learning_rate)
+        self.host.tools.add_role("curiosity", *trained, config=config)
 
-    def make_models(self, make: Builder) -> list[Any]:
+    def make_models(self, make: Builder) -> list[keras.Layer]:
         """Returns the layers that train."""
         raise NotImplementedError
 
-    def errors(self, before: Any, action: tf.Tensor, after: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def errors(
+        self, before: Observation, action: tf.Tensor, after: Observation
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's surprise, and its loss."""
         raise NotImplementedError
 
-    def embedding(self, make: Builder) -> list[Any]:
+    def embedding(self, make: Builder) -> list[keras.Layer]:
         encoder = Encoder(self.preprocessor.leaves, make.rng)
         size = encoder(self.preprocessor.example()).shape[-1]
         return [encoder, self.mlp(make, size, self.option.features)]
 
-    def mlp(self, make: Builder, inputs: int, outputs: int) -> Any:
+    def mlp(self, make: Builder, inputs: int, outputs: int) -> keras.Layer:
         return make.mlp([inputs, *self.option.hidden_units, outputs], output_gain=1.0)
 
-    def columns(self) -> dict[str, Column]:
-        return {"bonus": Column((), np.dtype(np.float32))}
+    def store_plan(self, plan: StorePlan) -> StorePlan:
+        return plan.with_floats(bonus=())
 
     def after_prepare(self, batch: Batch) -> Batch:
         return dataclasses.replace(batch, reward=batch.reward + batch["bonus"])
 
-    def on_new_rows(self, slots: np.ndarray) -> dict[str, float]:
-        agent = self.agent()
-        store, rng = agent.replay, agent.progress.rng("curiosity")
-        view = {leaf.name: store.read(f"next_{leaf.name}", slots) for leaf in agent.task.leaves}
+    def on_new_rows(self, store: Store, slots: np.ndarray) -> dict[str, float]:
+        tools = self.host.tools
+        rng = tools.progress.rng("curiosity")
+        view = {leaf.name: store.read(f"next_{leaf.name}", slots) for leaf in self.host.task.leaves}
         prepared = tf.nest.flatten(self.preprocessor.prepare(view))
         for normalizer, values in zip(self.normalizers, prepared, strict=True):
             normalizer.observe(values.numpy())
-        errors = self.surprise(slots)
+        errors = self.surprise(store, slots)
         self.error_statistics.observe(errors)
         scale = self.option.weight / max(float(self.error_statistics.shift.numpy()), 1e-12)
 
@@ -98,75 +107,73 @@ class _Bonus(Extension):
         for _ in range(-(-len(slots) // _ROWS_PER_UPDATE)):
             # Half from all that is stored, so that what was seen long ago does not seem new again.
             chosen = [rng.choice(slots, _BATCH // 2), rng.integers(len(store), size=_BATCH // 2)]
-            losses.append(
-                agent.compute(self._train, self._rows(np.concatenate(chosen)), raw=True)["loss"]
-            )
+            losses.append(tools.compute(self._train, _rows(store, np.concatenate(chosen)))["loss"])
         if len(store) > len(slots):
             old = np.unique(rng.integers(len(store), size=_RESCORED_PER_ROW * len(slots)))
-            store.write("bonus", old, scale * self.surprise(old))
+            store.write("bonus", old, scale * self.surprise(store, old))
         store.write("bonus", slots, scale * errors)
         return {"bonus": scale * float(errors.mean()), "curiosity_loss": float(np.mean(losses))}
 
-    def surprise(self, slots: np.ndarray) -> np.ndarray:
+    def surprise(self, store: Store, slots: np.ndarray) -> np.ndarray:
         """The model's error on these stored rows. A row's does not depend on the others."""
-        chunks = (self._rows(slots[i : i + _CHUNK]) for i in range(0, len(slots), _CHUNK))
-        return np.concatenate(
-            [self.agent().compute(self._score, c, raw=True)["error"] for c in chunks]
-        )
+        chunks = (_rows(store, slots[i : i + _CHUNK]) for i in range(0, len(slots), _CHUNK))
+        return np.concatenate([self.host.tools.compute(self._score, c)["error"] for c in chunks])
 
-    def _rows(self, slots: np.ndarray) -> dict[str, np.ndarray]:
-        store = self.agent().replay
-        return {
-            n: store.read(n, slots) for n in store.columns if n == "action" or "observation" in n
-        }
-
-    def _inputs(self, columns: dict[str, tf.Tensor]) -> tuple[Any, tf.Tensor, Any]:
-        def standardized(prefix: str) -> Any:
+    def _inputs(self, columns: Tensors) -> tuple[Observation, tf.Tensor, Observation]:
+        def standardized(prefix: str) -> Observation:
             view = {leaf.name: columns[prefix + leaf.name] for leaf in self.preprocessor.leaves}
             pairs = zip(
                 self.normalizers, tf.nest.flatten(self.preprocessor.prepare(view)), strict=True
             )
             leaves = [tf.clip_by_value(each.standardize(x), -5.0, 5.0) for each, x in pairs]
-            return tree.assemble(self.agent().task.observation_space, leaves)
+            return tree.assemble(self.host.task.observation_space, leaves)
 
         return standardized(""), columns["action"], standardized("next_")
 
-    def _score(self, columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def _score(self, columns: Tensors) -> Tensors:
         return {"error": self.errors(*self._inputs(columns))[0]}
 
-    def _train(self, columns: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def _train(self, columns: Tensors) -> Tensors:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(self.errors(*self._inputs(columns))[1])
-        self.agent().minimize(tape, loss, "curiosity")
+        self.host.tools.minimize(tape, loss, "curiosity")
         return {"loss": loss}
 
 
-def _embed(layers: list[Any], observation: Any) -> tf.Tensor:
+def _rows(store: Store, slots: np.ndarray) -> Arrays:
+    return {n: store.read(n, slots) for n in store.columns if n == "action" or "observation" in n}
+
+
+def _embed(layers: list[keras.Layer], observation: Observation) -> tf.Tensor:
     encoder, mlp = layers
     return mlp(encoder(observation))
 
 
 class _Distillation(_Bonus):
-    def make_models(self, make: Builder) -> list[Any]:
+    def make_models(self, make: Builder) -> list[keras.Layer]:
         self.fixed, self.predictor = self.embedding(make), self.embedding(make)
         return self.predictor
 
-    def errors(self, before: Any, action: tf.Tensor, after: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def errors(
+        self, before: Observation, action: tf.Tensor, after: Observation
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         gap = _embed(self.predictor, after) - tf.stop_gradient(_embed(self.fixed, after))
         error = tf.reduce_mean(tf.square(gap), 1)
         return error, error
 
 
 class _Dynamics(_Bonus):
-    def make_models(self, make: Builder) -> list[Any]:
+    def make_models(self, make: Builder) -> list[keras.Layer]:
         features, actions = self.option.features, make.actions.size
         self.features = self.embedding(make)
         self.inverse_model = self.mlp(make, 2 * features, actions)
         self.forward_model = self.mlp(make, features + actions, features)
         return [*self.features, self.inverse_model, self.forward_model]
 
-    def errors(self, before: Any, action: tf.Tensor, after: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        actions = self.agent().actions
+    def errors(
+        self, before: Observation, action: tf.Tensor, after: Observation
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        actions = self.host.task.actions
         now, then = _embed(self.features, before), _embed(self.features, after)
         unit = tf.zeros(actions.continuous_size) if actions.continuous_size else None
         guess = ActionDistribution(actions, self.inverse_model(tf.concat([now, then], 1)), unit)

@@ -2,17 +2,21 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, Literal
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
-from kerasrl.batch import Batch
-from kerasrl.networks import Builder
-from kerasrl.options.base import Extension, Option
+from kerasrl.base.settings import Settings, setting
+from kerasrl.base.types import Logs, Scalar
+from kerasrl.learning.extension import Extension, Host
+from kerasrl.ops.batch import Batch
+from kerasrl.options.base import Option
+from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.replay.relabelling import ACHIEVED, DESIRED, HindsightReplay
-from kerasrl.settings import setting
 from kerasrl.spaces.columns import Arrays
 
 
@@ -32,10 +36,10 @@ class Hindsight(Option):
     target_range: tuple[float, float] | None = setting(None, "Clips the critics' targets.")
     teacher_weight: float = setting(0.0, "The pull toward a teacher, such as 0.01.", low=0)
 
-    def reward(self, env: Any, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    def reward(self, env: "GoalEnv", achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
         return env("compute_reward", achieved, goal)
 
-    def terminated(self, env: Any, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    def terminated(self, env: "GoalEnv", achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
         found = (
             env("compute_terminated", achieved, goal) if env.has("compute_terminated") else False
         )
@@ -49,13 +53,13 @@ class Hindsight(Option):
         if self.target_range and self.target_range[0] >= self.target_range[1]:
             raise ValueError(f"`target_range` must be (low, high), but is {self.target_range}.")
 
-    def refusal(self, agent: Any) -> str | None:
-        if self.target_range and agent.config.normalize_rewards:
+    def refusal(self, config: Settings) -> str | None:
+        if self.target_range and config.values()["normalize_rewards"]:
             return "`target_range` is in the env's units, so `normalize_rewards` must be False"
         return None
 
-    def extension(self, agent: Any, make: Builder) -> Extension:
-        columns = agent.task.view_columns
+    def extension(self, host: Host) -> Extension:
+        columns = host.task.view_columns
         if (
             ACHIEVED not in columns
             or DESIRED not in columns
@@ -63,11 +67,11 @@ class Hindsight(Option):
         ):
             raise ValueError(
                 "`hindsight` needs a goal env: a Dict observation with `achieved_goal` and "
-                f"`desired_goal` of one shape. This env has {agent.task.observation_space}."
+                f"`desired_goal` of one shape. This env has {host.task.observation_space}."
             )
-        if (self.action_penalty or self.teacher_weight) and agent.actions.discrete_size:
+        if (self.action_penalty or self.teacher_weight) and host.task.actions.discrete_size:
             raise ValueError("`action_penalty` and `teacher_weight` need continuous actions only.")
-        return _Relabelling(agent, self)
+        return _Relabelling(host, self)
 
 
 class GoalEnv:
@@ -89,19 +93,22 @@ class GoalEnv:
 
 
 class _Relabelling(Extension):
-    def add_networks(self, make: Builder) -> None:
-        agent = self.agent()
+    def __init__(self, host: Host, option: Hindsight) -> None:
+        super().__init__(host)
+        self.option = option
+
+    def add_networks(self) -> None:
+        make, preprocessor = self.host.make, self.host.preprocessor
         if self.option.teacher_weight:
             self.teacher = make.actor(squash=True, spread=None)
-            agent.add_role("teacher", self.teacher)
-        normalizers = agent.preprocessor.normalizers
-        if self.option.normalize_goals and ACHIEVED in normalizers:
-            agent.preprocessor.pool(ACHIEVED, DESIRED)
+            self.host.tools.add_role("teacher", self.teacher, config=make.config)
+        if self.option.normalize_goals and ACHIEVED in preprocessor.normalizers:
+            preprocessor.pool(ACHIEVED, DESIRED)
 
-    def store_type(self, plain: Any) -> Any:
-        return functools.partial(HindsightReplay, hindsight=self.option)
+    def store_plan(self, plan: StorePlan) -> StorePlan:
+        return plan.stored_in(HindsightReplay, hindsight=self.option)
 
-    def on_env(self, envs: Any) -> None:
+    def on_env(self, envs: Sequence[gym.Env | gym.vector.VectorEnv], store: Store) -> None:
         env = GoalEnv(envs[0])
         if type(self.option).reward is Hindsight.reward and not env.has("compute_reward"):
             raise ValueError(
@@ -109,20 +116,23 @@ class _Relabelling(Extension):
                 "Add it, or subclass Hindsight and override `reward`. A `Relaunching` env needs "
                 "the subclass, since rewards are worked out even while its simulator is down."
             )
-        self.agent().replay.env = env
+        assert isinstance(store, HindsightReplay)
+        store.env = env
 
     def after_prepare(self, batch: Batch) -> Batch:
         return dataclasses.replace(batch, target_range=self.option.target_range)
 
     def _q(self, batch: Batch, action: tf.Tensor) -> tf.Tensor:
-        q = self.agent().critic(batch.observation, action)  # [K, B], or [K, B, quantiles]
+        q = self.host.tools.network("critic")(
+            batch.observation, action
+        )  # [K, B], or [K, B, quantiles]
         return tf.reduce_mean(q, [0, *range(2, len(q.shape))])
 
-    def actor_loss(self, batch: Batch) -> Any:
+    def actor_loss(self, batch: Batch) -> Scalar:
         option = self.option
         if not (option.action_penalty or option.teacher_weight):
             return 0.0
-        action = self.agent().actor.policy(batch.observation, None).mode()
+        action = self.host.tools.network("actor").policy(batch.observation, None).mode()
         loss = option.action_penalty * tf.reduce_mean(tf.square(action), 1)
         if option.teacher_weight:
             advised = tf.stop_gradient(self.teacher.policy(batch.observation, None).mode())
@@ -130,12 +140,12 @@ class _Relabelling(Extension):
             loss += option.teacher_weight * better * tf.reduce_sum(tf.square(action - advised), 1)
         return ops.mean(loss, batch.weight)
 
-    def train_step(self, batch: Batch) -> dict[str, Any]:
+    def train_step(self, batch: Batch) -> Logs:
         if not self.option.teacher_weight:
             return {}
         with tf.GradientTape() as tape:
             advised = self.teacher.policy(batch.observation, None, training=True).mode()
             loss = -ops.mean(self._q(batch, advised), batch.weight * batch["relabelled"])
-        self.agent().minimize(tape, loss, "teacher")
-        action = self.agent().actor.policy(batch.observation, None).mode()
+        self.host.tools.minimize(tape, loss, "teacher")
+        action = self.host.tools.network("actor").policy(batch.observation, None).mode()
         return {"teacher_loss": loss, "teacher_gap": tf.reduce_sum(tf.square(action - advised), 1)}

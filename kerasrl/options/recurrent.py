@@ -4,22 +4,22 @@ A batch of windows is flattened to rows, and only the encoder knows of the time 
 """
 
 import dataclasses
-import functools
 import types
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from kerasrl.batch import Batch
-from kerasrl.networks import Builder
+from kerasrl.acting.chooser import SingleChooser
+from kerasrl.base.settings import Settings, setting
+from kerasrl.base.types import Mode, Observation, Tensors
+from kerasrl.learning.extension import Extension, Host
 from kerasrl.networks.encoder import flatten
-from kerasrl.options.base import Extension, Option
-from kerasrl.replay import Replay
+from kerasrl.ops.batch import Batch
+from kerasrl.options.base import Option
+from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.sequences import SequenceReplay, SequenceRollout
-from kerasrl.settings import setting
-from kerasrl.spaces.columns import Column
+from kerasrl.replay.windows import as_rows
 
 
 class Recurrent(Option):
@@ -30,8 +30,7 @@ class Recurrent(Option):
     length: int = setting(8, "The steps of a window that are learned from.", low=1)
     burn_in: int = setting(8, "Steps before those, which only bring the state up to date.", low=0)
 
-    def refusal(self, agent: Any) -> str | None:
-        config = agent.config
+    def refusal(self, config: Settings) -> str | None:
         if getattr(config, "hindsight", False):
             return "the stored states remember the real goal, which `hindsight` would replace"
         if not getattr(config, "share_encoder", True):
@@ -40,16 +39,16 @@ class Recurrent(Option):
             return "one step at a time carries no gradient back in time. Use A2C or PPO"
         return None
 
-    def extension(self, agent: Any, make: Builder) -> Extension:
-        return _Memory(agent, self, make)
+    def extension(self, host: Host) -> Extension:
+        return _Memory(host, self)
 
 
 class Window(NamedTuple):
     """What a recurrent encoder is given in place of an observation."""
 
-    observation: Any  # [B, T, ...], or [B, ...] while acting
+    observation: Observation  # [B, T, ...], or [B, ...] while acting
     state: tf.Tensor  # [B, S], before the first step
-    positions: Any = None  # [B, L]: the steps whose features are wanted. None while acting
+    positions: tf.Tensor | None = None  # [B, L]: the steps wanted. None while acting
 
 
 class RecurrentEncoder(keras.Layer):
@@ -80,41 +79,41 @@ class RecurrentEncoder(keras.Layer):
             return tf.concat([features, output], 1)
         steps = tf.nest.flatten(window.observation)[0].shape[1]
         features = flatten(
-            self.encoder(tf.nest.map_structure(_rows, window.observation), training=training)
+            self.encoder(tf.nest.map_structure(as_rows, window.observation), training=training)
         )
         features = tf.reshape(features, [-1, steps, features.shape[-1]])
         outputs = tf.concat([features, self.rnn(features, initial_state=states)], -1)
-        return _rows(tf.matmul(tf.one_hot(tf.cast(window.positions, tf.int32), steps), outputs))
+        return as_rows(tf.matmul(tf.one_hot(tf.cast(window.positions, tf.int32), steps), outputs))
 
 
 class _Memory(Extension):
-    def __init__(self, agent: Any, option: Recurrent, make: Builder) -> None:
-        super().__init__(agent, option)
+    def __init__(self, host: Host, option: Recurrent) -> None:
+        super().__init__(host)
+        self.option, make = option, host.make
         encoder, features = make.encoder()
         self.encoder = RecurrentEncoder(encoder, features, option, int(make.rng.integers(2**30)))
         make.share(self.encoder, features + option.units)
-        agent.state_size = option.units * self.encoder.parts
-        agent.choose_with_state = self._choose
+        self.state_size = option.units * self.encoder.parts
 
-    def _choose(self, view: dict[str, tf.Tensor], mode: str) -> tuple[tf.Tensor, tf.Tensor]:
-        observation, mask = self.agent().observe(view)
-        window = Window(observation, view["state"])
-        action = self.agent().choose_action(window, mask, explore=mode == "explore")
-        state, self.encoder.acted.state = self.encoder.acted.state, None
-        return action, state
+    def chooser(self, plain: SingleChooser) -> SingleChooser:
+        def choose(view: Tensors, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
+            observation, mask = plain.observe(view)
+            window = Window(observation, view["state"])
+            action = plain.choose_action(window, mask, explore=mode == "explore")
+            state, self.encoder.acted.state = self.encoder.acted.state, None
+            return action, state
 
-    def columns(self) -> dict[str, Column]:
-        state = Column((self.agent().state_size,), np.dtype(np.float32))
-        return {"state": state, "time": Column((), np.dtype(np.float32))}
+        return dataclasses.replace(plain, choose_with_state=choose, state_size=self.state_size)
 
-    def store_type(self, plain: Any) -> Any:
-        kind = SequenceReplay if plain is Replay else SequenceRollout
-        return functools.partial(kind, length=self.option.length, burn_in=self.option.burn_in)
+    def store_plan(self, plan: StorePlan) -> StorePlan:
+        kind = SequenceRollout if plan.on_policy else SequenceReplay
+        plan = plan.with_floats(state=(self.state_size,), time=())
+        return plan.stored_in(kind, length=self.option.length, burn_in=self.option.burn_in)
 
-    def before_prepare(self, columns: dict[str, Any]) -> dict[str, Any]:
+    def before_prepare(self, columns: Tensors) -> Tensors:
         sequences = {k: v for k, v in columns.items() if k.startswith("observation")}
         whole = {k: v for k, v in columns.items() if k in ("state", "next_position")}
-        rows = {k: _rows(v) for k, v in columns.items() if k not in (*sequences, *whole)}
+        rows = {k: as_rows(v) for k, v in columns.items() if k not in (*sequences, *whole)}
         following = {f"next_{k}": v for k, v in sequences.items() if "next_position" in columns}
         return rows | whole | sequences | following | {"windows": columns["weight"]}
 
@@ -124,7 +123,3 @@ class _Memory(Extension):
         ahead = batch.columns.get("next_position")
         following = None if ahead is None else now._replace(positions=ahead)
         return dataclasses.replace(batch, observation=now, next_observation=following)
-
-
-def _rows(windows: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(windows, [-1, *windows.shape[2:]])

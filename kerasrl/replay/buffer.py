@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.settings import whole_number
 from kerasrl.replay.priorities import Priorities, Prioritized
 from kerasrl.replay.storage import Storage
-from kerasrl.settings import whole_number
 from kerasrl.spaces.columns import Arrays, Column
 
 _BOOKKEEPING = ("reward", "terminated", "truncated", "episode", "running_return", "bonus")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from kerasrl.base.settings import Settings, setting
 from kerasrl.schedules import Linear, Schedule, value_at
-from kerasrl.settings import Settings, setting
 
 _BRANCHES = 32  # few levels mean few NumPy calls, which cost more than the sums do
 _WIDEST_TOP = 2048

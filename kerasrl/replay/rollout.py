@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.settings import whole_number
 from kerasrl.replay.buffer import dataset_of
 from kerasrl.replay.storage import Storage
-from kerasrl.settings import whole_number
 from kerasrl.spaces.columns import Arrays, Column
 
 _ONLY_FOR_ANNOTATION = ("terminated", "truncated", "episode", "running_return")
@@ -21,6 +21,8 @@ class Rollout(Storage):
     only episodes that have ended are learned from.
     """
 
+    priorities = None
+    token = 0  # as a replay has, though no batch names its slots
     window = 1  # the steps in each item that is shuffled
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import re
 from collections.abc import Sequence
 from typing import Any, Self
@@ -140,7 +141,9 @@ class Task:
             *[mask] * (self.mask_source == "info"),
         ]
 
-    def nest_action(self, leaves: list[Any]) -> Any:
+    def nest_action(self, leaves: list[Any], row: int | None = None) -> Any:
+        """Nests the leaves as the action space is. With a `row`, that one of a batch."""
+        leaves = leaves if row is None else [leaf[row] for leaf in leaves]
         return leaves[0] if self._is_plain else tree.assemble(self.action_space, leaves)
 
     def require_same(self, other: Any) -> None:
@@ -180,6 +183,13 @@ class Task:
             "action": tree.to_json(self.action_space),
             "mask_source": self.mask_source,
         } | ({"columns": list(self.columns)} if self.columns else {})
+
+    def to_text(self) -> str:
+        return json.dumps(self.to_json())
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        return cls.from_json(json.loads(text))
 
     @classmethod
     def from_json(cls, found: dict[str, Any], suffix: str = "") -> Self:

@@ -1,1 +1,1 @@
-"""The collector, the compiled update, and the cycle that runs them inside `keras.Model.fit`."""
+"""The collector, and the cycle that runs it and the updates inside `keras.Model.fit`."""

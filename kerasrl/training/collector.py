@@ -1,17 +1,19 @@
 """Steps envs with a policy, checks what they return, and keeps each episode's score."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
+import tensorflow as tf
 
-from kerasrl.envs import signals
-from kerasrl.envs.copies import Copies, Step, one_number
-from kerasrl.policy import Mode, Policy, Runner
-from kerasrl.progress import Progress
+from kerasrl.acting.policy import Policy
+from kerasrl.acting.runners import Runner
+from kerasrl.base.progress import Progress
+from kerasrl.base.types import Mode, State
+from kerasrl.envs.copies import Copies, Step
 from kerasrl.spaces.columns import Arrays, check_values
-
-Episode = dict[str, Any]  # as `Collector.summary` makes it; a lost one has only its "number"
+from kerasrl.training.logs import Means
+from kerasrl.training.tally import Episode, Tally
 
 
 class PolicyDiverged(FloatingPointError):
@@ -25,19 +27,20 @@ class Collecting(Protocol):
     count: int
     pending: int
     most_pending: int
+    info_keys: Sequence[str]
 
     @property
-    def policy_variables(self) -> Sequence[Any]: ...
+    def policy_variables(self) -> Sequence[tf.Variable]: ...
     def reset(self) -> None: ...
     def use(self, mode: Mode, refresh: bool = False) -> None: ...
     def load(self, weights: np.ndarray) -> None: ...
-    def refresh(self) -> None: ...
     def advance(self, wanted: int) -> list[Episode]: ...
     def drain(self) -> Arrays: ...
     def open_episodes(self) -> list[int]: ...
+    def report(self, means: Means) -> None: ...
     def keep_journals(self) -> None: ...
-    def get_state(self) -> dict[str, Any]: ...
-    def set_state(self, state: dict[str, Any]) -> int: ...
+    def get_state(self) -> State: ...
+    def set_state(self, state: State) -> int: ...
 
 
 class Collector:
@@ -52,6 +55,7 @@ class Collector:
         progress: Progress,
         rng: np.random.Generator,
         info_keys: Sequence[str] = (),
+        scaling_gamma: float | None = None,
     ) -> None:
         self.policy, self.copies, self.progress, self.rng = policy, copies, progress, rng
         self.info_keys, self.count = info_keys, copies.count
@@ -59,20 +63,16 @@ class Collector:
         self.runner: Runner
         self._mode: Mode | None = None
         self._rows: list[Arrays] = []
-        task, count = copies.task, copies.count
+        task = copies.task
         self._view = copies.blank_view()
         self._memory: Arrays = {}
-        self._numbers = np.zeros(count, np.int64)
-        self._returns = np.zeros((count, *task.reward_shape))
-        self._lengths = np.zeros(count, np.int64)
+        self._tally = Tally(copies, progress, info_keys, scaling_gamma)
         self._floats = [name for name, c in task.view_columns.items() if c.dtype.kind == "f"]
         self._coded = [leaf for leaf in task.leaves if leaf.is_coded]
-        scales_rewards = policy.agent.reward_normalizer is not None
-        self._running_return = np.zeros_like(self._returns) if scales_rewards else None
 
     def reset(self, seed: int | None = None) -> None:
         self._view = self.copies.reset(self._new_seed() if seed is None else seed)
-        self._begin(range(self.copies.count))
+        self._begin(list(range(self.count)))
         self._check_view(self._view)
 
     def use(self, mode: Mode, refresh: bool = False) -> None:
@@ -84,15 +84,12 @@ class Collector:
                 self._memory.setdefault(name, column.zeros(self.copies.count))
 
     @property
-    def policy_variables(self) -> Sequence[Any]:
+    def policy_variables(self) -> Sequence[tf.Variable]:
         """Those whose values `load` takes, flattened and joined."""
         return self.policy.runner("explore", self.count).variables
 
     def load(self, weights: np.ndarray) -> None:
         self.runner.load(weights)
-
-    def refresh(self) -> None:
-        self.runner.refresh()
 
     def advance(self, wanted: int) -> list[Episode]:
         """Adds some rows to `pending`, and returns the episodes that they end."""
@@ -110,22 +107,16 @@ class Collector:
         step = self.copies.step(self.policy.leaves(outputs))
         self._check(step)
         row = {f"next_{name}": array for name, array in step.next_view.items()}
-        row.update(view, action=outputs["action"], episode=self._numbers, reward=step.reward)
+        row.update(view, action=outputs["action"], reward=step.reward)
         row.update(terminated=step.terminated, truncated=step.truncated)
-        row["time"] = self._lengths.copy()
+        real = step.real
+        row.update(self._tally.add(step.reward, real))
         if "state" in outputs:
             row.update(state=self._memory["state"], carried=outputs["state"])
         if step.executed:
             row["action"] = row["action"].copy()
             for copy, action in step.executed.items():
                 row["action"][copy] = self.copies.task.actions.encode(action)[0]
-        real = step.real
-        reward = step.reward if real is None else (step.reward.T * real).T
-        self._returns += reward
-        self._lengths += 1 if real is None else real
-        if self._running_return is not None:
-            self._running_return = self.policy.agent.config.gamma * self._running_return + reward
-            row["running_return"] = self._running_return.astype(np.float32)
         if real is not None:
             row = {name: array[real] for name, array in row.items()}
         self._rows.append(row)
@@ -138,53 +129,43 @@ class Collector:
             return []
         episodes = [self.summary(copy, info) for copy, info in step.ended.items()]
         episodes = [e for e in episodes if e["figures"]["episode_length"]]  # not all discarded
-        self._begin(step.ended)
+        self._begin(list(step.ended))
         return episodes
 
     def drain(self) -> Arrays:
         rows, self._rows, self.pending = self._rows, [], 0
         return joined(rows)
 
-    def summary(self, copy: int, info: dict[str, Any]) -> Episode:
-        """The figures of a copy's episode so far."""
-        returns, agents = self._returns[copy], self.copies.task.agents
-        figures = {
-            "return": float(returns.mean() if agents else returns),
-            "episode_length": int(self._lengths[copy]),
-        }
-        figures |= {f"{name}_return": float(returns[i]) for i, name in enumerate(agents)}
-        if self.copies.reports_success:
-            figures["success_rate"] = float(info.get("is_success", False))
-        for key, value in info.get(signals.FIGURES, {}).items():
-            figures[key] = one_number(value, f"The logged figure {key!r}")
-        for key in self.info_keys:
-            if key in info:
-                figures[key] = one_number(info[key], f"For `info_keys`, info[{key!r}]")
-        steps, number = self.progress.steps + self.pending, int(self._numbers[copy])
-        return {"figures": figures, "info": info, "copy": copy, "number": number, "steps": steps}
+    def summary(self, copy: int, info: Mapping[str, object]) -> Episode:
+        """A copy's episode so far."""
+        steps, number = self.progress.steps + self.pending, int(self._tally.numbers[copy])
+        figures = self._tally.figures(copy, info)
+        return Episode(number=number, figures=figures, info=info, copy=copy, steps=steps)
+
+    def report(self, means: Means) -> None:
+        pass
 
     def keep_journals(self) -> None:
         self.copies.keep_journals()
 
     def open_episodes(self) -> list[int]:
-        return self._numbers.tolist()
+        return self._tally.numbers.tolist()
 
-    def get_state(self) -> dict[str, Any]:
-        names = ("view", "memory", "numbers", "returns", "lengths", "running_return")
+    def get_state(self) -> State:
         return {
-            "copies": {name: getattr(self, f"_{name}") for name in names},
+            "copies": {"view": self._view, "memory": self._memory} | self._tally.get_state(),
             "journals": self.copies.journals(),
             "rng": self.rng.bit_generator.state,
         }
 
-    def set_state(self, state: dict[str, Any]) -> int:
+    def set_state(self, state: State) -> int:
         """Continues the saved episodes where the envs allow it. Returns how many were cut."""
         self.rng.bit_generator.state = state["rng"]
         if "copies" not in state or len(state["journals"]) != self.count:
             self.reset()
             return len(state["journals"])
-        for name, value in state["copies"].items():
-            setattr(self, f"_{name}", value)
+        self._view, self._memory = state["copies"]["view"], state["copies"]["memory"]
+        self._tally.set_state(state["copies"])
         seed = int(self.progress.rng("retrace").integers(2**30))
         self._view, lost = self.copies.retrace(state["journals"], self._view, seed)
         self._begin(lost)
@@ -193,16 +174,11 @@ class Collector:
     def _new_seed(self) -> int:
         return int(self.rng.integers(2**30))
 
-    def _begin(self, copies: Iterable[int]) -> None:
-        self._numbers = self._numbers.copy()  # pending rows hold the old arrays
-        self._memory = {name: memory.copy() for name, memory in self._memory.items()}
-        tallies = [self._returns, self._lengths, self._running_return, *self._memory.values()]
-        for copy in copies:
-            self._numbers[copy] = self.progress.episodes
-            self.progress.episodes += 1
-            for tally in tallies:
-                if tally is not None:
-                    tally[copy] = 0
+    def _begin(self, copies: list[int]) -> None:
+        self._tally.begin(copies)
+        for name, memory in self._memory.items():
+            self._memory[name] = memory = memory.copy()  # pending rows hold the old arrays
+            memory[copies] = 0
 
     def _step_number(self, copy: int) -> int:
         return self.progress.steps + self.pending + copy + 1
@@ -247,6 +223,6 @@ def joined(rows: list[Arrays]) -> Arrays:
     return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
 
-def _is_finite(values: np.ndarray) -> Any:
+def _is_finite(values: np.ndarray) -> np.bool_:
     """A quick first look, which may also flag values that are merely huge."""
     return np.vdot(values, values) < 1e38

@@ -1,25 +1,25 @@
 """The fit cycle on envs: collect, store, update."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
 import keras
 
-from kerasrl.callbacks.base import overriding
-from kerasrl.training.collector import Collecting, Episode, PolicyDiverged
-from kerasrl.training.feeds import Feed, feed_for
+from kerasrl.base.types import State, Tensors
+from kerasrl.callbacks.base import Callback, overriding
+from kerasrl.learning.inputs import Inputs
+from kerasrl.learning.updater import Updater, Updaters
+from kerasrl.replay.feeds import Feed
+from kerasrl.replay.plan import Store
+from kerasrl.spaces.columns import Arrays
+from kerasrl.training.collector import Collecting, PolicyDiverged
 from kerasrl.training.logs import warn_of_unseen
-from kerasrl.training.session import Session
-from kerasrl.training.updater import Updater
-
-if TYPE_CHECKING:
-    from kerasrl.agent import Agent
+from kerasrl.training.run_plan import RunPlan
+from kerasrl.training.session import Callbacks, Session
+from kerasrl.training.tally import Episode
 
 _LONG_EPISODE = 2000
 
@@ -33,75 +33,63 @@ class EnvSession(Session):
 
     def __init__(
         self,
-        agent: Agent,
-        callbacks: Sequence[keras.callbacks.Callback],
+        updaters: Updaters,
+        store: Store,
+        callbacks: Callbacks,
+        inputs: Inputs,
         collector: Collecting,
-        info_keys: Sequence[str],
+        plan: RunPlan,
     ) -> None:
-        super().__init__(agent, callbacks)
-        self.collector, self.copies, self.store = collector, collector.copies, agent.replay
-        self.origin = self.progress.steps  # where the steps asked for are counted from
-        self.reported_at = self.progress.steps  # the planned end of the last finished epoch
-        self.stopped_short_of = 0  # the total that a callback ended the run before
-        self.first_epoch = 0
-        self.started = False  # whether the envs have been reset, or restored
-        self.means.expect(["return", "episode_length", *info_keys])
+        super().__init__(updaters, store, callbacks)
+        self.collector, self.copies, self.plan = collector, collector.copies, plan
+        self.means.expect(["return", "episode_length", *collector.info_keys])
         self.means.expect(f"{name}_return" for name in self.copies.task.agents)
-        for extension in agent.extensions:
-            extension.on_env(self.copies.sources)
+        for extension in inputs.extensions:
+            extension.on_env(self.copies.sources, store)
             self.means.expect(extension.log_names)
+        collector.report(self.means)
+        self._inputs, self._watch = inputs, updaters.tools.watch
         self._watching_episodes = overriding(callbacks, "on_episode_end")
         self._periodic = [c for c in overriding(callbacks, "on_interval") if _interval(c)]
-        self._info_keys = info_keys
-        self._updaters: dict[int, Updater] = {}
-        self._epoch: int | None = None
+        self._by_batch_size: dict[int, Updater] = {}
+        self._started = False  # whether the envs have been reset, or restored
 
-    def plan(self, steps: int, epochs: int) -> None:
-        """Splits `steps` from `origin` into epochs, and traces the update."""
-        self.progress.total_steps = max(self.origin + steps, self.progress.steps)
-        ends = (self.origin + steps * (epoch + 1) // epochs for epoch in range(epochs))
-        self.epoch_ends = [end for end in ends if end > self.reported_at]
-        self.feed = self.make_feed()
-        self._stride = max(self.feed.period, self.collector.count)
-        self.cycles_per_epoch = -(-steps // (epochs * self._stride))
+    def resume(self, collector_state: State) -> int:
+        """Returns how many episodes could not go on."""
+        self._started = True
+        return self.collector.set_state(collector_state)
+
+    def prepare(self, feed: Feed) -> int:
+        """Traces the update. Returns the cycles in each epoch."""
+        self.feed, self._stride = feed, max(feed.period, self.collector.count)
+        self._cycles_per_epoch = -(-self.plan.steps // (self.plan.epochs * self._stride))
         self._policy_variables = self.collector.policy_variables
-        self._updater_for(self.feed.example)
+        self._updater_for(feed.example)
+        return self._cycles_per_epoch
 
-    def make_feed(self) -> Feed:
-        return feed_for(self.agent, self.collector.count)
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        progress = self.progress
-        if self._epoch is None and epoch > self.first_epoch:  # BackupAndRestore skipped epochs
-            shift = progress.steps - self.epoch_ends[epoch - self.first_epoch - 1]
-            self.epoch_ends = [end + shift for end in self.epoch_ends]
-            progress.total_steps = self.epoch_ends[-1]
-        self._epoch, self._cycles = epoch, itertools.count(1)
-        self._epoch_end = self.epoch_ends[epoch - self.first_epoch]
-        self._began = time.perf_counter(), progress.steps
-        if not self.started:
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        self._epoch_end, self._cycles = self.plan.begin(epoch), itertools.count(1)
+        self._began = time.perf_counter(), self.progress.steps
+        if not self._started:
             self.collector.reset()
-            self.started = True
+            self._started = True
         self.store.keep_open(self.collector.open_episodes())
         self.report_progress()
         self.collector.use(self.feed.mode()[0], refresh=True)
+        self._acting_stamp = self._watch.stamp()
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         self.means.expect(self.copies.reported_figures)
         if self.copies.reports_success:
             self.means.expect(["success_rate"])
         elif math.isnan(self.means.values["return"]) and self.has(keras.callbacks.CSVLogger):
             logs["success_rate"] = math.nan  # an env may tell of it only as an episode ends
         super().on_epoch_end(epoch, logs)
-        self.reported_at = min(self._epoch_end, self.progress.steps)
+        self.plan.end(epoch)
 
-    def on_weights_replaced(self) -> None:
-        if self._epoch is not None:
-            self.collector.refresh()
-
-    def on_train_end(self, logs: Any = None) -> None:
-        if self.agent.stop_training and not self.diverged:
-            self.stopped_short_of = self.progress.total_steps
+    def on_train_end(self, logs: object = None) -> None:
+        if self.model.stop_training and not self.diverged:
+            self.plan.stop_early()
         if self.progress.steps >= self.progress.total_steps:
             for callback in self._following:
                 callback.on_progress(1.0)
@@ -116,9 +104,9 @@ class EnvSession(Session):
 
     def _warn_of_missing_figures(self) -> None:
         values = self.means.values
-        each = (self.progress.steps - self.origin) // self.collector.count
+        each = (self.progress.steps - self.plan.origin) // self.collector.count
         if not math.isnan(values["return"]):
-            warn_of_unseen([key for key in self._info_keys if math.isnan(values[key])])
+            warn_of_unseen([key for key in self.collector.info_keys if math.isnan(values[key])])
         elif each > _LONG_EPISODE:
             warnings.warn(
                 f"No episode ended in {each:,} steps, so there is no `return`. If the task never "
@@ -126,14 +114,14 @@ class EnvSession(Session):
                 stacklevel=2,
             )
 
-    def train_function(self, iterator: Any) -> dict[str, float]:
+    def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
         progress, cycle = self.progress, next(self._cycles)
         goal = self._epoch_end
-        if cycle < self.cycles_per_epoch:
+        if cycle < self._cycles_per_epoch:
             goal = min(goal, self.feed.next_round(), progress.steps + self._stride)
         while progress.steps < goal and not self.diverged:
             self._advance(goal)
-            if self.agent.stop_training:
+            if self.model.stop_training:
                 break
         began, first_step = self._began
         speed = (progress.steps - first_step) / (time.perf_counter() - began)
@@ -146,7 +134,9 @@ class EnvSession(Session):
         stop = min(goal, mode_end, self.feed.next_round(), before + self.collector.most_pending)
         for callback in self._periodic:
             stop = min(stop, before + callback.interval - before % callback.interval)
-        self.collector.use(mode)
+        stamp = self._watch.stamp()  # a callback may have written weights
+        self.collector.use(mode, refresh=stamp != self._acting_stamp)
+        self._acting_stamp = stamp
         episodes = self._collect(int(stop) - before)
         if progress.steps >= self.feed.next_round():
             self._round()
@@ -185,35 +175,37 @@ class EnvSession(Session):
             episodes = [episode for episode in episodes if "figures" in episode]  # not lost
             for episode in episodes:
                 self.means.add({name: (value, 1) for name, value in episode["figures"].items()})
+            collector.report(self.means)
         return episodes
 
     def _round(self) -> None:
         progress = self.progress
         if self.feed.statistics_due():
-            logs = self.agent.update_statistics(
-                self.store.latest(progress.steps - progress.observed_at)
+            logs = self._inputs.take_in(
+                self.store, self.store.latest(progress.steps - progress.observed_at)
             )
             self.means.add({name: (value, 1) for name, value in logs.items()})
             progress.observed_at = progress.steps
         for blocks in self.feed.passes():
             for block in blocks:
-                updater = self._updaters.get(block["weight"].shape[1])
+                updater = self._by_batch_size.get(block["weight"].shape[1])
                 updater = updater or self._updater_for({k: rows[0] for k, rows in block.items()})
                 outcome = self.learn(updater, block)
                 if outcome.halted or self.diverged:
                     break
         self.collector.use("explore")  # the warm-up may have ended within this very step
         self.collector.load(outcome.weights)
+        self._acting_stamp = self._watch.stamp()
         self.feed.end_round()
         self.report_progress()
 
-    def _updater_for(self, example: Any) -> Updater:
+    def _updater_for(self, example: Arrays) -> Updater:
         length = self.feed.block_length(example)
         updater = self.updater(example, length, self._policy_variables, self.feed.step)
-        return self._updaters.setdefault(len(example["weight"]), updater)
+        return self._by_batch_size.setdefault(len(example["weight"]), updater)
 
 
-def _interval(callback: Any) -> int | None:
+def _interval(callback: Callback) -> int | None:
     """None if the callback itself has set that, to switch the hook off."""
     if getattr(callback, "interval", None) is None and "interval" not in vars(callback):
         raise ValueError(

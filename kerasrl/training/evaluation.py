@@ -1,118 +1,136 @@
 """Scores a policy over whole episodes, without changing anything in the agent."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 
-from kerasrl.envs.copies import Copies
-from kerasrl.envs.labelled_rows import LabelledRows, RowCopies
-from kerasrl.metrics import HitRate
-from kerasrl.policy import Mode
-from kerasrl.progress import Progress
+from kerasrl.acting.policy import Policy
+from kerasrl.base.progress import Progress
+from kerasrl.base.settings import whole_number
+from kerasrl.base.types import Mode
+from kerasrl.envs.copies import Act, Copies
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.collector import Collector, PolicyDiverged
 from kerasrl.training.logs import warn_of_unseen
 
-if TYPE_CHECKING:
-    from kerasrl.agent import Agent
-
 STEP_CAP = 30_000
 
 
-def evaluate(
-    agent: Agent,
-    copies: Copies,
-    episodes: int,
-    *,
-    seed: int | None = None,
-    deterministic: bool = True,
-    max_episode_steps: int = STEP_CAP,
-    info_keys: Sequence[str] = (),
-    recording: list[Arrays] | None = None,
-) -> dict[str, float]:
-    """Episode i starts from `seed + i`. `recording` receives the rows of each episode that counts.
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """Episode i starts from `seed + i`. Without a seed, one follows from the agent's."""
 
-    Each round takes the first episode of every copy. Taking whichever end first would favour
-    short episodes. A table is scored on all of its rows instead.
-    """
-    scratch = dataclasses.replace(
-        agent.progress, steps=0, seed=agent.progress.seed if seed is None else seed
-    )
-    if seed is None:
-        seed = int(scratch.rng("evaluation seed").integers(2**30))
-    mode: Mode = "best" if deterministic else "explore"
-    if isinstance(copies, RowCopies) and recording is None:
-        return _score_table(agent, copies.table, mode, scratch)
-    collector = Collector(agent.policy, copies, scratch, scratch.rng("evaluation"), info_keys)
-    collector.use(mode)
-    results: list[dict[str, float]] = []
-    capped, has_reset = 0, False
-    while len(results) < episodes:
-        if not has_reset:  # a second reset would skip a scenario of an env that cycles through them
-            collector.reset(seed + len(results))
-        resets_itself = copies.seed_next_episode(seed + len(results) + 1)
-        running = set(range(min(copies.count, episodes - len(results))))
-        numbers, played = collector.open_episodes()[: len(running)], []
-        for _ in range(max_episode_steps):
-            for episode in collector.step():
-                if episode["copy"] in running:
-                    running.remove(episode["copy"])
-                    results.append(episode["figures"])
-            scratch.steps += collector.pending
-            rows = collector.drain()
-            if recording is not None:
-                played.append(rows)
-            if not running:
-                break
-        if recording is not None:
-            recording += _by_episode(played, numbers)
-        capped, has_reset = capped + len(running), resets_itself and not running
-        results += [collector.summary(copy, {})["figures"] for copy in running]
-    if capped:
-        warnings.warn(
-            f"{capped} of {episodes} evaluation episodes were stopped at {max_episode_steps:,} "
-            "steps. Give the env a time limit, with `gymnasium.wrappers.TimeLimit`. `evaluate` "
-            "also takes `max_episode_steps`.",
-            stacklevel=4,
+    episodes: int
+    seed: int | None = None
+    mode: Mode = "best"
+    step_cap: int = STEP_CAP
+    info_keys: Sequence[str] = ()
+
+    @classmethod
+    def checked(
+        cls,
+        episodes: int,
+        seed: int | None,
+        deterministic: bool,
+        max_episode_steps: int = STEP_CAP,
+        info_keys: Sequence[str] = (),
+    ) -> Self:
+        """From a user's arguments."""
+        return cls(
+            whole_number(episodes, "episodes"),
+            None if seed is None else whole_number(seed, "seed", low=0),
+            "best" if deterministic else "explore",
+            whole_number(max_episode_steps, "max_episode_steps"),
+            names(info_keys),
         )
-    warn_of_unseen([key for key in info_keys if not any(key in each for each in results)])
-    names = dict.fromkeys([*(name for figures in results for name in figures), *info_keys])
-    means = {name: _mean([r[name] for r in results if name in r]) for name in names}
-    if "success_rate" in means:  # an env may report it on successes only
-        means["success_rate"] = _mean([r.get("success_rate", 0.0) for r in results])
-    spread = float(np.std([figures["return"] for figures in results]))
-    return {"return": means["return"], "return_std": spread} | means
+
+    def figures(self, policy: Policy, progress: Progress, copies: Copies) -> dict[str, float]:
+        """Means over the episodes. A table is scored on all of its rows instead."""
+        if scored := copies.score(on_views(policy, self._scratch(progress), self.mode)):
+            return scored
+        results = self.play(policy, progress, copies)
+        warn_of_unseen([key for key in self.info_keys if not any(key in r for r in results)])
+        keys = dict.fromkeys([*(key for figures in results for key in figures), *self.info_keys])
+        means = {key: _mean([r[key] for r in results if key in r]) for key in keys}
+        if "success_rate" in means:  # an env may report it on successes only
+            means["success_rate"] = _mean([r.get("success_rate", 0.0) for r in results])
+        spread = float(np.std([figures["return"] for figures in results]))
+        return {"return": means["return"], "return_std": spread} | means
+
+    def play(
+        self,
+        policy: Policy,
+        progress: Progress,
+        copies: Copies,
+        recording: list[Arrays] | None = None,
+    ) -> list[dict[str, float]]:
+        """Each episode's figures. `recording` receives their rows.
+
+        Each round takes the first episode of every copy. Taking whichever end first would favour
+        short episodes.
+        """
+        scratch, seed = self._scratch(progress), self.seed
+        if seed is None:
+            seed = int(scratch.rng("evaluation seed").integers(2**30))
+        collector = Collector(policy, copies, scratch, scratch.rng("evaluation"), self.info_keys)
+        collector.use(self.mode)
+        results: list[dict[str, float]] = []
+        capped, has_reset = 0, False
+        while len(results) < self.episodes:
+            if not has_reset:  # a second reset would skip a scenario of an env that has a cycle
+                collector.reset(seed + len(results))
+            resets_itself = copies.seed_next_episode(seed + len(results) + 1)
+            running = set(range(min(copies.count, self.episodes - len(results))))
+            numbers, played = collector.open_episodes()[: len(running)], []
+            for _ in range(self.step_cap):
+                for episode in collector.step():
+                    if episode["copy"] in running:
+                        running.remove(episode["copy"])
+                        results.append(episode["figures"])
+                scratch.steps += collector.pending
+                rows = collector.drain()
+                if recording is not None:
+                    played.append(rows)
+                if not running:
+                    break
+            if recording is not None:
+                recording += _by_episode(played, numbers)
+            capped, has_reset = capped + len(running), resets_itself and not running
+            results += [collector.summary(copy, {})["figures"] for copy in running]
+        if capped:
+            warnings.warn(
+                f"{capped} of {self.episodes} evaluation episodes were stopped at "
+                f"{self.step_cap:,} steps. Give the env a time limit, with "
+                "`gymnasium.wrappers.TimeLimit`. `evaluate` also takes `max_episode_steps`.",
+                stacklevel=5,
+            )
+        return results
+
+    def _scratch(self, progress: Progress) -> Progress:
+        seed = progress.seed if self.seed is None else self.seed
+        return dataclasses.replace(progress, steps=0, seed=seed)
 
 
-def table_scores(
-    agent: Agent, table: LabelledRows, mode: Mode, progress: Progress
-) -> tuple[np.ndarray, np.ndarray]:
-    """The score and the label of every row, in the table's order."""
-    policy, rng = agent.policy, progress.rng("evaluation")
-    runner, scores, labels = policy.runner(mode, None), [], []
-    for features, batch_labels in table.batches():
-        memory = {name: column.zeros(len(features)) for name, column in policy.memory(mode).items()}
-        outputs = runner({"observation": features, **memory, **policy.scalars(progress)}, rng)
+def on_views(policy: Policy, progress: Progress, mode: Mode) -> Act:
+    """The policy on views of any size, each row as at an episode's start."""
+    rng = progress.rng("evaluation")
+
+    def act(view: Arrays) -> list[np.ndarray]:
+        rows = len(next(iter(view.values())))
+        memory = {name: column.zeros(rows) for name, column in policy.memory(mode).items()}
+        outputs = policy.runner(mode, None)({**view, **memory, **policy.scalars(progress)}, rng)
         if not np.isfinite(outputs["action"]).all():
             raise PolicyDiverged("The policy's scores are not finite: its weights have diverged.")
-        scores.append(policy.leaves(outputs)[0])
-        labels.append(batch_labels.astype(np.int8))
-    return np.concatenate(scores), np.concatenate(labels)
+        return policy.leaves(outputs)
+
+    return act
 
 
-def _score_table(
-    agent: Agent, table: LabelledRows, mode: Mode, progress: Progress
-) -> dict[str, float]:
-    scores, labels = table_scores(agent, table, mode, progress)
-    rewards, metric = table.rewards(scores, labels), HitRate(table.top_ratio)
-    metric.update_state(labels, scores)
-    figures = {"return": rewards.mean(), "return_std": rewards.std(), "episode_length": 1}
-    return {name: float(value) for name, value in (figures | {"hit_rate": metric.result()}).items()}
+def names(keys: Sequence[str]) -> tuple[str, ...]:
+    return (keys,) if isinstance(keys, str) else tuple(keys)
 
 
 def _by_episode(steps: list[Arrays], numbers: list[int]) -> list[Arrays]:

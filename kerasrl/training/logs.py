@@ -3,7 +3,8 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+
+from kerasrl.base.types import State
 
 
 class Means:
@@ -33,10 +34,10 @@ class Means:
     def begin_epoch(self) -> None:
         self._totals = {}
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {"values": self.values, "totals": self._totals}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         self.values, self._totals = state["values"], state["totals"]
 
 

@@ -1,49 +1,49 @@
 """Sessions with no env: updates on a dataset's batches, or on logs in the replay."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.types import Tensors
+from kerasrl.learning.updater import Updaters
+from kerasrl.replay import Replay
+from kerasrl.replay.feeds import block_length
+from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.feeds import ReplayFeed
-from kerasrl.training.session import Session
-
-if TYPE_CHECKING:
-    from kerasrl.agent import Agent
+from kerasrl.training.session import Callbacks, Session
 
 _NOT_FOR_THE_UPDATE = ("slot", "replay")
 _UPDATES_PER_CALL = 32
+
+# Making an example costs as much as an update, and `train_on_batch` has a session for each.
+_forms: weakref.WeakKeyDictionary[Store, Arrays] = weakref.WeakKeyDictionary()
 
 
 class DatasetSession(Session):
     """One update for each batch of a dataset."""
 
-    def train_function(self, iterator: Any) -> dict[str, float]:
+    def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
         if self.interrupt.requested:
             raise KeyboardInterrupt
         self.update(tf.nest.map_structure(self._joined, next(iterator)))
         return self.batch_logs() | {"updates": self.progress.updates}
 
-    def _joined(self, rows: Any) -> Any:
+    def _joined(self, rows: tf.Tensor) -> tf.Tensor:
         """Keras splits a dataset's batches over the replicas. The update does that itself."""
-        parts = self.agent.distribute_strategy.experimental_local_results(rows)
+        parts = self.model.distribute_strategy.experimental_local_results(rows)
         return rows if len(parts) == 1 else np.concatenate(parts)
 
-    def update(self, batch: Any) -> None:
+    def update(self, batch: Mapping[str, np.ndarray]) -> None:
         block = {name: array[None] for name, array in self._checked(batch).items()}
-        token = getattr(self.agent.replay, "token", 0)
-        if "replay" not in block or block["replay"].flat[0] != token:
+        if "replay" not in block or block["replay"].flat[0] != self.store.token:
             block.pop("slot", None)  # not from this agent's replay
         example = {k: array[0] for k, array in block.items() if k not in _NOT_FOR_THE_UPDATE}
         self.learn(self.updater(example, 1), block)
 
-    def _checked(self, batch: Any) -> Arrays:
-        runtime = self.agent.runtime
-        runtime.example = expected = runtime.example or self.agent.replay.example(1)
+    def _checked(self, batch: Mapping[str, np.ndarray]) -> Arrays:
+        expected = _forms.get(self.store) or _forms.setdefault(self.store, self.store.example(1))
         missing = [name for name in expected if not isinstance(batch, dict) or name not in batch]
         if missing:
             raise ValueError(
@@ -65,18 +65,26 @@ class DatasetSession(Session):
 class LogsSession(Session):
     """Makes several updates in each call, as Keras does with `steps_per_execution`."""
 
-    def __init__(self, agent: Agent, callbacks: Sequence[Any], updates_per_epoch: int) -> None:
-        super().__init__(agent, callbacks)
-        feed = ReplayFeed(agent, 0)
-        feed.updates_per_round = _UPDATES_PER_CALL
-        most = feed.block_length(feed.example)
-        self._updater = self.updater(feed.example, most)
+    store: Replay
+
+    def __init__(
+        self,
+        updaters: Updaters,
+        store: Replay,
+        callbacks: Callbacks,
+        batch_size: int,
+        updates_per_epoch: int,
+    ) -> None:
+        super().__init__(updaters, store, callbacks)
+        self._batch_size, example = batch_size, store.example(batch_size)
+        most = block_length(example, _UPDATES_PER_CALL)
+        self._updater = self.updater(example, most)
         # Keras would count a last, shorter call in full.
         self.length = max(n for n in range(1, most + 1) if updates_per_epoch % n == 0)
 
-    def train_function(self, iterator: Any) -> dict[str, float]:
+    def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
         if self.interrupt.requested:
             raise KeyboardInterrupt
-        block = self.agent.replay.training_block(self.length, self.agent.config.batch_size)
+        block = self.store.training_block(self.length, self._batch_size)
         self.learn(self._updater, block)
         return self.batch_logs() | {"updates": self.progress.updates}

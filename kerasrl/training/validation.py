@@ -3,52 +3,57 @@
 import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import keras
 import numpy as np
 
+from kerasrl.acting.policy import Policy
+from kerasrl.base.settings import whole_number
 from kerasrl.callbacks.monitors import monitoring
 from kerasrl.envs.copies import Copies
 from kerasrl.envs.labelled_rows import RowCopies
-from kerasrl.settings import whole_number
-from kerasrl.training.evaluation import evaluate
+from kerasrl.envs.opening import Source
+from kerasrl.training.evaluation import Trial
+from kerasrl.training.learning import Open
+from kerasrl.training.session import Callbacks, Session
 
 
 class Validation(keras.callbacks.Callback):
     """Adds `val_` figures to the logs. Every epoch plays the same seeds, so they compare fairly."""
 
-    def __init__(self, data: Any, episodes: int, info_keys: Sequence[str]) -> None:
+    def __init__(
+        self, data: Source | Mapping[str, Source], episodes: int, info_keys: Sequence[str]
+    ) -> None:
         super().__init__()
         self._envs = dict(data) if isinstance(data, Mapping) else {"": data}
         if not self._envs:
             raise ValueError("`validation_data` is an empty dict. Name at least one env in it.")
-        self._episodes = whole_number(episodes, "validation_episodes")
-        self._info_keys = info_keys
+        self._trial = Trial(whole_number(episodes, "validation_episodes"), info_keys=info_keys)
         self._copies: dict[str, Copies] = {}
 
     @contextlib.contextmanager
-    def opened(self, agent: Any) -> Iterator[None]:
+    def opened(self, open: Open, policy: Policy, session: Session) -> Iterator[None]:
+        self._policy, self._session = policy, session
         with contextlib.ExitStack() as stack:
-            self._copies = {k: stack.enter_context(agent.open(e)) for k, e in self._envs.items()}
-            self._require_table_for_hit_rate(agent.runtime.session.callbacks)
+            self._copies = {k: stack.enter_context(open(e)) for k, e in self._envs.items()}
+            self._require_table_for_hit_rate(session.callbacks)
             yield
 
-    def _require_table_for_hit_rate(self, callbacks: Sequence[Any]) -> None:
+    def _require_table_for_hit_rate(self, callbacks: Callbacks) -> None:
         has_table = any(isinstance(copies, RowCopies) for copies in self._copies.values())
         followed = any(callback.monitor == "val_hit_rate" for callback in monitoring(callbacks))
-        if followed and not has_table and "hit_rate" not in self._info_keys:
+        if followed and not has_table and "hit_rate" not in self._trial.info_keys:
             raise ValueError(
                 "'val_hit_rate' is logged only if `validation_data` is a `LabelledRows` with no "
                 "wrapper around it. Pass one, or monitor 'val_return'."
             )
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if self.model.runtime.session.diverged:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        if self._session.diverged:
             logs["val_return"] = math.nan
             return
         results = {
-            name: evaluate(self.model, copies, self._episodes, info_keys=self._info_keys)
+            name: self._trial.figures(self._policy, self._session.progress, copies)
             for name, copies in self._copies.items()
         }
         for key in dict.fromkeys(key for figures in results.values() for key in figures):

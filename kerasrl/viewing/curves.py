@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kerasrl._extras import require
-from kerasrl.settings import refuse_unknown
+from kerasrl.base.extras import require
+from kerasrl.base.settings import refuse_unknown
 from kerasrl.viewing.log_file import read_log
 
 

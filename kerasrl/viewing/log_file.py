@@ -5,7 +5,7 @@ import io
 import math
 from pathlib import Path
 
-from kerasrl.settings import refuse_unknown
+from kerasrl.base.settings import refuse_unknown
 from kerasrl.spaces import names
 
 _BLANKS = ("", "na", "n/a", "#n/a")  # CSVLogger writes NA for a figure that an epoch lacks

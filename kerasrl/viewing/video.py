@@ -1,7 +1,5 @@
 """A policy's play, as a file or inline in a notebook."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import dataclasses
@@ -10,19 +8,17 @@ import inspect
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from kerasrl import files
-from kerasrl._extras import require
+from kerasrl.agent import Agent
+from kerasrl.base.extras import require
+from kerasrl.base.settings import whole_number
 from kerasrl.envs.opening import is_instance
-from kerasrl.settings import whole_number
+from kerasrl.saving import files
 from kerasrl.training.collector import Collector
-
-if TYPE_CHECKING:
-    from kerasrl.agent import Agent
 
 _TAGS = {
     ".mp4": '<video controls loop src="data:video/mp4;base64,{}"></video>',

@@ -14,8 +14,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from kerasrl import archive, files
 from kerasrl.callbacks import Callback, Checkpoint
+from kerasrl.saving import archive, files
 from tests.core.tiny import fit, flat, stored, tiny
 from tests.core.toys import Drift
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.numpy_graph import NumpyGraph
+from kerasrl.acting.numpy_graph import NumpyGraph
 from tests.agents.discovery import STEPS, fixed_batch, tiny, toy
 
 OBSERVATION = np.ones(3, np.float32)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from kerasrl import archive, formats
 from kerasrl.callbacks import Checkpoint
+from kerasrl.saving import archive, formats
 from tests.core.tiny import assert_same_run, at_epoch_end, collect, stored
 from tests.core.toys import Drift
 

@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 import kerasrl
-from kerasrl import archive
 from kerasrl.callbacks import TargetUpdate
 from kerasrl.replay import Replay
+from kerasrl.saving import archive
 from kerasrl.spaces.task import Task
 from tests.core.tiny import collect, fit, stored, tiny
 from tests.core.toys import At, Counter, Crash, Drift, Pictures, box, crash

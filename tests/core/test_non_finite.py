@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 import kerasrl
-from kerasrl import archive
 from kerasrl.callbacks import Checkpoint
+from kerasrl.saving import archive
 from tests.core.tiny import collect, fit, flat, stored, tiny, transitions
 from tests.core.toys import Counter, Drift
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 import threadpoolctl
 from gymnasium import spaces
 
-from kerasrl.numpy_graph import NumpyGraph, Unsupported
+from kerasrl.acting.numpy_graph import NumpyGraph, Unsupported
 from tests.core.tiny import NAMES, fit, output_only, tiny
 from tests.core.toys import Counter, Drift, box
 

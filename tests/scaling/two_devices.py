@@ -66,7 +66,7 @@ def test_an_update_equals_that_on_one_device(name, optimizer, settings):
 
 
 def test_control_replicas_that_clip_their_own_gradients_differ():
-    with mock.patch("kerasrl.replicas.mean", lambda values: values):
+    with mock.patch("kerasrl.base.replicas.mean", lambda values: values):
         assert gap_after_one_update("DQN", sgd(), max_grad_norm=0.05) > 1e-3
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from kerasrl import formats
 from kerasrl.callbacks import Checkpoint
 from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
+from kerasrl.saving import formats
 from tests.agents.discovery import STEPS, observations, tiny, toy
 from tests.core.tiny import fit, flat
 

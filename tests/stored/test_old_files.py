@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import kerasrl
-from kerasrl import archive
 from kerasrl.callbacks import Checkpoint
+from kerasrl.saving import archive
 from tests.agents.discovery import toy
 from tests.core.tiny import fit, stored
 from tests.stored.make_fixtures import CHECKPOINT_SPACE, actions, encoder, fingerprint

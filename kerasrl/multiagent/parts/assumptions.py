@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Tensors
 from kerasrl.multiagent.networks import Moment
 from kerasrl.multiagent.parts.base import Part, Slots, Value, needs_others
 from kerasrl.multiagent.parts.rules import ask
-from kerasrl.multiagent.site import Site
-from kerasrl.settings import setting
+from kerasrl.multiagent.site import Learner, Site
 
 
 class _Nudge(Part):
@@ -26,7 +27,7 @@ class _Nudge(Part):
         """[n, B or 1, N]: 1 for the agents that help a member, −1 for those that harm it, or 0."""
         raise NotImplementedError
 
-    def assume(self, learner: Any, moment: Moment, actions: tf.Tensor, q: Value) -> tf.Tensor:
+    def assume(self, learner: Learner, moment: Moment, actions: tf.Tensor, q: Value) -> tf.Tensor:
         task, fixed = learner.site.task, tf.stop_gradient(actions)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(fixed)
@@ -55,7 +56,7 @@ class FollowLeaders(_Nudge):
         "score is ahead. None: earlier agents are ahead.",
     )
 
-    def note(self, site: Site, view: dict[str, tf.Tensor]) -> tf.Tensor:
+    def note(self, site: Site, view: Tensors) -> tf.Tensor:
         if self.rank is not None:
             return ask(self.rank, "rank", site.task, view, ())
         order = np.arange(len(site.task.agents), dtype=np.float32)

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasrl.batch import Batch
+from kerasrl.base.settings import Settings
+from kerasrl.base.types import Logs, Tensors
 from kerasrl.multiagent.networks import Features, Moment, Reading, Stage
-from kerasrl.multiagent.site import Site
-from kerasrl.settings import Settings
+from kerasrl.multiagent.site import Learner, Site
+from kerasrl.ops.batch import Batch
 
 Slots = dict[str, Any]  # parts, by slot
 Value = Callable[[tf.Tensor], tf.Tensor]
@@ -71,7 +72,7 @@ class Part(Settings):
 
     # Data.
 
-    def note(self, site: Site, view: dict[str, tf.Tensor]) -> tf.Tensor | None:
+    def note(self, site: Site, view: Tensors) -> tf.Tensor | None:
         """Float32 [B, ...] from a raw view, stored with it. `site.note(part, moment)` reads it."""
         return None
 
@@ -97,33 +98,33 @@ class Part(Settings):
         """Critic updates per actor update."""
         return 1
 
-    def target_actions(self, learner: Any, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
+    def target_actions(self, learner: Learner, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
         """How the target is formed: changes the next joint actions.
 
         They are [1, B, J] while they are the same for every member, and otherwise [n, B, J].
         """
         return actions
 
-    def assume(self, learner: Any, moment: Moment, actions: tf.Tensor, q: Value) -> tf.Tensor:
+    def assume(self, learner: Learner, moment: Moment, actions: tf.Tensor, q: Value) -> tf.Tensor:
         """What the others are assumed to do, in the target and in the actor's loss.
 
         `actions` is each member's joint action, [n, B, J], and `q(actions)` its value, [n, B].
         """
         return actions
 
-    def own_actions(self, learner: Any, policy: Any) -> list[tuple[Any, tf.Tensor]] | None:
+    def own_actions(self, learner: Learner, policy: Any) -> list[tuple[Any, tf.Tensor]] | None:
         """In place of one sample: (weight [n, B], action) pairs that the actor's loss sums over."""
         return None
 
-    def actor_penalty(self, learner: Any, policy: Any) -> Any:
+    def actor_penalty(self, learner: Learner, policy: Any) -> Any:
         """An extra loss for the actor, [n, B]."""
         return 0.0
 
-    def target_penalty(self, learner: Any, policy: Any) -> Any:
+    def target_penalty(self, learner: Learner, policy: Any) -> Any:
         """Taken from the next value in the target, [n, B]. `policy` is the next step's."""
         return 0.0
 
-    def update(self, learner: Any, step: ActorPass) -> dict[str, Any]:
+    def update(self, learner: Learner, step: ActorPass) -> Logs:
         """Runs after each step of the actor, to train the part's layer. Returns figures to log."""
         return {}
 

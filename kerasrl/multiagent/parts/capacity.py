@@ -8,13 +8,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl import ops, replicas
+from kerasrl import ops
+from kerasrl.base import replicas
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Logs
 from kerasrl.multiagent.networks import member_mean
 from kerasrl.multiagent.parts.base import ActorPass, Part, Slots
 from kerasrl.multiagent.parts.soft import MixtureActor
-from kerasrl.multiagent.site import Site
+from kerasrl.multiagent.site import Learner, Site
 from kerasrl.networks.dense import add_weight
-from kerasrl.settings import setting
 
 
 class ExactChoices(Part):
@@ -27,7 +29,7 @@ class ExactChoices(Part):
             return "`MixtureActor` already sums the loss over its components. Keep one of the two"
         return None
 
-    def own_actions(self, learner: Any, policy: Any) -> list[tuple[Any, tf.Tensor]] | None:
+    def own_actions(self, learner: Learner, policy: Any) -> list[tuple[Any, tf.Tensor]] | None:
         actions = policy.actions
         if not actions.discrete_size or math.prod(actions.choice_sizes) > self.most:
             return None
@@ -54,7 +56,7 @@ class CapacityLimit(Part):
     def make_layer(self, site: Site) -> keras.Layer:
         return _Marginal(site)
 
-    def information(self, learner: Any, policy: Any) -> tf.Tensor:
+    def information(self, learner: Learner, policy: Any) -> tf.Tensor:
         """k(o), [n, B]. The marginal of continuous values is a normal with their moments."""
         marginal, actions, terms = learner.site.layer(self), policy.actions, []
         mean, shares = actions.split(tf.convert_to_tensor(marginal.mean))
@@ -68,13 +70,13 @@ class CapacityLimit(Part):
             terms.append(0.5 * (tf.math.log(total / own) + gap - 1))
         return tf.add_n([tf.reduce_sum(term, -1) for term in terms])
 
-    def actor_penalty(self, learner: Any, policy: Any) -> Any:
+    def actor_penalty(self, learner: Learner, policy: Any) -> Any:
         return 0.0 if self.sleep else self.weight * self.information(learner, policy)
 
-    def target_penalty(self, learner: Any, policy: Any) -> Any:
+    def target_penalty(self, learner: Learner, policy: Any) -> Any:
         return self.actor_penalty(learner, policy)
 
-    def update(self, learner: Any, step: ActorPass) -> dict[str, Any]:
+    def update(self, learner: Learner, step: ActorPass) -> Logs:
         marginal, weight = learner.site.layer(self), learner.weight(step.batch)
         logs = {"information": ops.mean(self.information(learner, step.policy), weight)}
         expected = _expected(step.policy)
@@ -85,7 +87,7 @@ class CapacityLimit(Part):
         marginal.mean.assign_add(rate * (member_mean(expected, weight) - marginal.mean))
         return logs | ({"sleep_updates": self._sleep(learner, step)} if self.sleep else {})
 
-    def _sleep(self, learner: Any, awake: ActorPass) -> tf.Tensor:
+    def _sleep(self, learner: Learner, awake: ActorPass) -> tf.Tensor:
         """Makes the penalised updates of the actor, and counts them."""
         batch, before = awake.batch, replicas.mean(awake.loss)
         limit = before + self.tolerance * tf.abs(before)

@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Logs, Tensors
 from kerasrl.multiagent.networks import Reading, Stage, member_mean, per_member
 from kerasrl.multiagent.parts.base import ActorPass, Part
 from kerasrl.multiagent.parts.neighbours import Attending, attend, pick
-from kerasrl.multiagent.site import Site
+from kerasrl.multiagent.site import Learner, Site
 from kerasrl.multiagent.task import Group, side_by_side, swap
 from kerasrl.networks.dense import add_weight
-from kerasrl.settings import setting
 from kerasrl.spaces.actions import concat
 
 _MOMENTUM = 0.99  # of the messages' running mean and variance
@@ -35,7 +36,7 @@ class _Listener(Stage):
             for g in senders
         ]
 
-    def codes(self, features: tf.Tensor, reading: Reading) -> dict[str, tf.Tensor]:
+    def codes(self, features: tf.Tensor, reading: Reading) -> Tensors:
         """[senders, B, units] by group name. An absent agent's is zero."""
         site, moment, codes = self.site(), reading.moment, {}
         for group, encoder in zip(self.senders(), self.encoders, strict=True):
@@ -61,7 +62,7 @@ class Channel(Part):
     def actor_stage(self, site: Site, features: int) -> Stage:
         return _Messages(site, self, features)
 
-    def update(self, learner: Any, step: ActorPass) -> dict[str, Any]:
+    def update(self, learner: Learner, step: ActorPass) -> Logs:
         (stage,) = (each for each in learner.actor.stages if isinstance(each, _Messages))
         message, weight = step.reading.notes["message"], learner.weight(step.batch)
         rate = tf.maximum(1 - _MOMENTUM, learner.delay / tf.cast(learner.clock.update, tf.float32))

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
+from kerasrl.base.settings import setting
 from kerasrl.multiagent.networks import Reading, Stage, encode_members, per_member
 from kerasrl.multiagent.parts.base import Part
 from kerasrl.multiagent.replay import POSITIONS, SEQUENCE
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import side_by_side, swap
-from kerasrl.settings import setting
 from kerasrl.spaces.actions import concat, reshape_last
 
 

@@ -1,20 +1,21 @@
 """Parts that learn to predict what the other agents do."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
-from kerasrl.batch import Batch
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Logs
 from kerasrl.multiagent.critic import own_columns
 from kerasrl.multiagent.networks import Moment, Reading, Stage, per_member
 from kerasrl.multiagent.parts.base import ActorPass, Part, Slots, needs_others
-from kerasrl.multiagent.site import Site
+from kerasrl.multiagent.site import Learner, Site
 from kerasrl.multiagent.task import Group, side_by_side
 from kerasrl.networks import ActionDistribution, Target
-from kerasrl.settings import setting
+from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import Actions, concat, reshape_last
 
 
@@ -44,7 +45,7 @@ class InferredPolicies(Part):
     def make_layer(self, site: Site) -> keras.Layer:
         return _Models(site)
 
-    def target_actions(self, learner: Any, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
+    def target_actions(self, learner: Learner, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
         site, layer, guesses = learner.site, learner.site.layer(self), []
         for group in site.task.groups:
             guess = group.actions_in(actions[0])
@@ -57,7 +58,7 @@ class InferredPolicies(Part):
             guesses.append(side_by_side(guess))
         return tf.where(own_columns(site.group, site.task) > 0, actions, concat(guesses))
 
-    def update(self, learner: Any, step: ActorPass) -> dict[str, Any]:
+    def update(self, learner: Learner, step: ActorPass) -> Logs:
         site, layer = learner.site, learner.site.layer(self)
         recent = learner.latest(step.batch, self.rows)
         with tf.GradientTape() as tape:
@@ -160,7 +161,7 @@ class Intent(Part):
             for g, block in zip(site.task.groups, site.task.by_agent(outputs), strict=True)
         ]
 
-    def update(self, learner: Any, step: ActorPass) -> dict[str, Any]:
+    def update(self, learner: Learner, step: ActorPass) -> Logs:
         site = learner.site
         batch: Batch = learner.latest(step.batch, self.rows) if self.rows else step.batch
         moment = batch.observation

@@ -8,14 +8,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Tensors
 from kerasrl.multiagent.critic import own_actions
 from kerasrl.multiagent.networks import Features, per_member
 from kerasrl.multiagent.parts.base import Part, Slots
 from kerasrl.multiagent.parts.rules import ask
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import POSITION, TeamTask, swap
+from kerasrl.networks.body import Body
 from kerasrl.networks.builder import for_critic
-from kerasrl.settings import setting
 from kerasrl.spaces.actions import concat, reshape_last
 
 
@@ -48,7 +50,7 @@ class Neighbours(Part):
             raise ValueError("An agent that is alone has no `Neighbours`. Use MADDPG.")
         return min(self.count, len(task.agents) - 1)
 
-    def note(self, site: Site, view: dict[str, tf.Tensor]) -> tf.Tensor:
+    def note(self, site: Site, view: Tensors) -> tf.Tensor:
         """[B, N, K]: the numbers of each agent's neighbours, nearest first, or −1 for none."""
         task = site.task
         allowed = ~np.eye(len(task.agents), dtype=bool)
@@ -60,7 +62,7 @@ class Neighbours(Part):
         nearness, numbers = tf.math.top_k(tf.where(usable, -distances, -np.inf), self.size(task))
         return tf.where(nearness > -np.inf, tf.cast(numbers, tf.float32), -1.0)
 
-    def _distances(self, task: TeamTask, view: dict[str, tf.Tensor]) -> tf.Tensor:
+    def _distances(self, task: TeamTask, view: Tensors) -> tf.Tensor:
         count, position = len(task.agents), self.position or task.position
         if self.distances is not None:
             return ask(self.distances, "distances", task, view, (count,))
@@ -71,7 +73,7 @@ class Neighbours(Part):
         return tf.reduce_sum(tf.square(places[:, :, None] - places[:, None]), -1)
 
 
-def _positions(group: Any, view: dict[str, tf.Tensor], position: Any) -> tf.Tensor:
+def _positions(group: Any, view: Tensors, position: Any) -> tf.Tensor:
     """[B, n, D]"""
     path = (POSITION,) if position == POSITION else ()
     leaf = next((leaf for leaf in group.task.leaves if leaf.path == path), None)
@@ -162,14 +164,14 @@ class _NearCritic(keras.Layer):
         token = self.feature_size + len(groups) + self.action_size
         inputs = token * (1 + site.parts["neighbours"].size(site.task))
 
-        def each(*sizes: int) -> list[keras.Layer]:
-            return [site.make.mlp(sizes, copies=site.copies) for _ in range(ensemble)]
+        def each(*sizes: int, make: Callable[..., Body] = site.make.mlp) -> list[keras.Layer]:
+            return [make(sizes, copies=site.copies) for _ in range(ensemble)]
 
         if attention:
             units = attention.units
             self.embeddings, self.queries = each(token, units, 2 * units), each(token, units)
             inputs = token + units
-        self.heads = each(inputs, *hidden, outputs)
+        self.heads = each(inputs, *hidden, outputs, make=site.make.body)
         self.built = True
 
     def __call__(

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Literal
 import tensorflow as tf
 
 from kerasrl import ops
+from kerasrl.base.settings import setting
 from kerasrl.multiagent.critic import GroupCritic, own_columns
 from kerasrl.multiagent.networks import Features, Moment
 from kerasrl.multiagent.parts.base import Part
-from kerasrl.multiagent.site import Site
-from kerasrl.settings import setting
+from kerasrl.multiagent.site import Learner, Site
 
 
 class DeterministicActor(Part):
@@ -55,7 +55,7 @@ class ExpectedReturn(Part):
     def q(self, estimate: tf.Tensor) -> tf.Tensor:
         return estimate[..., 0]
 
-    def ahead(self, learner: Any, features: Features, joint: tf.Tensor) -> tf.Tensor:
+    def ahead(self, learner: Learner, features: Features, joint: tf.Tensor) -> tf.Tensor:
         """The estimate at the next step, whose target features and joint action are given."""
         return learner.estimate_at(learner.target_critic, features, joint)
 
@@ -66,7 +66,7 @@ class ExpectedReturn(Part):
         """[n, B], summed over the critics on the first axis of `estimates`."""
         return ops.ensemble_loss(estimates[..., 0], target[..., 0])
 
-    def actor_value(self, learner: Any, estimate: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    def actor_value(self, learner: Learner, estimate: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         """What the actor raises, [n, B]."""
         return self.q(estimate)
 
@@ -93,7 +93,7 @@ class Smoothing(Part):
     scale: float = setting(0.2, "Its deviation, where the action bounds are ±1.", low=0)
     clip: float = setting(0.5, "Its bound.", above=0)
 
-    def target_actions(self, learner: Any, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
+    def target_actions(self, learner: Learner, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
         task = learner.site.task
         where = task.continuous_columns()
         if self.on == "own":
@@ -109,5 +109,5 @@ class LogitPenalty(Part):
 
     weight: float = setting(1e-3, "The weight of mean(outputs²).", low=0)
 
-    def actor_penalty(self, learner: Any, policy: Any) -> Any:
+    def actor_penalty(self, learner: Learner, policy: Any) -> Any:
         return self.weight * tf.reduce_mean(tf.square(policy.outputs), -1)

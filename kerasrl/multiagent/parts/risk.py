@@ -7,12 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Logs
 from kerasrl.multiagent.networks import member_mean
 from kerasrl.multiagent.parts.base import ActorPass
 from kerasrl.multiagent.parts.plain import ExpectedReturn
-from kerasrl.multiagent.site import Site
+from kerasrl.multiagent.site import Learner, Site
 from kerasrl.networks.dense import add_weight
-from kerasrl.settings import setting
 
 _HUBER = 0.01  # a wide quadratic zone would pull the quantiles in, and hide the tail
 
@@ -36,7 +37,7 @@ class _RiskAverse(ExpectedReturn):
     def make_layer(self, site: Site) -> keras.Layer | None:
         return None if self.bound is None else _Multiplier(site.group.size, self.penalty)
 
-    def actor_value(self, learner: Any, estimate: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+    def actor_value(self, learner: Learner, estimate: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         multiplier = self.penalty
         if self.bound is not None:
             multiplier = learner.site.layer(self).value + self.damping * self._excess(
@@ -45,7 +46,7 @@ class _RiskAverse(ExpectedReturn):
             multiplier = tf.stop_gradient(tf.nn.relu(multiplier))
         return self.q(estimate) - multiplier * self.risk(self.measure(estimate))
 
-    def update(self, learner: Any, step: ActorPass) -> dict[str, Any]:
+    def update(self, learner: Learner, step: ActorPass) -> Logs:
         weight = learner.weight(step.batch)
         logs = {type(self).__name__.lower(): ops.mean(self.measure(step.estimate), weight)}
         if self.bound is not None:

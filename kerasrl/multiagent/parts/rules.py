@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
+from kerasrl.base.types import Logs, Tensors
 from kerasrl.multiagent.task import TeamTask
 from kerasrl.spaces import tree
 
 
-def raw_observations(task: TeamTask, view: dict[str, tf.Tensor]) -> dict[str, Any]:
+def raw_observations(task: TeamTask, view: Tensors) -> Logs:
     """{agent: a batch of its observations}, nested as its space is."""
     return {
         agent: tree.assemble(

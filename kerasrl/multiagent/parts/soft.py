@@ -9,14 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
+from kerasrl.base.settings import setting
+from kerasrl.base.types import Logs
 from kerasrl.multiagent.networks import Features
 from kerasrl.multiagent.parts.base import ActorPass, Part, Slots
 from kerasrl.multiagent.parts.plain import ExpectedReturn
-from kerasrl.multiagent.site import GroupActor, Site
+from kerasrl.multiagent.site import GroupActor, Learner, Site
 from kerasrl.networks import ActionDistribution, Target
 from kerasrl.networks.distribution import log_tanh_slope, with_gumbel_noise
 from kerasrl.schedules import Schedule
-from kerasrl.settings import setting
 from kerasrl.spaces.actions import reshape_last
 
 _LOG_STD = (-5.0, 2.0)
@@ -33,7 +34,7 @@ class MixtureActor(Part):
         each = 1 + actions.size + actions.continuous_size
         actor = site.actor(squash=True, spread=None, outputs=self.components * each, kind=_Mixing)
         # Components that started alike would all climb to the same mode.
-        bias = actor.head.biases[-1]
+        bias = actor.head.output_bias
         start = bias.numpy().reshape(-1, self.components, each)
         apart = (2 * np.arange(self.components) + 1) / self.components - 1
         start[..., 1 : 1 + actions.continuous_size] += apart[:, None]
@@ -41,7 +42,7 @@ class MixtureActor(Part):
         bias.assign(start.reshape(bias.shape))
         return actor
 
-    def own_actions(self, learner: Any, policy: Any) -> list[tuple[Any, tf.Tensor]]:
+    def own_actions(self, learner: Learner, policy: Any) -> list[tuple[Any, tf.Tensor]]:
         """A draw from each component, so that the weights get a gradient."""
         return list(zip(tf.unstack(policy.weights, axis=2), policy.draws()[0], strict=True))
 
@@ -130,13 +131,13 @@ class SoftValue(ExpectedReturn):
     def make_layer(self, site: Site) -> keras.Layer:
         return _Value(site)
 
-    def ahead(self, learner: Any, features: Features, joint: tf.Tensor) -> tf.Tensor:
+    def ahead(self, learner: Learner, features: Features, joint: tf.Tensor) -> tf.Tensor:
         return learner.site.layer(self).target(features, tf.zeros_like(joint)[None])[0]
 
-    def actor_penalty(self, learner: Any, policy: Any) -> Any:
+    def actor_penalty(self, learner: Learner, policy: Any) -> Any:
         return -learner.site.team.scheduled(self.alpha) * policy.entropy()
 
-    def update(self, learner: Any, step: ActorPass) -> dict[str, Any]:
+    def update(self, learner: Learner, step: ActorPass) -> Logs:
         team, moment, weight = learner.site.team, step.batch.observation, learner.weight(step.batch)
         policies = {e: step.policy if e is learner else e.policy(moment) for e in team.learners}
         drawn = {e.group.name: policy.sample(team.next_seed()) for e, policy in policies.items()}

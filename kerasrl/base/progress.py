@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from kerasrl.base.types import Scalar
 
 
 @dataclasses.dataclass
@@ -37,14 +38,16 @@ class Clock:
     """The tensors that tell traced code which update it is in, and give it random seeds."""
 
     def __init__(self) -> None:
-        self.update: Any = 0  # counts from 1
-        self.progress: Any = 0.0
-        self._seed: Any = np.zeros(2, np.int32)
+        self.update: tf.Tensor | int = 0  # counts from 1
+        self.progress: Scalar = 0.0
+        self._seed: tf.Tensor = np.zeros(2, np.int32)
         self._draws = 0
         self.is_set = False  # true within the agent's own traces
 
     @contextlib.contextmanager
-    def at(self, seed: Any, update: Any = 0, progress: Any = 0.0) -> Iterator[None]:
+    def at(
+        self, seed: tf.Tensor, update: tf.Tensor | int = 0, progress: Scalar = 0.0
+    ) -> Iterator[None]:
         before = vars(self).copy()
         self._seed, self._draws, self.update, self.progress = seed, 0, update, progress
         self.is_set = True

@@ -1,8 +1,9 @@
 """What an update needs under `tf.distribute`. On one device, each of these is the plain thing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 
@@ -67,7 +68,7 @@ def repeat(step: Callable[[], tf.Tensor], most: int) -> tf.Tensor:
     return tf.distribute.get_replica_context().merge_call(together, (step,))
 
 
-def read_by(function: Any, weights: list[Any]) -> list[Any]:
+def read_by(function: Any, weights: Sequence[keras.Variable]) -> list[keras.Variable]:
     """The Keras weights that a concrete function reads, from whichever replica."""
     copies_of = tf.distribute.get_strategy().experimental_local_results
     read = {id(handle) for handle in function.captured_inputs}

@@ -6,7 +6,7 @@ raises `Unsupported` at one that it does not know.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -136,7 +136,9 @@ class NumpyGraph:
             self._values[slot][...] = memoryview(read(resource=variable.handle, dtype=tf.float32))
         self._run(self._steps[_WEIGHT])
 
-    def __call__(self, inputs: dict[str, Any], rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def __call__(
+        self, inputs: Mapping[str, object], rng: np.random.Generator
+    ) -> dict[str, np.ndarray]:
         values = self._values
         values[0] = rng
         for name, slot in self._inputs.items():

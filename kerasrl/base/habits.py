@@ -1,11 +1,12 @@
-"""Says what to write in place of an argument from Keras or Stable-Baselines3."""
+"""Shows an agent's settings, and says what to write in place of another library's habit."""
 
 import functools
 import inspect
+import textwrap
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from kerasrl.settings import refuse_unknown
+from kerasrl.base.settings import Settings, refuse_unknown
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -37,3 +38,24 @@ def explained(method: Method) -> Method:
         return method(self, *args, **kwargs)
 
     return cast(Method, checked)
+
+
+def settings_are_fixed(algorithm: str, name: str) -> str:
+    hint = " Or set `agent.optimizer.learning_rate`." * (name == "learning_rate")
+    return (
+        f"Settings are fixed once an agent is made, and are read as `agent.config.{name}`. Make a "
+        f"new one with `{algorithm}({name}=...)`.{hint}"
+    )
+
+
+def show_settings(agent: type, config: type[Settings]) -> None:
+    """Puts every setting and its default in `help` and in a notebook's Shift-Tab."""
+    kinds = inspect.Parameter
+    env = kinds("env", kinds.POSITIONAL_OR_KEYWORD, default=None)
+    name = kinds("name", kinds.KEYWORD_ONLY, default=None)
+    signature = inspect.Signature([env, *config.signature().parameters.values(), name])
+    setattr(agent, "__signature__", signature)  # noqa: B010
+    lines = ["env: Builds the networks now. Without it, the first `fit` does."]
+    lines += [f"{setting}: {doc}" for setting, doc in config.docs().items()]
+    arguments = textwrap.indent("\n".join(lines), "    ")
+    agent.__doc__ = f"{inspect.cleandoc(agent.__doc__ or '')}\n\nArgs:\n{arguments}"

@@ -1,20 +1,17 @@
 """Runs an agent's `train_step` over a block of batches, in one compiled call."""
 
-from __future__ import annotations
-
 import contextlib
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from kerasrl import replicas
+from kerasrl.base import internals, replicas
+from kerasrl.base.types import Logs, Tensors
+from kerasrl.learning.tools import UpdateTools
 from kerasrl.spaces.columns import Arrays
-
-if TYPE_CHECKING:
-    from kerasrl.agent import Agent
 
 _HEADER = 4  # the block's length, the update count in two halves, and the progress
 _HALF = 2**20  # float32 holds whole numbers exactly up to 2²⁴
@@ -28,28 +25,39 @@ class Outcome(NamedTuple):
     weights: np.ndarray  # of the policy, flattened
 
 
+class Hook(Protocol):
+    def on_update_end(self, update: tf.Tensor) -> None: ...
+
+
+class _Result(NamedTuple):
+    """Of one update."""
+
+    halt: tf.Tensor
+    logs: Tensors  # each [2]: the value, and whether it was measured
+    errors: tf.Tensor | None
+
+
 class Updater:
-    """The compiled update for blocks of up to `length` batches shaped like `example`.
+    """The compiled `step` for blocks of up to `length` batches shaped like `example`.
 
     A call costs more for each tensor that goes in or out, so all float32 inputs travel as one
     vector, and so do the results. These include the new values of `policy_variables`.
-    `step` may stand in for `agent.update`.
     """
 
     def __init__(
         self,
-        agent: Agent,
+        tools: UpdateTools,
+        step: Callable[[Tensors], Logs],
         example: Arrays,
         length: int,
-        hooks: Sequence[Any],
-        policy_variables: Sequence[tf.Variable] = (),
-        step: Callable[[Any], Any] | None = None,
+        hooks: Sequence[Hook],
+        policy_variables: Sequence[tf.Variable],
+        reports_errors: bool,
     ) -> None:
-        self.agent, self.length, self.hooks = agent, length, hooks
-        self._step = step or agent.update
-        self.log_names: list[str] = []
-        self._policy_variables = policy_variables
-        self._seed = int(np.random.default_rng(agent.progress.seed).integers(2**31))
+        self.length, self.log_names = length, list[str]()
+        self._tools, self._step, self._hooks = tools, step, hooks
+        self._policy_variables, self._has_errors = policy_variables, reports_errors
+        self._seed = int(np.random.default_rng(tools.progress.seed).integers(2**31))
         self._batch_size = len(example["weight"])
         self._specs = {name: tf.TensorSpec(a.shape, a.dtype) for name, a in example.items()}
         self._others = [name for name, array in example.items() if array.dtype != np.float32]
@@ -61,13 +69,12 @@ class Updater:
             name: part.reshape(shape)
             for (name, shape), part in zip(self._shapes.items(), parts, strict=False)
         }
-        self._has_errors = False
-        self._function = None if agent.run_eagerly else self._compile()
+        self._function = None if tools.model.run_eagerly else self._compile()
 
     def __call__(self, block: Arrays) -> Outcome:
         """Updates on each batch of `block`, whose arrays are [at most `length`, B, ...]."""
-        progress, count = self.agent.progress, len(block["weight"])
-        self.agent.runtime.watch.touch()
+        progress, count = self._tools.progress, len(block["weight"])
+        self._tools.watch.touch()
         if self._function is None:
             return self._run_eagerly(block, count)
         self._packed[:_HEADER] = count, *divmod(progress.updates, _HALF), progress.fraction
@@ -75,7 +82,7 @@ class Updater:
             part[:count] = block[name]
         others = [tf.constant(_padded(block[name], self.length)) for name in self._others]
         packed = tf.experimental.dlpack.from_dlpack(self._packed.__dlpack__())  # without a copy
-        results = np.asarray(memoryview(self._function(packed, *others)))
+        results = np.asarray(memoryview(self._function(packed, *others)[0]))
         names = self.log_names
         at = 2 + 2 * len(names)
         done, halted, *totals = results[:at].tolist()
@@ -87,52 +94,43 @@ class Updater:
         progress.updates += int(done)
         return Outcome(int(done), bool(halted), logs, errors, results[at:])
 
-    def _update(self, columns: Any, number: tf.Tensor, progress: tf.Tensor) -> dict[str, Any]:
+    def _update(self, columns: Tensors, number: tf.Tensor, progress: tf.Tensor) -> _Result:
         """Update number `number`, then the callbacks' `on_update_end`."""
-        agent = self.agent
+        model = self._tools.model
         seed = tf.stack([self._seed, tf.cast(number % 2**31, tf.int32)])
-        with agent.clock.at(seed, number, progress):
-            agent.optimizer.follow_schedules(progress)
-            shares = replicas.over_batch(agent.distribute_strategy, self._results, columns)
-            for hook in self.hooks:
+        with self._tools.clock.at(seed, number, progress):
+            model.optimizer.follow_schedules(progress)
+            shares = replicas.over_batch(model.distribute_strategy, self._result, columns)
+            for hook in self._hooks:
                 hook.on_update_end(number)
-        result, logs = shares[0], [share["logs"] for share in shares]
+        halts, logs, errors = zip(*shares, strict=True)
         self.log_names = sorted(logs[0], key=lambda name: name != "loss")
-        self._has_errors = "errors" in result
-        result["logs"] = tf.nest.map_structure(lambda *each: sum(each) / len(each), *logs)
-        if self._has_errors:
-            result["errors"] = tf.concat([share["errors"] for share in shares], 0)
-        return result
+        means = tf.nest.map_structure(lambda *each: sum(each) / len(each), *logs)
+        return _Result(halts[0], means, tf.concat(errors, 0) if self._has_errors else None)
 
-    def _results(self, columns: Any) -> dict[str, Any]:
+    def _result(self, columns: Tensors) -> _Result:
         logs = self._step(columns)
         if not isinstance(logs, dict) or "loss" not in logs:
             raise TypeError(f'`train_step` must return a dict with a "loss", not {logs!r:.200}.')
-        logs, weight = dict(logs), columns["weight"]
-        result = {"halt": tf.cast(tf.nest.flatten(logs.pop("halt", False))[0], tf.bool), "logs": {}}
+        logs, figures = dict(logs), {}
+        halt = tf.cast(tf.nest.flatten(logs.pop("halt", False))[0], tf.bool)
         errors = logs.pop("td_error", None)
-        if getattr(self.agent.replay, "priorities", None) is not None:
-            if errors is None:
-                raise TypeError('For prioritized replay, `train_step` must return a "td_error".')
-            errors = tf.reshape(tf.abs(errors), [weight.shape[0], -1])
-            # A window's priority is the mean over the steps that it learns from.
-            counted = (tf.sign(weight) if weight.shape.rank > 1 else 1.0) * tf.ones_like(errors)
-            result["errors"] = tf.reduce_sum(errors * counted, 1) / tf.reduce_sum(counted, 1)
+        errors = _priorities(errors, columns["weight"]) if self._has_errors else None
         for name, entry in logs.items():
             value, happened = entry if isinstance(entry, tuple) else (entry, 1.0)
-            result["logs"][name] = tf.stack([tf.reduce_mean(tf.cast(value, tf.float32)), happened])
-        return result
+            figures[name] = tf.stack([tf.reduce_mean(tf.cast(value, tf.float32)), happened])
+        return _Result(halt, figures, errors)
 
     def find_log_names(self) -> None:
         with contextlib.suppress(Exception):  # code that is being debugged may not trace
             self._trace()
 
-    def _trace(self) -> Any:
+    def _trace(self) -> tf.types.experimental.ConcreteFunction:
         scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.float32)
         traced = tf.function(self._update, autograph=False)
         return traced.get_concrete_function(self._specs, *scalars)
 
-    def _compile(self) -> Any:
+    def _compile(self) -> Callable[..., list[tf.Tensor]]:
         update = self._trace()
 
         def run_block(packed: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
@@ -142,15 +140,17 @@ class Updater:
                 block[name] = tf.reshape(part, shape)
             count, high, low = tf.unstack(tf.cast(header[:3], tf.int64))
 
-            def step(done: Any, _: Any, totals: Any, errors: Any) -> tuple[Any, ...]:
+            def step(
+                done: tf.Tensor, _: tf.Tensor, totals: tf.Tensor, errors: tf.Tensor
+            ) -> tuple[tf.Tensor, ...]:
                 batch = {name: array[done] for name, array in block.items()}
                 result = update(batch, high * _HALF + low + done + 1, header[3])
-                totals += tf.concat([result["logs"][name] for name in self.log_names], 0)
+                totals += tf.concat([result.logs[name] for name in self.log_names], 0)
                 if self._has_errors:
-                    errors = tf.tensor_scatter_nd_update(errors, [[done]], [result["errors"]])
-                return done + 1, result["halt"], totals, errors
+                    errors = tf.tensor_scatter_nd_update(errors, [[done]], [result.errors])
+                return done + 1, result.halt, totals, errors
 
-            state: Any = (
+            state: tuple[tf.Tensor, ...] = (
                 tf.constant(0, tf.int64),
                 tf.constant(False),
                 tf.zeros(2 * len(self.log_names)),
@@ -171,31 +171,83 @@ class Updater:
             tf.TensorSpec((self.length, *self._specs[name].shape), self._specs[name].dtype)
             for name in self._others
         ]
-        function = tf.function(run_block, jit_compile=self.agent.jit_compile, autograph=False)
-        traced = function.get_concrete_function(*signature)
-        # Matching the arguments to the signature at each call would cost a quarter of it.
-        call, captured = traced.inference_fn.call_flat, traced.captured_inputs
-        return lambda *tensors, alive=traced: call(*tensors, *captured)[0]
+        function = tf.function(
+            run_block, jit_compile=self._tools.model.jit_compile, autograph=False
+        )
+        return internals.unchecked(function.get_concrete_function(*signature))
 
     def _run_eagerly(self, block: Arrays, count: int) -> Outcome:
-        progress, halted, done = self.agent.progress, False, 0
-        totals: dict[str, Any] = {}
-        errors: list[Any] = []
+        progress, halted, done = self._tools.progress, False, 0
+        totals: Arrays = {}
+        errors: list[tf.Tensor] = []
         while done < count and not halted:
             batch = {name: tf.constant(block[name][done]) for name in self._specs}
             number = tf.constant(progress.updates + 1, tf.int64)
             result = self._update(batch, number, tf.constant(progress.fraction))
             progress.updates += 1
-            done, halted = done + 1, bool(result["halt"])
-            errors.append(result.get("errors"))
+            done, halted = done + 1, bool(result.halt)
+            errors.append(result.errors)
             for name in self.log_names:
-                totals[name] = totals.get(name, 0) + result["logs"][name].numpy()
+                totals[name] = totals.get(name, 0) + result.logs[name].numpy()
         logs = {name: (float(total), float(times)) for name, (total, times) in totals.items()}
         weights = _flat([[], *self._policy_variables]).numpy()
         return Outcome(done, halted, logs, np.stack(errors) if self._has_errors else None, weights)
 
 
-def _flat(values: list[Any]) -> tf.Tensor:
+class Updaters:
+    """Keeps an agent's last few, so that a further `fit` with like callbacks traces nothing."""
+
+    def __init__(
+        self, tools: UpdateTools, step: Callable[[Tensors], Logs], reports_errors: bool
+    ) -> None:
+        self.tools, self.step, self._reports_errors = tools, step, reports_errors
+        self._kept: dict[Hashable, Updater] = {}
+
+    def get(
+        self,
+        example: Arrays,
+        length: int,
+        hooks: dict[Hashable, Hook],
+        policy_variables: Sequence[tf.Variable] = (),
+        step: Callable[[Tensors], Logs] | None = None,
+    ) -> Updater:
+        """Hooks with equal keys trace the same. `step` may stand in for the agent's update."""
+        key = (
+            tuple((name, array.shape, array.dtype) for name, array in example.items()),
+            length,
+            tuple(hooks),
+            tuple(map(id, policy_variables)),
+            (self.tools.model.jit_compile, self.tools.model.run_eagerly),
+        )
+        kept = self._kept.pop(key, None)
+        self._kept[key] = kept or Updater(
+            self.tools,
+            step or self.step,
+            example,
+            length,
+            list(hooks.values()),
+            policy_variables,
+            self._reports_errors,
+        )
+        if len(self._kept) > 8:
+            del self._kept[next(iter(self._kept))]
+        return self._kept[key]
+
+    def clear(self) -> None:
+        """They hold the optimizers and the seed."""
+        self._kept.clear()
+
+
+def _priorities(errors: tf.Tensor | None, weight: tf.Tensor) -> tf.Tensor:
+    """[B]. A window's is the mean over the steps that it learns from."""
+    if errors is None:
+        raise TypeError('For prioritized replay, `train_step` must return a "td_error".')
+    sizes = tf.reshape(tf.abs(errors), [weight.shape[0], -1])
+    counted = (tf.sign(weight) if weight.shape.rank > 1 else 1.0) * tf.ones_like(sizes)
+    return tf.reduce_sum(sizes * counted, 1) / tf.reduce_sum(counted, 1)
+
+
+def _flat(values: list[tf.Tensor]) -> tf.Tensor:
     return tf.concat([tf.reshape(tf.cast(value, tf.float32), [-1]) for value in values], 0)
 
 

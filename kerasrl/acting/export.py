@@ -6,30 +6,58 @@ import io
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from kerasrl import files, replicas
-from kerasrl._extras import require
+from kerasrl.base import replicas
+from kerasrl.base.extras import require
+from kerasrl.base.types import Nest, Tensors
+from kerasrl.saving import files
 
 FORMATS = ("tf_saved_model", "litert", "onnx")
 _BY_SUFFIX = {".tflite": "litert", ".onnx": "onnx"}
 
 
+Served = tuple[Nest, tf.Tensor | None]  # the action, and any next state
+
+
+class Serving(NamedTuple):
+    """A policy on tensors."""
+
+    served: Callable[..., Served]  # from observation, memory and mask
+    inputs: list[Nest]  # the observation's `TensorSpec`s, and then the mask's if it takes one
+    state_size: int
+
+    def function(self) -> tuple[Callable[..., Nest], list[Nest]]:
+        """A function of just the arguments that an export has, and their signature."""
+
+        def serve(observation: Nest, state: tf.Tensor | None, mask: Nest) -> Nest:
+            if state is None:
+                return self.served(observation, {}, mask)[0]
+            action, state = self.served(observation, {"state": state}, mask)
+            return {"action": action, "state": state}
+
+        first, *masks = self.inputs
+        if self.state_size:
+            specs = [first, tf.TensorSpec((None, self.state_size), name="state"), *masks]
+            return serve if masks else lambda observation, state: serve(
+                observation, state, None
+            ), specs
+        if masks:
+            return lambda observation, mask: serve(observation, None, mask), self.inputs
+        return lambda observation: serve(observation, None, None), self.inputs
+
+
 def write(
-    all_weights: list[keras.Variable],
-    serve: Callable[..., Any],
-    signature: list[Any],
-    path: files.PathLike,
-    format: str | None,
-    state_size: int = 0,
+    serving: Serving, all_weights: list[keras.Variable], path: files.PathLike, format: str | None
 ) -> None:
-    """Writes `serve` with the weights that it reads, and no others, as constants.
+    """Writes a policy with the weights that it reads, and no others, as constants.
 
     Variables would be freed under `tf.saved_model.load(path).serve(...)` written on one line.
     """
+    (serve, signature), state_size = serving.function(), serving.state_size
     if format is None:
         if str(path).endswith((".keras", ".h5")):
             raise ValueError(f"An export holds only the policy. To write {path}, use `save`.")
@@ -40,7 +68,7 @@ def write(
     weights = [(weight, weight.numpy()) for weight in replicas.read_by(traced, all_weights)]
 
     @functools.wraps(serve)  # keeps the names of its arguments
-    def frozen(*inputs: Any) -> Any:
+    def frozen(*inputs: Nest) -> Nest:
         with keras.StatelessScope(weights, initialize_variables=False):
             return serve(*inputs)
 
@@ -51,7 +79,7 @@ def write(
             lambda batch_size: tf.zeros([batch_size, state_size]), [tf.TensorSpec([], tf.int32)]
         )
 
-    def flat(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def flat(*inputs: tf.Tensor) -> Tensors:
         """Runtimes outside Python take and give flat, named tensors."""
         outputs = module.serve(*tf.nest.pack_sequence_as(signature, inputs))
         return {
@@ -65,7 +93,9 @@ def write(
         _convert(flat, tf.nest.flatten(signature), path, format)
 
 
-def _write_saved_model(module: tf.Module, flat: Any, specs: list[Any], path: Path) -> None:
+def _write_saved_model(
+    module: tf.Module, flat: Callable[..., Tensors], specs: list[tf.TensorSpec], path: Path
+) -> None:
     is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
     if not is_free and not _is_saved_model(path):
         raise FileExistsError(
@@ -95,17 +125,19 @@ def _is_saved_model(path: Path) -> bool:
 
 
 class _FlatPolicy(keras.Model):
-    def __init__(self, flat: Any) -> None:
+    def __init__(self, flat: Callable[..., Tensors]) -> None:
         super().__init__(name="policy", autocast=False)
         self._flat = flat
         self.built = True
 
-    def call(self, inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+    def call(self, inputs: list[tf.Tensor]) -> Tensors:
         # In ONNX an output cannot have the name of an input.
         return {k.replace("state", "next_state"): v for k, v in self._flat(*inputs).items()}
 
 
-def _convert(flat: Any, specs: list[Any], path: files.PathLike, format: str) -> None:
+def _convert(
+    flat: Callable[..., Tensors], specs: list[tf.TensorSpec], path: files.PathLike, format: str
+) -> None:
     suffix = ".tflite" if format == "litert" else ".onnx"
     if not str(path).endswith(suffix):
         raise ValueError(f"The path of a {format} export must end in {suffix}: {path}")

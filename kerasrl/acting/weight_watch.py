@@ -1,14 +1,12 @@
-"""Notices when weights change, so that `act` need not copy them out of TensorFlow at each call."""
+"""Notices when weights change, so that acting need not copy them out of TensorFlow at each step."""
 
-import functools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
+import keras
 import tensorflow as tf
 
-from kerasrl.progress import Clock
-
-_WRITERS = [name for name in dir(tf.Variable) if name.startswith(("assign", "scatter_"))]
+from kerasrl.base import internals
+from kerasrl.base.progress import Clock
 
 
 class WeightWatch:
@@ -21,11 +19,10 @@ class WeightWatch:
     def __init__(self, clock: Clock) -> None:
         self._clock, self._writes, self._is_blind = clock, 0, False
 
-    def follow(self, weights: Iterable[Any]) -> None:
+    def follow(self, weights: Iterable[keras.Variable]) -> None:
         for weight in weights:
             for variable in tf.distribute.get_strategy().experimental_local_results(weight.value):
-                for name in _WRITERS:
-                    setattr(variable, name, functools.partial(self._write, getattr(variable, name)))
+                internals.before_each_write(variable, self._on_write)
 
     def touch(self) -> None:
         self._writes += 1
@@ -34,7 +31,6 @@ class WeightWatch:
         self._writes += self._is_blind
         return self._writes
 
-    def _write(self, write: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _on_write(self) -> None:
         self._is_blind |= not (tf.executing_eagerly() or self._clock.is_set)
         self.touch()
-        return write(*args, **kwargs)

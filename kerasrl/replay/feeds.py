@@ -1,39 +1,32 @@
 """When an agent updates, and on which batches."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
 
-from kerasrl.policy import Mode
-from kerasrl.replay import Replay
+from kerasrl.base.progress import Progress
+from kerasrl.base.types import Logs, Mode, Tensors
+from kerasrl.replay.buffer import Replay
+from kerasrl.replay.rollout import Rollout
 from kerasrl.spaces.columns import Arrays
-
-if TYPE_CHECKING:
-    from kerasrl.agent import Agent
 
 _BLOCK_BYTES = 32 * 2**20
 _LONGEST_BLOCK = 1024
 DEFAULT_ROLLOUT = 1024
 
+Passes = Callable[[Arrays], Iterator[tuple[Arrays, int]]]  # sets of rows, and the epochs over each
+
 
 class Feed:
     """`period` is the steps between rounds of updates, and `example` the form of a batch."""
 
+    progress: Progress
     period: int
     example: Arrays
     updates_per_round: int
-    step: Any = None  # in place of `agent.update`
-
-    def __init__(self, agent: Agent) -> None:
-        self.config: Any = agent.config
-        self.store: Any = agent.replay
-        self.progress = agent.progress
+    step: Callable[[Tensors], Logs] | None = None  # in place of the agent's update
 
     def block_length(self, example: Arrays) -> int:
-        fitting = _BLOCK_BYTES // sum(array.nbytes for array in example.values())
-        return max(min(self.updates_per_round, fitting, _LONGEST_BLOCK), 1)
+        return block_length(example, self.updates_per_round)
 
     def next_round(self) -> int:
         """The step count at which updates are next due."""
@@ -57,28 +50,38 @@ class Feed:
 class ReplayFeed(Feed):
     """`gradient_steps` updates for each multiple of `train_freq` steps, once replay has filled."""
 
-    def __init__(self, agent: Agent, copies: int) -> None:
-        super().__init__(agent)
-        self.period = self.config.train_freq
-        self.example = self.store.example(self.config.batch_size)
-        self.updates_per_round = -(-copies // self.period) * self.config.gradient_steps
-        self._longest_wait = min(250 if self.config.curiosity else 1000, self.store.capacity // 2)
+    def __init__(
+        self,
+        store: Replay,
+        progress: Progress,
+        copies: int,
+        *,
+        batch_size: int,
+        learning_starts: int,
+        train_freq: int,
+        gradient_steps: int,
+        statistics_every: int,
+    ) -> None:
+        self.store, self.progress, self.period = store, progress, train_freq
+        self.example = store.example(batch_size)
+        self.updates_per_round = -(-copies // train_freq) * gradient_steps
+        self._batch_size, self._gradient_steps = batch_size, gradient_steps
+        self._warm_up = learning_starts
+        self._longest_wait = min(statistics_every, store.capacity // 2)
         self._length = self.block_length(self.example)
-        self.store.reserve(
-            self.store.added + self.progress.total_steps - self.progress.steps + copies
-        )
+        store.reserve(store.added + progress.total_steps - progress.steps + copies)
 
     def _rounds_done(self) -> int:
         # After a load the replay is empty, and fills as at the start.
-        filled_at = self.progress.steps - self.store.added + self.config.learning_starts
+        filled_at = self.progress.steps - self.store.added + self._warm_up
         return max(self.progress.learned_at, filled_at) // self.period
 
     def next_round(self) -> int:
         return (self._rounds_done() + 1) * self.period
 
     def mode(self) -> tuple[Mode, float]:
-        if self.progress.steps < self.config.learning_starts and not self.progress.updates:
-            return "random", self.config.learning_starts
+        if self.progress.steps < self._warm_up and not self.progress.updates:
+            return "random", self._warm_up
         return super().mode()
 
     def statistics_due(self) -> bool:
@@ -91,22 +94,32 @@ class ReplayFeed(Feed):
 
     def _blocks(self) -> Iterator[Arrays]:
         rounds = self.progress.steps // self.period - self._rounds_done()
-        owed = rounds * self.config.gradient_steps
+        owed = rounds * self._gradient_steps
         for done in range(0, owed, self._length):
-            yield self.store.training_block(min(self._length, owed - done), self.config.batch_size)
+            yield self.store.training_block(min(self._length, owed - done), self._batch_size)
 
 
 class RolloutFeed(Feed):
     """`n_epochs` passes over each full rollout."""
 
-    def __init__(self, agent: Agent, copies: int) -> None:
-        super().__init__(agent)
-        self.period = rollout_size(self.config, copies)
-        self._passes = agent.passes
-        self.store.reserve(self.period + copies)
-        batch_size = min(self.config.batch_size or self.period, self.period)
-        self.example = self.store.example(batch_size)
-        self.updates_per_round = -(-self.period // batch_size) * self.config.n_epochs
+    def __init__(
+        self,
+        store: Rollout,
+        progress: Progress,
+        copies: int,
+        *,
+        rollout_steps: int | None,
+        batch_size: int | None,
+        n_epochs: int,
+        passes: Passes,
+    ) -> None:
+        self.store, self.progress, self._passes = store, progress, passes
+        self.period = rollout_size(rollout_steps, copies)
+        self._takes_all = batch_size is None
+        store.reserve(self.period + copies)
+        batch_size = min(batch_size or self.period, self.period)
+        self.example = store.example(batch_size)
+        self.updates_per_round = -(-self.period // batch_size) * n_epochs
 
     def next_round(self) -> int:
         missing = self.period - len(self.store)
@@ -119,7 +132,7 @@ class RolloutFeed(Feed):
 
     def _blocks(self, rows: Arrays, epochs: int) -> Iterator[Arrays]:
         size, batch_size = len(rows["weight"]), len(self.example["weight"])
-        while self.config.batch_size is None and batch_size < size:
+        while self._takes_all and batch_size < size:
             batch_size *= 2  # few distinct sizes, since each is compiled anew
         numbers, weights = self.store.shuffled(size, batch_size, epochs)
         length = self.block_length({name: array[numbers[0]] for name, array in rows.items()})
@@ -132,9 +145,11 @@ class RolloutFeed(Feed):
         self.store.drop_learned()
 
 
-def rollout_size(config: Any, copies: int) -> int:
-    return copies * (config.rollout_steps or -(-DEFAULT_ROLLOUT // copies))
+def block_length(example: Arrays, wanted: int) -> int:
+    """How many of `wanted` batches one compiled call takes."""
+    fitting = _BLOCK_BYTES // sum(array.nbytes for array in example.values())
+    return max(min(wanted, fitting, _LONGEST_BLOCK), 1)
 
 
-def feed_for(agent: Agent, copies: int) -> Feed:
-    return (ReplayFeed if isinstance(agent.replay, Replay) else RolloutFeed)(agent, copies)
+def rollout_size(rollout_steps: int | None, copies: int) -> int:
+    return copies * (rollout_steps or -(-DEFAULT_ROLLOUT // copies))

@@ -3,20 +3,34 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol, Self, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from kerasrl import replicas
-from kerasrl.flat_adam import FlatAdam
+from kerasrl.base import replicas
+from kerasrl.base.settings import refuse_unknown
+from kerasrl.base.types import State
+from kerasrl.learning.flat_adam import FlatAdam
+from kerasrl.networks.builder import for_critic
 from kerasrl.schedules import Schedule, value_at
-from kerasrl.settings import refuse_unknown
 
 KerasSchedule = keras.optimizers.schedules.LearningRateSchedule
 Scaling = keras.optimizers.LossScaleOptimizer
+Rate: TypeAlias = float | Schedule | keras.optimizers.schedules.LearningRateSchedule
+One: TypeAlias = (
+    keras.optimizers.Optimizer | keras.optimizers.schedules.LearningRateSchedule | str | None
+)
+Request: TypeAlias = One | Mapping[str, One]  # what `compile` takes
 Gradients = dict[int, tf.Tensor]  # by position among a role's weights
+
+
+class Rates(Protocol):
+    """The settings that a role reads."""
+
+    @property
+    def max_grad_norm(self) -> float | None: ...
 
 
 @dataclasses.dataclass
@@ -24,9 +38,16 @@ class Role:
     """Layers that one optimizer trains."""
 
     layers: tuple[keras.Layer, ...]
-    learning_rate: Any
+    learning_rate: Rate
     weight_decay: float
     max_grad_norm: float | None
+
+    @classmethod
+    def named(cls, name: str, layers: tuple[keras.Layer, ...], config: Rates) -> Self:
+        """A name that ends in "critic" reads the critic's settings."""
+        read = for_critic if name.endswith("critic") else getattr
+        decay = 0.0 if name == "temperature" else read(config, "weight_decay")
+        return cls(layers, read(config, "learning_rate"), decay, config.max_grad_norm)
 
 
 class RoleOptimizers(keras.optimizers.Optimizer):
@@ -36,7 +57,9 @@ class RoleOptimizers(keras.optimizers.Optimizer):
     alike, so that Keras's learning-rate callbacks act on all of them.
     """
 
-    def __init__(self, roles: Mapping[str, Role], request: Any, scales_loss: bool = False) -> None:
+    def __init__(
+        self, roles: Mapping[str, Role], request: Request, scales_loss: bool = False
+    ) -> None:
         super().__init__(learning_rate=0.0, name="roles")
         requests = _by_role(request, list(roles))
         trained = _trained_variables(roles)
@@ -44,7 +67,7 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         self.names = tuple(sorted(roles))  # a saved list is loaded by position
         made = [_make(requests.get(n), roles[n], trained[n]) for n in self.names]
         self.inner = [Scaling(o) if scales_loss and not isinstance(o, Scaling) else o for o in made]
-        self._take: Any = self.apply_to_role
+        self._take: Callable[[str, Gradients], None] = self.apply_to_role
         self.scheduled = tuple(
             name
             for name in self.names
@@ -63,7 +86,7 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         return self.inner[self.names.index(role)]
 
     @property
-    def learning_rate(self) -> Any:
+    def learning_rate(self) -> tf.Tensor:
         return self[self._lead].learning_rate
 
     @learning_rate.setter
@@ -85,9 +108,9 @@ class RoleOptimizers(keras.optimizers.Optimizer):
     def all_variables(self) -> list[keras.Variable]:
         return [variable for optimizer in self.inner for variable in optimizer.variables]
 
-    def follow_schedules(self, progress: Any) -> None:
+    def follow_schedules(self, progress: tf.Tensor) -> None:
         for name in self.scheduled:
-            self[name].learning_rate = self._roles()[0][name].learning_rate(progress)
+            self[name].learning_rate = value_at(self._roles()[0][name].learning_rate, progress)
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, names: tuple[str, ...]) -> None:
         roles, trained = self._roles()
@@ -134,12 +157,12 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         finally:
             self._take = self.apply_to_role
 
-    def finalize_variable_values(self, var_list: Any) -> None:
+    def finalize_variable_values(self, var_list: list[keras.Variable]) -> None:
         """Keras calls this as `fit` ends, for optimizers that average their weights."""
         for name, variables in self._roles()[1].items():
             self[name].finalize_variable_values(variables)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> State:
         serialize = keras.saving.serialize_keras_object
         return {
             "roles": {name: serialize(self[name]) for name in self.names},
@@ -156,7 +179,7 @@ def _trained_variables(roles: Mapping[str, Role]) -> dict[str, list[keras.Variab
     return {name: [v for owner, v in owners.values() if owner == name] for name in roles}
 
 
-def _by_role(request: Any, names: list[str]) -> dict[str, Any]:
+def _by_role(request: Request, names: list[str]) -> dict[str, One]:
     if isinstance(request, Mapping):
         kinds = {name: name.rpartition("_")[2] for name in names}  # "actor" for "adversary_actor"
         refuse_unknown(request, dict.fromkeys([*names, *kinds.values()]), "This agent", "role")
@@ -172,7 +195,7 @@ def _by_role(request: Any, names: list[str]) -> dict[str, Any]:
     return requests
 
 
-def _make(request: Any, role: Role, variables: list[keras.Variable]) -> keras.optimizers.Optimizer:
+def _make(request: One, role: Role, variables: list[keras.Variable]) -> keras.optimizers.Optimizer:
     if isinstance(request, keras.optimizers.Optimizer):
         return request
     if not isinstance(request, str | KerasSchedule | None):
@@ -185,5 +208,5 @@ def _make(request: Any, role: Role, variables: list[keras.Variable]) -> keras.op
     if isinstance(request, str):
         kind = type(keras.optimizers.get(request))
     rate = request if isinstance(request, KerasSchedule) else value_at(role.learning_rate, 0.0)
-    decay: dict[str, Any] = {"weight_decay": role.weight_decay} if role.weight_decay else {}
+    decay: State = {"weight_decay": role.weight_decay} if role.weight_decay else {}
     return kind(learning_rate=rate, **decay)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasrl import files
+from kerasrl.saving import files
 
 _INDEX = "state.json"
 

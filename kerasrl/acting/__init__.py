@@ -1,0 +1,1 @@
+"""From observations to actions: in NumPy, in TensorFlow, or as an export."""

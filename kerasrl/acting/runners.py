@@ -1,0 +1,44 @@
+"""The two ways to run a traced policy."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.acting.numpy_graph import NumpyGraph, Unsupported
+from kerasrl.spaces.columns import Arrays
+
+Function: TypeAlias = tf.types.experimental.ConcreteFunction
+
+
+class CompiledGraph:
+    """Runs a policy in TensorFlow, with the interface of `NumpyGraph`. Its weights are live."""
+
+    variables: tuple[tf.Variable, ...] = ()
+
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._names = [name for name in function.structured_input_signature[0][0] if name != "seed"]
+
+    def load(self, weights: np.ndarray) -> None:
+        pass
+
+    def refresh(self) -> None:
+        pass
+
+    def __call__(self, inputs: Mapping[str, object], rng: np.random.Generator) -> Arrays:
+        tensors = {name: tf.constant(inputs[name]) for name in self._names}
+        tensors["seed"] = tf.constant(rng.integers(2**31, size=2, dtype=np.int32))
+        return {name: value.numpy() for name, value in self._function(tensors).items()}
+
+
+Runner = NumpyGraph | CompiledGraph
+
+
+def fastest(function: Function) -> Runner:
+    """For a function of fixed shapes."""
+    try:
+        return NumpyGraph(function)
+    except Unsupported:
+        return CompiledGraph(function)

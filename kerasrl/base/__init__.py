@@ -1,0 +1,1 @@
+"""What every other part may use: settings, counters, replicas and the shapes of data."""

@@ -1,0 +1,211 @@
+"""Typed, checked and documented settings, each declared once."""
+
+import dataclasses
+import difflib
+import functools
+import inspect
+import math
+import numbers
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
+
+import keras
+import numpy as np
+
+
+def setting(
+    default: Any,
+    doc: str,
+    *,
+    low: float | None = None,
+    above: float | None = None,
+    high: float | None = None,
+) -> Any:
+    """Declares a field of a `Settings` class. `low` and `high` are inclusive, `above` is not."""
+    metadata = {"doc": doc, "low": low, "above": above, "high": high}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def register(cls: type) -> None:
+    """Lets `keras.saving.load_model` find `cls`, in safe mode."""
+    package = "kerasrl" if cls.__module__.startswith("kerasrl.") else "Custom"
+    name = cls.__qualname__.split(">.")[-1]
+    other = keras.saving.get_registered_object(f"{package}>{name}") or cls
+    if package == "kerasrl" and other.__module__ != cls.__module__:  # files hold the name alone
+        raise TypeError(f"{other.__module__} already has a class {name}. Choose another name.")
+    keras.saving.register_keras_serializable(package, name)(cls)
+
+
+def refuse_unknown(given: Iterable[str], known: Iterable[str], owner: str, kind: str) -> None:
+    """Raises for the first name that is not known, and suggests the closest."""
+    known = list(known)
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(_OTHER_NAMES.get(name, str(name)), known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known)}."
+            raise TypeError(f"{owner} has no {kind} {name!r}. {hint}")
+
+
+def whole_number(value: Any, name: str, low: int = 1) -> int:
+    """Checks a count. `1e5` is accepted as 100000."""
+    count = _coerce(value, int)
+    if count is _MISMATCH or count < low:
+        raise ValueError(f"`{name}` must be a whole number of at least {low}, but got {value!r}.")
+    return count
+
+
+# What other libraries call our settings.
+_OTHER_NAMES = {
+    "lr": "learning_rate",
+    "n_steps": "rollout_steps",
+    "net_arch": "hidden_units",
+    "action_noise": "exploration",
+    "discount": "gamma",
+}
+_MISMATCH: Any = object()
+
+
+@dataclass_transform(frozen_default=True)
+class Settings:
+    """Subclasses become frozen dataclasses that check their values and save with an agent.
+
+    A subclass changes a default by declaring the field again; its doc and range carry over.
+    """
+
+    keyword_only: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        _keep_nearest_defaults(cls)
+        dataclasses.dataclass(frozen=True, kw_only=cls.keyword_only)(cls)
+        setattr(cls, "__signature__", cls.signature())  # noqa: B010
+        register(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        refuse_unknown(kwargs, cls.defaults(), cls.__qualname__.split(".")[0], "setting")
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        kind: Any = type(self)
+        for name, annotation in _annotations(kind).items():
+            given = getattr(self, name)
+            value = _coerce(given, annotation)
+            if value is _MISMATCH:
+                raise TypeError(f"`{name}` must be {_describe(annotation)}, but got {given!r}.")
+            _check_range(name, value, _metadata(type(self), name))
+            object.__setattr__(self, name, value)
+        self.check()
+
+    def check(self) -> None:
+        """Override to refuse combinations of values."""
+
+    def numbers(self) -> Iterable[float]:
+        """The values that this object stands for, where it is given in place of a number."""
+        return ()
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {field.name: field.default for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+
+    @classmethod
+    def signature(cls) -> inspect.Signature:
+        empty, kinds = inspect.Parameter.empty, inspect.Parameter
+        kind = kinds.KEYWORD_ONLY if cls.keyword_only else kinds.POSITIONAL_OR_KEYWORD
+        return inspect.Signature(
+            [
+                inspect.Parameter(name, kind, default=empty if d is dataclasses.MISSING else d)
+                for name, d in cls.defaults().items()
+            ]
+        )
+
+    @classmethod
+    def docs(cls) -> dict[str, str]:
+        return {name: _metadata(cls, name).get("doc", "") for name in cls.defaults()}
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.defaults()}
+
+    def get_config(self) -> dict[str, Any]:
+        return {k: keras.saving.serialize_keras_object(v) for k, v in self.values().items()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{k: keras.saving.deserialize_keras_object(v) for k, v in config.items()})
+
+
+def _keep_nearest_defaults(cls: type) -> None:
+    """Dataclasses let the first base's inherited default hide one that a later base changed."""
+    declared = inspect.get_annotations(cls)
+    setattr(cls, "_declared", dict(declared))  # noqa: B010
+    if len(cls.__bases__) > 1:
+        for base in cls.__mro__[1:]:
+            for name, annotation in vars(base).get("_declared", {}).items():
+                if name not in declared:
+                    declared[name] = annotation
+        cls.__annotations__ = declared
+
+
+@functools.cache
+def _annotations(cls: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    return {name: hints[name] for name in cls.defaults()}
+
+
+def _metadata(cls: type, name: str) -> Mapping[str, Any]:
+    for base in cls.__mro__:
+        field = getattr(base, "__dataclass_fields__", {}).get(name)
+        if field is not None and field.metadata:
+            return field.metadata
+    return {}
+
+
+def _coerce(value: Any, annotation: Any) -> Any:
+    """Returns `value` as the plain Python form of `annotation`, or `_MISMATCH`."""
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is Any:
+        return value
+    if origin in (types.UnionType, typing.Union):
+        options = (_coerce(value, option) for option in args)
+        return next((option for option in options if option is not _MISMATCH), _MISMATCH)
+    if origin is Literal:
+        return value if isinstance(value, str) and value in args else _MISMATCH
+    if origin is tuple:
+        if not isinstance(value, list | tuple | np.ndarray):
+            return _MISMATCH
+        items = tuple(_coerce(item, args[0]) for item in value)
+        fits = args[-1] is ... or len(items) == len(args)
+        return items if fits and all(item is not _MISMATCH for item in items) else _MISMATCH
+    if annotation in (int, float):
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            return _MISMATCH
+        return (
+            annotation(value) if math.isfinite(value) and annotation(value) == value else _MISMATCH
+        )
+    return value if isinstance(value, origin or annotation) else _MISMATCH
+
+
+def _describe(annotation: Any) -> str:
+    origin, args = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (types.UnionType, typing.Union, Literal):
+        return " or ".join(repr(a) if isinstance(a, str) else _describe(a) for a in args)
+    if origin is tuple:
+        return f"a tuple{'' if args[-1] is ... else f' of {len(args)}'}, each {_describe(args[0])}"
+    words = {int: "a whole number", float: "a finite number", bool: "a bool", type(None): "None"}
+    return words.get(annotation) or f"a {(origin or annotation).__name__}"
+
+
+def _check_range(name: str, value: Any, limits: Mapping[str, Any]) -> None:
+    if isinstance(value, tuple | Settings):
+        for item in value if isinstance(value, tuple) else value.numbers():
+            _check_range(name, item, limits)
+    elif isinstance(value, int | float):
+        low, above, high = (limits.get(key) for key in ("low", "above", "high"))
+        if (
+            (low is not None and value < low)
+            or (above is not None and value <= above)
+            or (high is not None and value > high)
+        ):
+            rules = {"at least": low, "above": above, "at most": high}
+            wanted = " and ".join(f"{k} {v}" for k, v in rules.items() if v is not None)
+            raise ValueError(f"`{name}` must be {wanted}, but got {value}.")

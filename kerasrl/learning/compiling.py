@@ -1,0 +1,30 @@
+"""What `compile` was asked for, and whether that means XLA."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from kerasrl.learning.optimizers import Request
+
+
+@dataclasses.dataclass(frozen=True)
+class Compilation:
+    optimizer: Request = None
+    jit_compile: bool | str = "auto"
+    run_eagerly: bool = False
+
+    def __post_init__(self) -> None:
+        if self.jit_compile not in (True, False, "auto"):
+            raise ValueError(
+                f'`jit_compile` must be True, False or "auto", not {self.jit_compile!r}.'
+            )
+
+    def uses_xla(self, strategy: tf.distribute.Strategy, is_dense: bool) -> bool | str:
+        """On a CPU, XLA is faster than the plain graph for dense layers, but not convolutions."""
+        if strategy.num_replicas_in_sync > 1:
+            if self.jit_compile is True:
+                raise ValueError("XLA cannot compile an update over replicas. Drop `jit_compile`.")
+            return False
+        if self.jit_compile == "auto" and not tf.config.get_visible_devices("GPU"):
+            return is_dense and not self.run_eagerly
+        return self.jit_compile

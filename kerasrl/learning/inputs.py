@@ -1,0 +1,75 @@
+"""From stored columns to what the networks see."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kerasrl.base.types import Mask, Observation, Tensors
+from kerasrl.learning.extension import Extension
+from kerasrl.learning.rewards import RewardScale
+from kerasrl.networks.preprocessor import Preprocessor
+from kerasrl.ops.batch import Batch
+from kerasrl.replay.plan import Store
+from kerasrl.spaces.task import Task
+
+
+class Inputs:
+    """A single agent and a team each say how a view is observed."""
+
+    def __init__(self, scaled: RewardScale, extensions: Sequence[Extension] = ()) -> None:
+        self.scaled, self.extensions = scaled, extensions
+
+    def observe(self, view: Tensors) -> tuple[Observation, Mask]:
+        raise NotImplementedError
+
+    def take_in_observations(self, store: Store, slots: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def prepare(self, columns: Tensors) -> Batch:
+        for extension in self.extensions:
+            columns = extension.before_prepare(columns)
+        following = {
+            k.removeprefix("next_"): v for k, v in columns.items() if k.startswith("next_")
+        }
+        observation, mask = self.observe(columns)
+        next_observation, next_mask = self.observe(following) if following else (None, None)
+        batch = Batch(
+            observation=observation,
+            mask=mask,
+            action=columns["action"],
+            reward=self.scaled(columns["reward"]),
+            discount=columns["discount"],
+            weight=columns["weight"],
+            next_observation=next_observation,
+            next_mask=next_mask,
+            columns=columns,
+        )
+        for extension in self.extensions:
+            batch = extension.after_prepare(batch)
+        return batch
+
+    def take_in(self, store: Store, slots: np.ndarray) -> dict[str, float]:
+        """Moves the normalisers toward these stored rows. Returns figures to log."""
+        self.take_in_observations(store, slots)
+        self.scaled.take_in(store, slots)
+        figures = (extension.on_new_rows(store, slots) for extension in self.extensions)
+        return {name: value for each in figures for name, value in each.items()}
+
+
+class SingleInputs(Inputs):
+    def __init__(
+        self,
+        task: Task,
+        preprocessor: Preprocessor,
+        scaled: RewardScale,
+        extensions: Sequence[Extension],
+    ) -> None:
+        super().__init__(scaled, extensions)
+        self._task, self._preprocessor = task, preprocessor
+
+    def observe(self, view: Tensors) -> tuple[Observation, Mask]:
+        mask = self._task.actions.legal(view["mask"]) if self._task.mask_source else None
+        return self._preprocessor.prepare(view), mask
+
+    def take_in_observations(self, store: Store, slots: np.ndarray) -> None:
+        self._preprocessor.observe(lambda name: store.read(name, slots))

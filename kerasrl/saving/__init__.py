@@ -1,0 +1,1 @@
+"""How files are written, and what identifies their contents."""

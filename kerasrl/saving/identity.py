@@ -1,0 +1,31 @@
+"""What must match for a stored run to belong to an agent."""
+
+import json
+from collections.abc import Mapping
+
+from kerasrl.base.types import State
+
+# Keras numbers layers in order of creation, and a class may move to another module.
+_INCIDENTAL = (
+    *("name", "keras_history", "input_layers", "output_layers", "shared_object_id"),
+    *("build_config", "module"),
+)
+
+
+def essential(description: Mapping[str, object]) -> State:
+    """`description` in plain values, without what differs between equal agents."""
+
+    def kept(found: State) -> State:
+        return {key: value for key, value in found.items() if key not in _INCIDENTAL}
+
+    return json.loads(json.dumps(description), object_hook=kept)
+
+
+def differences(saved: Mapping[str, object], ours: Mapping[str, object]) -> list[str]:
+    """In words. A setting that is newer than the saved run is no difference."""
+    saved, ours = essential(saved), essential(ours)
+    return [
+        f"{key} was {saved[key]!s:.200} and is now {ours.get(key)!s:.200}"
+        for key in saved
+        if saved[key] != ours.get(key)
+    ]

@@ -1,0 +1,100 @@
+"""Puts logged episodes into a replay."""
+
+import hashlib
+import weakref
+from collections.abc import Iterable
+
+import numpy as np
+
+from kerasrl.base.progress import Progress
+from kerasrl.data import episodes, minari_files
+from kerasrl.data.episodes import Episodes
+from kerasrl.learning.inputs import Inputs
+from kerasrl.learning.rewards import RUNNING_RETURN, RunningReturn
+from kerasrl.replay import Replay
+from kerasrl.spaces.columns import Arrays
+from kerasrl.spaces.task import Task
+
+# For each replay, by the digest of some logs: which of its rows they became.
+_STORED: weakref.WeakKeyDictionary[Replay, dict[bytes, range]] = weakref.WeakKeyDictionary()
+_EMPTY = "The logs hold no step whose outcome is known. Add some."
+
+
+def is_logs(data: object) -> bool:
+    return isinstance(data, Episodes) or minari_files.is_dataset(data)
+
+
+def task_of(logs: object, masks: bool) -> Task:
+    for _, part in _titled(logs):
+        return episodes.task_of(part, masks)
+    raise ValueError(_EMPTY)
+
+
+def checked(logs: object, task: Task) -> list[Arrays]:
+    """The logs' transitions, in parts."""
+    parts: list[Arrays] = []
+    for title, part in _titled(logs):
+        if not parts:
+            _require_fitting(task, part)
+        try:
+            parts.append(episodes.transitions(part, task))
+        except ValueError as error:
+            raise ValueError(f"{title}{error}") from None
+    return parts
+
+
+def fill(replay: Replay, parts: list[Arrays], progress: Progress, inputs: Inputs) -> int:
+    """Stores them unless the replay still holds them. Returns how many steps they are."""
+    count = sum(len(rows["reward"]) for rows in parts)
+    if not count:
+        raise ValueError(_EMPTY)
+    if count > replay.capacity:
+        raise ValueError(
+            f"The logs hold {count:,} steps, and the replay only {replay.capacity:,}. Make the "
+            f"agent with `buffer_size={count}` or more."
+        )
+    digest, stored = _digest(parts), _STORED.setdefault(replay, {})
+    earlier = stored.get(digest)
+    if not (earlier and replay.added - len(replay) <= earlier[0] and earlier[-1] < replay.added):
+        replay.reserve(replay.added + count)
+        for rows in parts:
+            _add(replay, rows, progress)
+        stored[digest] = range(replay.added - count, replay.added)
+        for slots in np.array_split(replay.latest(count), -(-count // 4096)):
+            inputs.take_in(replay, slots)
+    return count
+
+
+def _titled(logs: object) -> Iterable[tuple[str, Episodes]]:
+    if not is_logs(logs):
+        raise TypeError(
+            "Expected `kerasrl.data.Episodes(...)` or `minari.load_dataset(id)`, but got a "
+            f"{type(logs).__name__}."
+        )
+    return [("", logs)] if isinstance(logs, Episodes) else minari_files.read(logs)
+
+
+def _require_fitting(task: Task, logs: Episodes) -> None:
+    observations = logs.observation_space
+    actions = task.action_space if logs.action_space is None else logs.action_space
+    observations = task.observation_space if observations is None else observations
+    task.require_same(Task(observations, actions, task.mask_source))
+
+
+def _add(replay: Replay, rows: Arrays, progress: Progress) -> None:
+    ends, first = rows["terminated"] | rows["truncated"], progress.episodes
+    rows["episode"] = first + np.cumsum(ends) - ends
+    progress.episodes += int(ends.sum())
+    if RUNNING_RETURN in replay.columns:
+        rows[RUNNING_RETURN] = RunningReturn.along(replay.gamma, rows["reward"], ends)
+    replay.add(rows)
+    for number in range(first, progress.episodes):
+        replay.end_episode(number)
+
+
+def _digest(parts: list[Arrays]) -> bytes:
+    digest = hashlib.sha256()
+    for rows in parts:
+        for array in rows.values():
+            digest.update(np.ascontiguousarray(array).data)
+    return digest.digest()

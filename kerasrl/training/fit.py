@@ -1,0 +1,177 @@
+"""Sets up the session and callbacks of a fit: on envs, on a dataset or on logs."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from kerasrl.base.settings import whole_number
+from kerasrl.callbacks import Checkpoint, NoiseDecay, PriorityAnnealing, TargetUpdate
+from kerasrl.callbacks.progress_bar import ProgressBar
+from kerasrl.config import OffPolicyConfig
+from kerasrl.envs.copies import Copies
+from kerasrl.replay import Replay
+from kerasrl.replay.feeds import Feed
+from kerasrl.training.collector import Collecting, Collector
+from kerasrl.training.cycle import EnvSession
+from kerasrl.training.keras_loop import WholeHistory, enter_keras, placeholders, running
+from kerasrl.training.learning import Learning
+from kerasrl.training.offline import DatasetSession, LogsSession
+from kerasrl.training.resuming import Run
+from kerasrl.training.run_plan import RunPlan
+from kerasrl.training.session import Callbacks
+from kerasrl.training.validation import Validation
+
+_DEFAULT_EPOCHS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `Agent.fit`, less the env."""
+
+    steps: int | None
+    epochs: int | None
+    num_envs: int | None
+    has_workers: bool
+    steps_per_epoch: int | None
+    initial_epoch: int
+    callbacks: Callbacks | None
+    validation: Validation | None
+    info_keys: Sequence[str]
+    verbose: int | str
+
+    def length_on_env(self) -> tuple[int, int]:
+        """The steps, and the epochs."""
+        if self.steps_per_epoch is not None or self.initial_epoch:
+            raise ValueError(
+                "`steps_per_epoch` and `initial_epoch` are for datasets. On an env, give "
+                "`steps` in all, and `epochs` to split them."
+            )
+        if self.steps is None:
+            raise ValueError("Say where and how long to train: `fit(env, steps)`.")
+        steps = whole_number(self.steps, "steps")
+        epochs = _DEFAULT_EPOCHS if self.epochs is None else whole_number(self.epochs, "epochs")
+        return steps, min(epochs, steps)
+
+    def length_on_dataset(self) -> tuple[int | None, range]:
+        """The updates in each epoch, and the epochs' numbers."""
+        if self.steps is not None or self.num_envs is not None:
+            raise ValueError("On a dataset, give `steps_per_epoch`, not `steps` or `num_envs`.")
+        if self.has_workers:
+            raise ValueError("Workers step envs, and a dataset has none. Leave out `workers`.")
+        updates = self.steps_per_epoch
+        updates = None if updates is None else whole_number(updates, "steps_per_epoch")
+        return updates, range(self.initial_epoch, 1 if self.epochs is None else self.epochs)
+
+
+class Experience(NamedTuple):
+    """Where a fit's steps come from, and how they reach the update."""
+
+    collector: Collecting
+    make_feed: Callable[[], Feed]
+
+
+def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str]) -> Experience:
+    progress, gamma = learning.progress, learning.config.scaling_gamma
+    collector = Collector(
+        learning.policy, copies, progress, progress.rng("collect"), info_keys, gamma
+    )
+    return Experience(collector, lambda: learning.plan.feed(learning.store, progress, copies.count))
+
+
+def needed_callbacks(learning: Learning) -> list[keras.callbacks.Callback]:
+    needs = {
+        TargetUpdate: learning.updaters.tools.targets,
+        NoiseDecay: learning.policy.noise,
+        PriorityAnnealing: learning.store.priorities,
+    }
+    return [kind() for kind, need in needs.items() if need]
+
+
+def with_defaults(model: keras.Model, defaults: Callbacks, given: Callbacks | None) -> Callbacks:
+    """The defaults, less those of a kind that the user gave, then the user's."""
+    given = keras.tree.flatten(given) if given else []
+    for callback in given:
+        if not isinstance(callback, keras.callbacks.Callback):
+            raise TypeError(f"`callbacks` must hold Keras callback objects, but got {callback!r}.")
+    found = [*(d for d in defaults if not any(isinstance(c, type(d)) for c in given)), *given]
+    for callback in found:
+        callback.set_model(model)
+    return found
+
+
+def on_env(
+    learning: Learning, experience: Experience, defaults: Callbacks, request: Request
+) -> keras.callbacks.History:
+    model, progress = learning.model, learning.progress
+    plan, history = RunPlan(progress, *request.length_on_env()), WholeHistory()
+    callbacks = with_defaults(model, defaults, request.callbacks)
+    session = EnvSession(
+        learning.updaters, learning.store, callbacks, learning.inputs, experience.collector, plan
+    )
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(running(learning, session, request.validation))
+        for callback in callbacks:
+            if isinstance(callback, Checkpoint):
+                stack.enter_context(callback.attached(Run(learning, session, history), callbacks))
+        if plan.steps_done >= plan.steps:
+            print(
+                f"This run of {plan.steps_done:,} steps has already finished. With a `Checkpoint`, "
+                "`steps` is the total, so ask for more than that to extend it."
+            )
+            model.history = history
+            return history
+        plan.split(first_epoch=len(history.epoch))
+        cycles = session.prepare(experience.make_feed())
+        last = [ProgressBar(progress.steps, progress.total_steps, request.verbose), history]
+        data = placeholders(model)
+        return enter_keras(session, data, plan.epoch_numbers, cycles, request.validation, last)
+
+
+def on_dataset(
+    learning: Learning, dataset: tf.data.Dataset, defaults: Callbacks, request: Request
+) -> keras.callbacks.History:
+    updates, epochs = request.length_on_dataset()
+    if updates is None and dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError("This dataset is endless. Say how many updates with `steps_per_epoch`.")
+    callbacks = _without_env(learning.model, defaults, request)
+    session = DatasetSession(learning.updaters, learning.store, callbacks)
+    with running(learning, session, request.validation):
+        return enter_keras(
+            session, dataset, epochs, updates, request.validation, verbose=request.verbose
+        )
+
+
+def on_logs(learning: Learning, defaults: Callbacks, request: Request) -> keras.callbacks.History:
+    """On those that the replay has been filled with."""
+    model, config, store = learning.model, learning.config, learning.store
+    assert isinstance(config, OffPolicyConfig) and isinstance(store, Replay)
+    callbacks = _without_env(model, defaults, request)
+    if model.optimizer.scheduled:
+        warnings.warn(
+            "A kerasrl schedule follows env steps, so on logs the learning rate stands still. To "
+            "decay it over the updates, use one of `keras.optimizers.schedules`.",
+            stacklevel=4,
+        )
+    updates, epochs = request.length_on_dataset()
+    updates = updates or -(-len(store) // config.batch_size)
+    session = LogsSession(learning.updaters, store, callbacks, config.batch_size, updates)
+    with running(learning, session, request.validation, session.length):
+        data = placeholders(model)
+        return enter_keras(
+            session, data, epochs, updates, request.validation, verbose=request.verbose
+        )
+
+
+def _without_env(model: keras.Model, defaults: Callbacks, request: Request) -> Callbacks:
+    found = with_defaults(model, defaults, request.callbacks)
+    if any(isinstance(callback, Checkpoint) for callback in found):
+        raise ValueError(
+            "`Checkpoint` counts env steps, and a fit on a dataset or logs takes none. Use Keras's "
+            "`ModelCheckpoint` or `BackupAndRestore`."
+        )
+    return found

@@ -1,0 +1,34 @@
+"""What a built agent hands to the training code."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import keras
+
+from kerasrl.acting.policy import Policy
+from kerasrl.base.progress import Progress
+from kerasrl.config import Config
+from kerasrl.envs.copies import Copies
+from kerasrl.learning.inputs import Inputs
+from kerasrl.learning.updater import Updaters
+from kerasrl.replay.plan import Store, StorePlan
+from kerasrl.spaces.task import Task
+
+Open = Callable[..., AbstractContextManager[Copies]]  # from an env, and perhaps `num_envs`
+
+
+@dataclasses.dataclass(frozen=True)
+class Learning:
+    """What sets up a fit or a worker gets it whole, and deals out the parts."""
+
+    model: keras.Model  # for `keras.Model.fit`, and for callbacks
+    config: Config
+    task: Task
+    progress: Progress
+    plan: StorePlan
+    store: Store
+    policy: Policy
+    inputs: Inputs
+    updaters: Updaters
+    open: Open
