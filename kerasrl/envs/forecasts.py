@@ -1,7 +1,7 @@
 """Imagined futures of an env, which leave the env itself as it is."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -9,99 +9,60 @@ import numpy as np
 
 from kerasrl.spaces import tree
 
-# Takes an action. Gives the next observation, its info, and whether the episode is over.
-Future = Callable[[Any], tuple[Any, dict[str, Any], bool]]
-# Takes {agent: action}. Gives the next observations, their infos, and the agents that go on.
-TeamFuture = Callable[[Any], tuple[Any, dict[Any, Any], list[Any]]]
+Actions = Mapping[Hashable, np.ndarray]  # these three are by agent
+Observations = Mapping[Hashable, object]
+Infos = Mapping[Hashable, Mapping[str, object]]
+Outcome = tuple[Observations, Infos, list[Hashable]]  # the last holds the agents that go on
+Future = Callable[[Actions], Outcome]
 _USE_A_MODEL = (
     "Pass `model=`, a function from an observation and an action to the next observation."
 )
 
 
 class ModelForecast:
-    def __init__(self, model: Callable[[Any, Any], Any], space: gym.Space) -> None:
-        self.model, self.space, self._leaves = model, space, tree.leaves(space)
+    """The model maps ({agent: observation}, {agent: action}) to the next {agent: observation}."""
 
-    def __call__(self, observation: Any) -> Future:
-        observation = copy.deepcopy(observation)  # a model may work in place
+    def __init__(self, model: Callable[..., object], spaces: Mapping[Hashable, gym.Space]) -> None:
+        self.model, self._spaces = model, spaces
+        self._leaves = {agent: tree.leaves(space) for agent, space in spaces.items()}
 
-        def advance(action: Any) -> tuple[Any, dict[str, Any], bool]:
-            nonlocal observation
-            observation = self.model(observation, copy.copy(action))
-            self.check(observation)
-            return observation, {}, False
+    def __call__(self, observations: Observations) -> Future:
+        observations = copy.deepcopy(observations)  # a model may work in place
+
+        def advance(actions: Actions) -> Outcome:
+            nonlocal observations
+            found = self.model(observations, {a: own.copy() for a, own in actions.items()})
+            if not isinstance(found, dict) or not found.keys() <= self._leaves.keys():
+                raise ValueError(f"`model` must return {{agent: observation}}, not {found!r:.200}.")
+            for agent, observation in found.items():
+                self._check(agent, observation)
+            observations = found
+            return found, {}, list(found)
 
         return advance
 
-    def check(self, observation: Any) -> None:
+    def _check(self, agent: Hashable, observation: object) -> None:
         """NaN fails every comparison, so it would pass for safe."""
         try:
-            for path, leaf in self._leaves:
+            for path, leaf in self._leaves[agent]:
                 value = np.asarray(tree.pick(observation, path))
                 if value.shape != leaf.shape or not np.isfinite(value).all():
                     raise ValueError
         except (KeyError, IndexError, TypeError, ValueError):
             raise ValueError(
-                f"`model` must return one finite observation shaped like {self.space}, but "
-                f"returned {observation!r:.200}."
+                f"`model` must return one finite observation shaped like {self._spaces[agent]}, "
+                f"but returned {observation!r:.200}."
             ) from None
 
 
-class TeamModelForecast:
-    """The model maps ({agent: observation}, {agent: action}) to the next {agent: observation}."""
-
-    def __init__(self, model: Callable[[Any, Any], Any], env: Any) -> None:
-        self.model = model
-        self._each = {
-            agent: ModelForecast(model, env.observation_space(agent))
-            for agent in env.possible_agents
-        }
-
-    def __call__(self, observations: Any) -> TeamFuture:
-        observations = copy.deepcopy(observations)
-
-        def advance(actions: Any) -> tuple[Any, dict[Any, Any], list[Any]]:
-            nonlocal observations
-            observations = self.model(observations, copy.deepcopy(actions))
-            if not isinstance(observations, dict) or not set(observations) <= set(self._each):
-                raise ValueError(
-                    f"`model` must return {{agent: observation}}, not {observations!r:.200}."
-                )
-            for agent, observation in observations.items():
-                self._each[agent].check(observation)
-            return observations, {}, list(observations)
-
-        return advance
-
-
 class CopyForecast:
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: object, step: Callable[..., Outcome]) -> None:
         _require_copyable(env)
-        self.env = env
+        self.env, self._step = env, step
 
-    def __call__(self, observation: Any) -> Future:
+    def __call__(self, observations: Observations) -> Future:
         env = _copy(self.env)
-
-        def advance(action: Any) -> tuple[Any, dict[str, Any], bool]:
-            observation, _, terminated, truncated, info = env.step(copy.copy(action))
-            return observation, info, bool(terminated or truncated)
-
-        return advance
-
-
-class TeamCopyForecast:
-    def __init__(self, env: Any) -> None:
-        _require_copyable(env)
-        self.env = env
-
-    def __call__(self, observations: Any) -> TeamFuture:
-        env = _copy(self.env)
-
-        def advance(actions: Any) -> tuple[Any, dict[Any, Any], list[Any]]:
-            observations, *_, infos = env.step(copy.deepcopy(actions))
-            return observations, infos, list(env.agents)
-
-        return advance
+        return lambda actions: self._step(env, {a: own.copy() for a, own in actions.items()})
 
 
 def _is_particle_env(core: Any) -> bool:

@@ -18,6 +18,7 @@ class BoxSearch:
     def __init__(self, space: spaces.Box, samples: int) -> None:
         self.low, self.high, self.samples = space.low, space.high, samples
         self.width = np.where(space.high > space.low, space.high - space.low.astype(float), 1.0)
+        self.rest = np.clip(0, self.low, self.high).astype(space.dtype)
 
     def __call__(
         self, plan: np.ndarray, harm: Harm, known: list[np.ndarray], rng: np.random.Generator
@@ -79,7 +80,7 @@ class DiscreteSearch:
 
     def __init__(self, space: spaces.Discrete, samples: int) -> None:
         self.actions = range(int(space.start), int(space.start + space.n))
-        self.samples = samples
+        self.samples, self.rest = samples, np.array(space.start, space.dtype)[()]
 
     def __call__(
         self, plan: np.ndarray, harm: Harm, known: list[np.ndarray], rng: np.random.Generator
