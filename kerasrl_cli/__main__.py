@@ -32,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument("env", nargs="?", help=f"{_ENV}; a preset has its own")
     train.add_argument("--out", required=True, help="the directory of this run")
     train.add_argument("--steps", type=float, help="in all; a larger number extends the run")
-    train.add_argument("--seed", type=int, default=0, help="default: 0")
+    train.add_argument("--seed", type=int, help="default: 0")
     train.add_argument(
         "--set",
         action="append",
@@ -53,7 +53,8 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("agent", help="a .keras file, or the directory of a run")
     for each, episodes in ((evaluate, 10), (record, 1)):
         each.add_argument("env", help=_ENV)
-        each.add_argument("--episodes", type=int, default=episodes, help=f"default: {episodes}")
+        each.add_argument("--episodes", type=int, help=f"default: {episodes}")
+        each.set_defaults(default_episodes=episodes)
         each.add_argument("--seed", type=int, default=0, help="of the first episode")
         each.add_argument("--explore", action="store_true", help="act as in training")
     evaluate.add_argument("--at-least", type=float, metavar="RETURN", help="or exit with 3")

@@ -6,7 +6,11 @@ import dataclasses
 import importlib
 import json
 import math
+import os
 import sys
+import warnings
+import zipfile
+import zlib
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +20,12 @@ import kerasrl  # isort: skip  # first: it loads TensorFlow quietly
 import gymnasium as gym
 import keras
 
+from kerasrl import files
+from kerasrl.envs.labelled_rows import RowCopies
 from kerasrl.settings import Settings, refuse_unknown, whole_number
 
 _SAVED = "agent.keras"
+_REFUSALS = (TypeError, ValueError, OSError, ImportError, gym.error.Error)
 
 
 class UsageError(Exception):
@@ -29,8 +36,56 @@ class UsageError(Exception):
 def _checking() -> Iterator[None]:
     try:
         yield
-    except (TypeError, ValueError, OSError, ImportError, gym.error.Error) as error:
+    except _REFUSALS as error:
         raise UsageError(error) from error
+
+
+@contextlib.contextmanager
+def _leaving_no_folder(path: Path) -> Iterator[bool]:
+    """If the block fails, removes the folders down to `path` that it made and left empty.
+
+    Yields whether `path` is new.
+    """
+    new = [folder for folder in (path, *path.parents) if not os.path.lexists(folder)]
+    try:
+        yield bool(new)
+    except BaseException:
+        for folder in new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def _remove_lock(directory: Path) -> None:
+    """Unless another run has taken it meanwhile."""
+    with contextlib.suppress(RuntimeError, OSError), files.locked(directory, "checkpoint"):
+        for lock in directory.glob(".*.lock"):
+            lock.unlink()
+
+
+class _Claim(keras.callbacks.Callback):
+    """Notes a run's env, once `fit` has accepted the run and holds the directory's lock.
+
+    A checkpoint knows its env's spaces, but two envs may have the same.
+    """
+
+    def __init__(self, out: Path, env: str) -> None:
+        super().__init__()
+        self._note, self._env, self.has_begun = out / "env.txt", env, False
+        self.resumes = any(out.glob("checkpoints/*.zip"))
+        is_known = self.resumes and self._note.exists()
+        if is_known and (earlier := self._note.read_text("utf-8-sig").strip()) != env:
+            raise ValueError(
+                f"{out} holds a run on {earlier}. Use another --out, or to go on with {env}, "
+                f"delete {self._note}."
+            )
+
+    def on_train_begin(self, logs: object = None) -> None:
+        self.has_begun, saved = True, self._note.with_name(_SAVED)
+        if saved.exists() and not self.resumes:
+            _warn(f"{saved} has no checkpoint to resume from. This run starts anew to replace it.")
+        with files.replacing(self._note) as draft:
+            draft.write_text(f"{self._env}\n", "utf-8")
 
 
 def train(options: Namespace) -> None:
@@ -38,41 +93,52 @@ def train(options: Namespace) -> None:
     with _checking():
         preset = _preset(options)
         env, steps = _env(preset.env), whole_number(preset.steps, "--steps")
-        agent = preset.agent(**{"seed": options.seed} | dict(map(_setting, options.set)))
-        checkpoint = kerasrl.callbacks.Checkpoint(out / "checkpoints", options.checkpoint_every)
-        with agent.open(env):
-            out.mkdir(parents=True, exist_ok=True)
-    _claim(out, preset.env)
-    agent.fit(
-        env,
-        steps,
-        num_envs=preset.num_envs,
-        workers=options.workers,
-        callbacks=[checkpoint, keras.callbacks.CSVLogger(out / "log.csv", append=True)],
-    )
+        for flag, count in (("--num-envs", preset.num_envs), ("--workers", options.workers)):
+            if count is not None:
+                whole_number(count, flag)
+        every = whole_number(options.checkpoint_every, "--checkpoint-every")
+        agent = preset.agent(**_settings(options))
+        with agent.open(env):  # an env that does not fit is refused ahead of another run's
+            checkpoint = kerasrl.callbacks.Checkpoint(out / "checkpoints", every)
+    claim, log = _Claim(out, preset.env), keras.callbacks.CSVLogger(out / "log.csv", append=True)
+    how = {"num_envs": preset.num_envs, "workers": options.workers}
+    with _leaving_no_folder(checkpoint.directory) as is_new:
+        try:
+            agent.fit(env, steps, callbacks=[log, claim, checkpoint], **how)
+        except _REFUSALS as error:
+            if claim.has_begun or claim.resumes:  # the run failed, or the directory holds another
+                raise
+            if is_new:
+                _remove_lock(checkpoint.directory)
+            raise UsageError(error) from error
     agent.save(out / _SAVED)
     print(f"Saved {out / _SAVED}")
 
 
 def evaluate(options: Namespace) -> int:
+    if options.at_least is not None and math.isnan(options.at_least):
+        raise UsageError("`--at-least` must be a number, such as 400, but got nan.")
     agent, env, how = _player(options)
     scores = agent.evaluate(env, **how)
     print(json.dumps({name: v if math.isfinite(v) else None for name, v in scores.items()}))
-    return 3 if options.at_least is not None and scores["return"] < options.at_least else 0
+    return 0 if options.at_least is None or scores["return"] >= options.at_least else 3
 
 
 def record(options: Namespace) -> None:
+    if options.video == "":
+        raise UsageError("`--video` is empty. Name an .mp4 or .gif file.")
     agent, env, how = _player(options)
     with _checking():
         if options.video:
-            kerasrl.watch(agent, env, options.video, **how)
+            with _leaving_no_folder(Path(options.video).expanduser()):
+                kerasrl.watch(agent, env, options.video, **how)
         else:
             agent.record(env, options.minari, **how)
     print(f"Saved {options.video or options.minari}")
 
 
 def export(options: Namespace) -> None:
-    with _checking():
+    with _checking(), _leaving_no_folder(Path(options.path).expanduser()):
         _load(options.agent).export(options.path)
     print(f"Saved {options.path}")
 
@@ -83,16 +149,8 @@ def presets(options: Namespace) -> None:
         print(f"{name:28}{preset.algorithm.__name__:6}{preset.env:28}{preset.steps:>11,} steps")
 
 
-def _claim(out: Path, env: str) -> None:
-    """A checkpoint knows its env's spaces, but two envs may have the same."""
-    note = out / "env.txt"
-    has_run = note.exists() and any(out.glob("checkpoints/*.zip"))
-    if has_run and (earlier := note.read_text("utf-8-sig").strip()) != env:
-        raise ValueError(
-            f"{out} holds a run on {earlier}. Use another --out, or to go on with {env}, delete "
-            f"{note}."
-        )
-    note.write_text(f"{env}\n", "utf-8")
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
 
 
 def _public(*modules: Any, base: type) -> dict[str, Any]:
@@ -127,6 +185,15 @@ def _env(name: str) -> Any:
     return getattr(importlib.import_module(module), attribute, name)
 
 
+def _settings(options: Namespace) -> dict[str, object]:
+    found: dict[str, object] = {} if options.seed is None else {"seed": options.seed}
+    for name, value in map(_setting, options.set):
+        if found.get(name, value) != value:
+            _warn(f"`{name}` is given twice, and {value!r} replaces {found[name]!r}.")
+        found[name] = value
+    return {"seed": 0} | found
+
+
 def _setting(text: str) -> tuple[str, Any]:
     """A value is a literal, a bare word, or a call of one of our settings classes. No code runs."""
     name, equals, value = text.partition("=")
@@ -155,18 +222,36 @@ def _load(name: str) -> kerasrl.Agent:
     path = path / _SAVED if path.is_dir() else path
     if not path.exists():
         raise FileNotFoundError(f"There is no {path}. If its run was stopped, finish it first.")
+    if path.is_file() and not _is_whole(path):
+        raise ValueError(
+            f"{path} is damaged, or is no .keras file. Copy or save it again; for a run, the same "
+            "train command writes it anew."
+        )
     agent = keras.saving.load_model(path)
     if not isinstance(agent, kerasrl.Agent):
         raise TypeError(f"{path} holds a Keras model that is not a kerasrl agent.")
     return agent
 
 
+def _is_whole(path: Path) -> bool:
+    """Keras would call a cut file "not found"."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "config.json" in archive.namelist() and archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        return False
+
+
 def _player(options: Namespace) -> tuple[kerasrl.Agent, Any, dict[str, Any]]:
     with _checking():
+        episodes = options.default_episodes if options.episodes is None else options.episodes
+        how = {
+            "episodes": whole_number(episodes, "--episodes"),
+            "seed": whole_number(options.seed, "--seed", low=0),
+        }
         agent, env = _load(options.agent), _env(options.env)
-        with agent.open(env):
-            how = {
-                "episodes": whole_number(options.episodes, "--episodes"),
-                "seed": whole_number(options.seed, "--seed", low=0),
-            }
+        with agent.open(env) as copies:
+            scores_rows = options.command == "evaluate" and isinstance(copies, RowCopies)
+    if scores_rows and options.episodes is not None:
+        _warn("`--episodes` has no effect on a table, which is scored on all of its rows.")
     return agent, env, how | {"deterministic": not options.explore}
