@@ -24,7 +24,9 @@ def plot(runs: Any, metric: str = "return", ax: Any = None) -> Any:
     """
     if not isinstance(metric, str):
         raise TypeError("`metric` is one name. For several, call `plot` again with the same `ax`.")
-    is_labelled = isinstance(runs, Mapping) and metric not in runs and "loss" not in runs
+    is_labelled = isinstance(runs, Mapping) and all(
+        _holds_runs(runs[name]) for name in (metric, "loss") if name in runs
+    )
     groups = {
         label: [
             _logs(run, metric) for run in (group if isinstance(group, list | tuple) else [group])
@@ -50,6 +52,12 @@ def plot(runs: Any, metric: str = "return", ax: Any = None) -> Any:
         for text in ax.legend(lines, list(map(str, bands))).get_texts():
             text.set_parse_math(False)
     return ax
+
+
+def _holds_runs(value: object) -> bool:
+    """Tells a curve that is labelled "loss" from a history's figure of that name."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(first, str | os.PathLike | Mapping) or hasattr(first, "history")
 
 
 def _logs(run: Any, metric: str) -> Mapping[str, Any]:
