@@ -109,7 +109,13 @@ def _view(task: Task, observations: Any, masks: Any, prefix: str, count: int) ->
 
 def _actions(task: Task, actions: Any, mask: Any, count: int) -> np.ndarray:
     for path, leaf in task.actions.leaves:
-        values, size = np.asarray(tree.pick(actions, path)), int(np.prod(leaf.shape))
+        try:
+            values, size = np.asarray(tree.pick(actions, path)), int(np.prod(leaf.shape))
+        except (KeyError, IndexError, TypeError):
+            raise ValueError(
+                f"The logged `actions` have no part {'/'.join(map(str, path))}. Nest them as "
+                f"{task.action_space} is, with an array of all the steps for each part."
+            ) from None
         if values.shape[:1] != (count,) or values.size != count * size:
             raise ValueError(
                 f"The logs have {count:,} rewards, so for the space {leaf} `actions` must have "

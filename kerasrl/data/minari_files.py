@@ -28,23 +28,42 @@ def is_dataset(data: Any) -> bool:
 def read(dataset: Any) -> Iterator[tuple[str, Episodes]]:
     """Each episode, after the words that name it in an error."""
     for episode in dataset.iterate_episodes():
-        masks = (episode.infos or {}).get(MASK_KEY)
-        before, after = (
-            tf.nest.map_structure(lambda x, at=at: x[at], episode.observations)
-            for at in (slice(-1), slice(1, None))
-        )
+        masks = _restored((episode.infos or {}).get(MASK_KEY))
+        before, after = slice(-1), slice(1, None)
         outcome = episode.rewards, episode.terminations, episode.truncations
         logs = Episodes(
-            before,
+            _steps(episode.observations, before),
             episode.actions,
             *outcome,
-            next_observations=after,
-            action_masks=None if masks is None else masks[:-1],
-            next_action_masks=None if masks is None else masks[1:],
+            next_observations=_steps(episode.observations, after),
+            action_masks=_steps(masks, before),
+            next_action_masks=_steps(masks, after),
             observation_space=dataset.observation_space,
             action_space=dataset.action_space,
         )
         yield f"{dataset.id}, episode {episode.id}: ", logs
+
+
+def _steps(logged: object, which: slice) -> object:
+    """Part of an episode's values, nested as they are. Text comes as a list, and is one leaf."""
+    if isinstance(logged, dict):
+        return {key: _steps(part, which) for key, part in logged.items()}
+    if isinstance(logged, tuple):
+        return tuple(_steps(part, which) for part in logged)
+    return logged[which] if isinstance(logged, np.ndarray | list) else logged
+
+
+def _restored(info: object) -> object:
+    """An entry of the infos as the env nested it. Minari has no space to restore it by."""
+    if isinstance(info, np.ndarray) and info.size and isinstance(info.flat[0], dict):
+        info = {key: np.stack([step[key] for step in info]) for key in info[0]}  # Arrow files
+    if not isinstance(info, dict):
+        return info
+    places = [f"_index_{place}" for place in range(len(info))]  # a tuple, in HDF5 files
+    if set(info) != set(places):
+        return {key: _restored(part) for key, part in info.items()}
+    parts = tuple(_restored(info[place]) for place in places)
+    return parts[0] if len(parts) == 1 else parts
 
 
 def unused_path(dataset_id: str) -> Any:

@@ -14,6 +14,7 @@ class Part:
 
     title: str
     names: list[str]  # "" for a column that is no data, such as a saved index
+    label_copies: Sequence[str] = ()  # columns that were also passed as the labels
     point_is_decimal = True  # whether 1.234 is sure to be a little over one
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[Any]]:

@@ -28,10 +28,9 @@ def read_table(
         raise ValueError(f'`decimal` must be "." or ",", but got {decimal!r}.')
     if separator is not None and (len(separator) != 1 or not separator.isascii()):
         raise ValueError(f'`separator` must be one character, such as ";", not {separator!r}.')
-    if hasattr(label, "name") and label.name in getattr(source, "columns", ()):
-        drop = [*_several(drop), label.name]  # as a feature, it would give the answer away
     parts, label = sources.parts_of(source, label, separator, encoding)
     first, labels = next(parts), Labels(positive)
+    drop = [*_several(drop), *first.label_copies]  # as features, they would give the answer away
     features = _features(first, label, columns, drop)
     rows, title = Rows(len(features)), first.title
     _read_part(first, features, label, decimal, labels, rows)

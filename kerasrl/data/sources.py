@@ -32,15 +32,22 @@ class ParquetFile(Part):
 
 
 class Frame(Part):
-    """A DataFrame or an array, and perhaps labels that were given apart, as a last column."""
+    """A table in memory, and perhaps labels that were given apart, as a last column."""
 
     def __init__(self, source: Any, labels: Any) -> None:
-        self.is_named = isinstance(source, pd.DataFrame | Mapping)
         self.title = "The DataFrame" if isinstance(source, pd.DataFrame) else "The table"
+        if _is_arrow(source):
+            table = _arrow_table(source)
+            self.require_narrow(table.num_columns)
+            columns = zip(table.column_names, table.columns, strict=True)
+            self.label_copies = [name for name, cells in columns if _share_memory(cells, labels)]
+            source = table.to_pandas(types_mapper=pd.ArrowDtype)
+        if hasattr(labels, "name") and labels.name in getattr(source, "columns", ()):
+            self.label_copies = [labels.name]
+        self.is_named = isinstance(source, pd.DataFrame | Mapping)
         if not self.is_named and np.ndim(source) != 2:
             raise TypeError(
-                "Expected a path, a glob, a DataFrame or an array of shape [rows, columns], but "
-                f"got a {type(source).__name__} of shape {np.shape(source)}."
+                f"{_EXPECTED}, but got a {type(source).__name__} of shape {np.shape(source)}."
             )
         self.require_narrow(len(source) if isinstance(source, Mapping) else np.shape(source)[1])
         frame = pd.DataFrame(source, copy=False)
@@ -65,6 +72,9 @@ class Frame(Part):
 
 
 LABELS = "(label)"
+_EXPECTED = (
+    "Expected a path, a glob, a DataFrame, an Arrow table or an array of shape [rows, columns]"
+)
 
 
 def parts_of(
@@ -82,9 +92,14 @@ def parts_of(
         source, label = source
     if label is None:
         raise TypeError("Pass `label`: the name of the label column, or an array of labels.")
+    if _is_arrow(label) and not hasattr(label, "__array__"):
+        label = pa.chunked_array(label)
     frame = Frame(source, label if np.ndim(label) else None)
+    width = len(frame.names)
+    if isinstance(label, int) and _is_arrow(source) and -width <= label < width:
+        label = frame.names[label]  # Arrow's columns also go by position
     if not frame.is_named and isinstance(label, int) and label < 0:
-        label += len(frame.names)
+        label += width
     return iter([frame]), LABELS if np.ndim(label) else label
 
 
@@ -118,6 +133,28 @@ def naming_damage(title: Any) -> Iterator[None]:
             f"{title} is damaged, or of a form that cannot be read ({str(error)!r:.200}). Save "
             "the table again, with plain columns of numbers."
         ) from error
+
+
+def _is_arrow(value: object) -> bool:
+    """Whether it speaks Arrow's interface, as Polars does. Pandas does too, but is read itself."""
+    speaks = hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
+    return speaks and not isinstance(value, pd.DataFrame | pd.Series)
+
+
+def _arrow_table(source: object) -> pa.Table:
+    try:
+        return pa.table(source)
+    except pa.ArrowInvalid as error:
+        raise TypeError(f"{_EXPECTED}, but got a {type(source).__name__} ({error}).") from error
+
+
+def _share_memory(column: pa.ChunkedArray, labels: object) -> bool:
+    """`table["label"]` does not know its name, so it is known by where its values lie."""
+    if not isinstance(labels, pa.Array | pa.ChunkedArray):
+        return False
+    pair = column, pa.chunked_array(labels)
+    ours, theirs = ([b.address for c in each.chunks for b in c.buffers() if b] for each in pair)
+    return ours == theirs and column.equals(pair[1])
 
 
 def _arrow(column: Any) -> Any:
