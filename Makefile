@@ -2,17 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow lint docs benchmark
+.PHONY: demo test test-more test-slow lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
+
+test-more: $(VENV)/.installed-dev
+	$(PYTEST) -m "slow and not long_run"
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile -m slow
+	$(PYTEST) -m long_run
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

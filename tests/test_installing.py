@@ -19,7 +19,7 @@ print(agent.evaluate("CartPole-v1")["return"])
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long_run
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_empty_environment_trains_an_agent(source, tmp_path):
     def run(*command):

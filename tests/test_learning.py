@@ -8,7 +8,7 @@ from benchmarks.learning import CHECKS, SEEDS, score
 from tests.scaling.cluster import private_ray
 
 
-@pytest.mark.slow
+@pytest.mark.long_run
 @pytest.mark.parametrize("name", CHECKS)
 def test_the_median_of_three_seeds(name):
     check = CHECKS[name]

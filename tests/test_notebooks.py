@@ -17,7 +17,7 @@ kerasrl.Agent.fit = _short
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long_run
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_it_runs_and_draws_something(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)

@@ -20,6 +20,8 @@ from tests.core.tiny import fit
 from tests.marks import slow_except
 from tests.teams.tiny import VARIANTS
 
+pytestmark = pytest.mark.optimized_graphs  # so every algorithm runs once as it does for a user
+
 # Each of these has a close relative that stays in the fast run.
 SLOW = {*VARIANTS, "ActorCritic", "DDPG", "MATD3", "SACV"} - {"GraphMADDPG"}
 every_algorithm = pytest.mark.parametrize("name", slow_except(ALGORITHMS, set(ALGORITHMS) - SLOW))

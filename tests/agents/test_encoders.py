@@ -12,6 +12,7 @@ from tests.agents.discovery import ALGORITHMS, assert_same_actions
 from tests.agents.support import image
 from tests.core.tiny import fit, flat
 from tests.core.toys import box
+from tests.marks import slow_except
 
 NESTED = spaces.Dict(camera=image(6, 6, 3), place=spaces.Discrete(3))
 
@@ -52,8 +53,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(
-    ("name", "trainable", "shared"),
-    [pytest.param(*case, marks=() if case in FAST else pytest.mark.slow) for case in sorted(CASES)],
+    ("name", "trainable", "shared"), slow_except(sorted(CASES), FAST, spread=True)
 )
 def test_an_encoder_trains_unless_frozen_and_is_saved_and_exported(
     name, trainable, shared, tmp_path

@@ -17,6 +17,8 @@ from tests.agents.toys import Chain, Recurring
 from tests.core.tiny import fit, prepared
 from tests.core.toys import Drift
 
+pytestmark = pytest.mark.optimized_graphs
+
 STATE = Recurring.state[None]
 PLACES = np.eye(5, dtype=np.float32)[:4]
 

@@ -13,6 +13,7 @@ from tests.agents import discovery, support
 from tests.agents.discovery import ALGORITHMS, TEAMS, assert_same_actions, takes
 from tests.agents.support import PAIRS
 from tests.core.tiny import fit, prepared
+from tests.marks import slow_except
 from tests.teams.tiny import VARIANTS
 
 FAST = {
@@ -28,10 +29,7 @@ MATRIX = [(name, kind) for kind in PAIRS for name in ALGORITHMS if name not in V
 TAKEN = [pair for pair in MATRIX if takes(pair[0], PAIRS[pair[1]][1])]
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [pytest.param(*pair, marks=() if pair in FAST else pytest.mark.slow) for pair in TAKEN],
-)
+@pytest.mark.parametrize(("name", "kind"), slow_except(TAKEN, FAST, spread=True))
 def test_a_supported_pair_trains_saves_and_exports(name, kind, tmp_path):
     agent, env = discovery.tiny(name), discovery.toy(name, *PAIRS[kind])  # it checks each action
     assert np.isfinite(fit(agent, env, 32)["loss"]).all()

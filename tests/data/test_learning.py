@@ -7,7 +7,7 @@ import kerasrl
 from benchmarks import offline, tables
 from kerasrl.envs import LabelledRows
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long_run
 both = pytest.mark.parametrize("name", ["DDPG", "TD3"])
 
 

@@ -13,7 +13,7 @@ from kerasrl.schedules import Linear, Piecewise
 from tests.teams.tiny import fit, prepared
 from tests.teams.variants import games
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimized_graphs]
 
 
 def trained(kind, env, steps, *given, rate=3e-3, **settings):
