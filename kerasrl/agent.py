@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-import secrets
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -15,7 +15,7 @@ from kerasrl import config as configs
 from kerasrl.acting import export
 from kerasrl.acting.chooser import SingleChooser
 from kerasrl.acting.policy import Policy
-from kerasrl.base import habits
+from kerasrl.base import habits, internals
 from kerasrl.base.progress import Clock, Progress
 from kerasrl.base.settings import refuse_unknown, register, whole_number
 from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, State, Tensors
@@ -26,7 +26,7 @@ from kerasrl.distributed.workers import Workers
 from kerasrl.envs import opening
 from kerasrl.envs.copies import Copies
 from kerasrl.envs.labelled_rows import is_table, table_scores
-from kerasrl.learning import summary
+from kerasrl.learning import restoring, summary, unused
 from kerasrl.learning.compiling import Compilation
 from kerasrl.learning.extension import Extension, Host
 from kerasrl.learning.inputs import Inputs, SingleInputs
@@ -42,11 +42,13 @@ from kerasrl.replay.plan import RolloutHooks, Store, StorePlan
 from kerasrl.saving import files, formats
 from kerasrl.saving import weights as saved
 from kerasrl.schedules import Schedule
+from kerasrl.spaces import tree
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 from kerasrl.training import evaluation, filling
 from kerasrl.training import fit as fitting
+from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.learning import Learning
 from kerasrl.training.offline import DatasetSession
 from kerasrl.training.validation import Validation
@@ -99,8 +101,9 @@ class Agent(keras.Model):
             )
         refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
-        self.config = config = self.Config(**settings)
-        self.progress = Progress(secrets.randbits(31) if config.seed is None else config.seed)
+        self.config = config = self.Config(**self.Config.implied(settings) | settings)
+        # Python's generator is the one that `keras.utils.set_random_seed` seeds for layers.
+        self.progress = Progress(random.getrandbits(31) if config.seed is None else config.seed)
         self._tools, self._own = UpdateTools(self, self.progress), _Own(frozenset(settings))
         self.built = False
         for key, option in config.options().items():
@@ -266,7 +269,11 @@ class Agent(keras.Model):
         keys, validation = evaluation.names(info_keys), None
         if validation_data is not None:
             validation = Validation(validation_data, validation_episodes, keys)
+        elif validation_episodes != 10:
+            unused.warn("validation_episodes", "there is no `validation_data`")
         length = steps, epochs, num_envs, workers is not None, steps_per_epoch, initial_epoch
+        if self.built and not self.optimizer.covers_trainable_weights():
+            self._compile(self._own.compilation)
         request = fitting.Request(*length, callbacks, validation, keys, verbose)
         if isinstance(env, tf.data.Dataset) or filling.is_logs(env):
             return self._fit_offline(env, request)
@@ -329,6 +336,8 @@ class Agent(keras.Model):
     ) -> Nest:
         """The best actions for a batch of observations, or for every row of a `LabelledRows`."""
         self.require_built()
+        if verbose in (1, 2):
+            unused.warn("verbose", "`predict` prints nothing")
         if is_table(x):
             with self.open(x):
                 return table_scores(x, evaluation.on_views(self.policy, self.progress, "best"))
@@ -344,7 +353,8 @@ class Agent(keras.Model):
         self.require_built()
         callbacks = fitting.with_defaults(self, self.default_callbacks(), None)
         session = DatasetSession(self._learning.updaters, self.replay, callbacks)
-        session.update(batch)
+        with session.interrupt:
+            session.update(batch)
         return session.batch_logs()
 
     def fill_replay(self, logs: object) -> int:
@@ -357,15 +367,17 @@ class Agent(keras.Model):
                 f"{type(self).__name__} cannot learn from logged episodes. Use BC, TD3BC, or "
                 "another off-policy single agent such as SAC or DQN."
             )
+        task = self.task if self.built else filling.task_of(logs, self.config.action_masks)
+        parts = filling.checked(logs, task, self.config.buffer_size)
         if not self.built:
-            self.build_for(filling.task_of(logs, self.config.action_masks))
+            self._build_new(task)
         if self.state_size:
             raise ValueError(
                 "This agent has a memory, and logs do not hold its states. Use one without."
             )
         assert isinstance(self.replay, Replay)
-        parts = filling.checked(logs, self.task)
-        return filling.fill(self.replay, parts, self.progress, self._learning.inputs)
+        with DeferredInterrupt():
+            return filling.fill(self.replay, parts, self.progress, self._learning.inputs)
 
     def record(
         self,
@@ -411,6 +423,8 @@ class Agent(keras.Model):
         if self.built:
             self._compile(compilation)
         self._own.compilation = compilation
+        for name, why in compilation.overridden(self.config):
+            unused.warn(name, why)
 
     def export(self, filepath: files.PathLike, format: str | None = None) -> None:
         """Writes the policy, from raw observations to env-ready actions, and nothing else.
@@ -432,15 +446,32 @@ class Agent(keras.Model):
         """Writes a `.weights.h5` file. The write is atomic."""
         self.require_built()
         save = functools.partial(super().save_weights, overwrite=overwrite)
-        saved.write(self, save, filepath, overwrite, ".weights.h5")
-
-    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
-        super().set_weights([np.asarray(weight) for weight in weights])
-        self._forget_old_policy()
+        buffered = functools.partial(saved.save_in_memory_first, save)
+        saved.write(self, buffered, filepath, overwrite, ".weights.h5")
 
     def load_weights(self, *args: object, **kwargs: object) -> None:
+        """As in Keras, but the learning rates stay, and a refusal changes nothing."""
         self.require_built()
-        super().load_weights(*args, **kwargs)
+        load = functools.partial(super().load_weights, *args, **kwargs)
+        restoring.load_weights(self, self.progress, load)
+        self._forget_old_policy()
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        if self.built or len(weights):
+            self.require_built()
+            with restoring.all_or_nothing(self, self.progress):
+                super().set_weights([np.asarray(weight) for weight in weights])
+            self.optimizer.restart_averages()
+            self._forget_old_policy()
+
+    def get_state_tree(self, value_format: str = "backend_tensor") -> State:
+        """With the optimizers and counters. It fits any agent of the same settings and spaces."""
+        self.require_built()
+        return restoring.state_tree(self, self.progress, value_format)
+
+    def set_state_tree(self, state_tree: State) -> None:
+        self.require_built()
+        restoring.set_state_tree(self, self.progress, state_tree)
         self._forget_old_policy()
 
     def is_finite(self) -> bool:
@@ -449,7 +480,9 @@ class Agent(keras.Model):
     def summary(self, print_fn: Callable[[str], object] = print, **keras_options: object) -> None:
         """Lists the networks by role."""
         self.require_built()
-        print_fn(summary.of_networks(type(self).__name__, self._tools))
+        for name in (name for name, value in keras_options.items() if value):
+            unused.warn(name, "an agent's summary has one form")
+        (print_fn or print)(summary.of_networks(type(self).__name__, self._tools))
 
     def __repr__(self) -> str:
         return summary.signature(type(self).__name__, self.config)
@@ -469,11 +502,7 @@ class Agent(keras.Model):
             if self.built:
                 self.task.require_same(copies.task)
             else:
-                if copies.shows_rows:
-                    left_out = self.table_defaults.keys() - self._own.given
-                    changes = {name: self.table_defaults[name] for name in left_out}
-                    self.config = dataclasses.replace(self.config, **changes)
-                self.build_for(copies.task)
+                self._build_new(copies.task, self.table_defaults if copies.shows_rows else {})
             yield copies
 
     def adapt(self, envs: list[opening.Env], num_envs: int | None) -> Copies:
@@ -486,7 +515,34 @@ class Agent(keras.Model):
                 f"with `{type(self).__name__}(env)`."
             )
 
-    def build_for(self, task: Task) -> None:
+    def build_for(self, task: Task, defaults: Mapping[str, object] | None = None) -> None:
+        """`defaults` stand for settings that were left out. A failure leaves the agent unbuilt."""
+        if "float64" in (keras.config.floatx(), self.compute_dtype):
+            raise ValueError(
+                "An agent computes in float32, but Keras's `floatx` or dtype policy is float64. "
+                'Call `keras.config.set_floatx("float32")` and `set_dtype_policy("float32")`.'
+            )
+        try:
+            with internals.attributes_kept_on_failure(self):
+                changes = {k: v for k, v in (defaults or {}).items() if k not in self._own.given}
+                self.config = (
+                    dataclasses.replace(self.config, **changes) if changes else self.config
+                )
+                self._build(task)
+        except BaseException:
+            self._own.learning, self._tools.roles, self._tools.targets = None, {}, []
+            raise
+
+    def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
+        return unused.chosen_in_vain(self.config, [self.actions])
+
+    def _build_new(self, task: Task, defaults: Mapping[str, object] | None = None) -> None:
+        """A load builds too, and then nobody has just chosen the settings."""
+        self.build_for(task, defaults)
+        for name, why in self._chosen_in_vain():
+            unused.warn(name, why)
+
+    def _build(self, task: Task) -> None:
         config, tools = self.config, self._tools
         with self._as_constructed(), Target.collected() as tools.targets:
             self.build_layers(task)
@@ -497,7 +553,17 @@ class Agent(keras.Model):
         store = plan.make_store(self.progress.rng("replay"))
         updaters = Updaters(tools, self._update, store.priorities is not None)
         self._own.learning = Learning(
-            self, config, task, self.progress, plan, store, policy, inputs, updaters, self.open
+            self,
+            config,
+            task,
+            self.progress,
+            plan,
+            store,
+            policy,
+            inputs,
+            updaters,
+            self.open,
+            config.implied({k: getattr(config, k) for k in self._own.given}),
         )
         self.state_size, self.built = policy.state_size, True
         tools.watch.follow(self.weights)
@@ -561,10 +627,13 @@ class Agent(keras.Model):
         self._learning.updaters.clear()
         with self._as_constructed():
             scales_loss = self.compute_dtype == "float16"
-            optimizers = RoleOptimizers(self._tools.roles, asked.optimizer, scales_loss)
+            optimizers = RoleOptimizers(
+                self._tools.roles, asked.optimizer, scales_loss, self.progress
+            )
             super().compile(
                 optimizers, jit_compile=xla, run_eagerly=asked.run_eagerly, auto_scale_loss=False
             )
+        self._for_tf = restoring.for_tf_checkpoints(self, self.progress, self._forget_old_policy)
 
     @contextlib.contextmanager
     def _as_constructed(self) -> Iterator[None]:
@@ -630,6 +699,17 @@ class Agent(keras.Model):
         self.fill_replay(data)
         return fitting.on_logs(self._learning, self.default_callbacks(), request)
 
+    def _meaning(self) -> State:
+        """What decides, besides their shapes, how the weights act."""
+        return {
+            "the action space and its bounds": tree.to_json(self.task.action_space),
+            "the observation's parts": list(self.task.view_columns),
+            **{
+                name: getattr(self.config, name)
+                for name in ("activation", "normalize_observations")
+            },
+        }
+
     def _forget_old_policy(self) -> None:
         if self.built and self._learning.plan.on_policy:  # its rows came from that policy
             self.replay.clear()
@@ -657,11 +737,11 @@ class Agent(keras.Model):
 
     def save_own_variables(self, store: saved.Store) -> None:
         super().save_own_variables(store)
-        saved.save_progress(self, self.progress, store)
+        saved.save_extras(self, self.progress, self._meaning(), store)
 
     def load_own_variables(self, store: saved.Store) -> None:
         super().load_own_variables({key: store[key] for key in store.keys() if key.isdigit()})  # noqa: SIM118
-        saved.load_progress(self, self.progress, store)
+        saved.load_extras(self, self.progress, self._meaning(), store)
 
     def get_config(self) -> State:
         own = {"format_version": formats.VERSION, "name": self.name}
@@ -689,7 +769,9 @@ class Agent(keras.Model):
 
     def compile_from_config(self, config: State) -> None:
         options = {name: config[name] for name in ("jit_compile", "run_eagerly")}
-        self.compile(keras.saving.deserialize_keras_object(config["roles"]), **options)
+        roles = keras.saving.deserialize_keras_object(config["roles"])
+        self._own.compilation = Compilation(roles, **options)
+        self._compile(self._own.compilation)
         self.optimizer.scheduled = tuple(config["scheduled"])
 
 

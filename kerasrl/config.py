@@ -1,7 +1,7 @@
 """The settings that agents share. An algorithm's `Config` extends these."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import keras
@@ -32,6 +32,9 @@ __all__ = [
 ]
 
 
+OF_A_CRITIC = "critic_learning_rate critic_weight_decay critic_hidden_units share_encoder vf_coef"
+
+
 class Config(Settings):
     """Settings of every agent."""
 
@@ -55,6 +58,15 @@ class Config(Settings):
     def scaling_gamma(self) -> float | None:
         """The discount of the return that rewards are scaled by, if they are."""
         return self.gamma if self.normalize_rewards else None
+
+    @classmethod
+    def implied(cls, given: Mapping[str, object]) -> dict[str, object]:
+        """Defaults that follow from the settings given, in place of the declared ones."""
+        return {}
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        if not (self.hidden_units or getattr(self, "critic_hidden_units", None) or self.options()):
+            yield "there is no hidden layer", "activation"
 
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""
@@ -142,7 +154,9 @@ class PolicyGradientConfig(CriticConfig, OnPolicyConfig):
     normalize_rewards: bool = True
     ent_coef: float | Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
     vf_coef: float = setting(1.0, "The weight of the critic's loss, ½ error².", low=0)
-    log_std_init: float = setting(-0.5, "The first log σ, where the action bounds are ±1.")
+    log_std_init: float = setting(
+        -0.5, "The first log σ, where the action bounds are ±1.", needs="values"
+    )
 
 
 class AdvantageConfig(PolicyGradientConfig):

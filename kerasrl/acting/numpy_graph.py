@@ -6,6 +6,7 @@ raises `Unsupported` at one that it does not know.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -106,6 +107,7 @@ class NumpyGraph:
         self._weight_slots: list[int] = []
         self._inputs: dict[str, int] = {}
         self._products = 0
+        self._lock = threading.Lock()  # every call works in `_values`
         names = sorted(function.structured_input_signature[0][0])
         self._input_names = {t.name: name for t, name in zip(function.inputs, names, strict=False)}
         by_handle = {id(variable.handle): variable for variable in function.variables}
@@ -127,28 +129,33 @@ class NumpyGraph:
 
     def load(self, weights: np.ndarray) -> None:
         """Takes the values of `variables`, flattened and joined."""
-        self._weights[:] = weights
-        self._run(self._steps[_WEIGHT])
+        with self._lock:
+            self._weights[:] = weights
+            self._run(self._steps[_WEIGHT])
 
     def refresh(self) -> None:
         read = tf.raw_ops.ReadVariableOp  # a third of the cost of `variable.numpy()`
-        for slot, variable in zip(self._weight_slots, self.variables, strict=True):
-            self._values[slot][...] = memoryview(read(resource=variable.handle, dtype=tf.float32))
-        self._run(self._steps[_WEIGHT])
+        with self._lock:
+            for slot, variable in zip(self._weight_slots, self.variables, strict=True):
+                self._values[slot][...] = memoryview(
+                    read(resource=variable.handle, dtype=tf.float32)
+                )
+            self._run(self._steps[_WEIGHT])
 
     def __call__(
         self, inputs: Mapping[str, object], rng: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        values = self._values
-        values[0] = rng
-        for name, slot in self._inputs.items():
-            values[slot] = inputs[name]
-        if self._products <= _UNTHREADED_PRODUCTS:
-            self._run(self._steps[_INPUT])
-        else:
-            with _blas().limit(limits=1):  # its threads would spin on, and slow the next update
+        with self._lock:
+            values = self._values
+            values[0] = rng
+            for name, slot in self._inputs.items():
+                values[slot] = inputs[name]
+            if self._products <= _UNTHREADED_PRODUCTS:
                 self._run(self._steps[_INPUT])
-        return {name: values[slot] for name, slot in self._outputs.items()}
+            else:
+                with _blas().limit(limits=1):  # its threads would spin on, and slow the next update
+                    self._run(self._steps[_INPUT])
+            return {name: values[slot] for name, slot in self._outputs.items()}
 
     def _run(self, steps: list[Any]) -> None:
         values = self._values

@@ -61,9 +61,10 @@ class Policy:
 
     def runner(self, mode: Mode, rows: int | None) -> runners.Runner:
         """A runner with current weights. `rows=None` takes batches of any size."""
-        if (mode, rows) not in self._runners:
-            make = runners.fastest if rows else runners.CompiledGraph
-            self._runners[mode, rows] = make(self._trace(mode, rows))
+        with self._clock.lock:
+            if (mode, rows) not in self._runners:
+                make = runners.fastest if rows else runners.CompiledGraph
+                self._runners[mode, rows] = make(self._trace(mode, rows))
         self._runners[mode, rows].refresh()
         return self._runners[mode, rows]
 

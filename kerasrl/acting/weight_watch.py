@@ -22,7 +22,7 @@ class WeightWatch:
     def follow(self, weights: Iterable[keras.Variable]) -> None:
         for weight in weights:
             for variable in tf.distribute.get_strategy().experimental_local_results(weight.value):
-                internals.before_each_write(variable, self._on_write)
+                internals.after_each_write(variable, self._on_write)
 
     def touch(self) -> None:
         self._writes += 1

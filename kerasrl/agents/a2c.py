@@ -4,6 +4,7 @@ It uses Adam, where the paper uses RMSProp; `compile("rmsprop")` changes that. F
 falls linearly, pass `learning_rate=Linear(7e-4, 0)`.
 """
 
+from collections.abc import Iterator
 from typing import Literal
 
 import tensorflow as tf
@@ -11,7 +12,7 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation, Tensors
-from kerasrl.config import AdvantageConfig, Rate, setting
+from kerasrl.config import OF_A_CRITIC, AdvantageConfig, Rate, setting
 from kerasrl.networks import Builder, run_together
 from kerasrl.ops.batch import Batch
 
@@ -26,6 +27,13 @@ class A2C(Agent):
         critic: Literal["separate", "shared", "none"] = setting(
             "separate", "Its own hidden layers, the actor's, or no critic and a value of zero."
         )
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            if self.critic == "none":
+                yield "there is no critic", f"{OF_A_CRITIC} gae_lambda"
+            if self.critic == "shared":
+                yield "the critic has the actor's layers", "critic_hidden_units share_encoder"
 
     def build_networks(self, make: Builder) -> None:
         if self.config.critic == "shared":

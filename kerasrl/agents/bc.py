@@ -3,6 +3,8 @@
 Continuous actions are fitted by squared error, and choices by cross-entropy.
 """
 
+from collections.abc import Iterator
+
 import tensorflow as tf
 
 from kerasrl import ops
@@ -23,6 +25,11 @@ class BC(Agent):
     class Config(OffPolicyConfig):
         learning_rate: Rate = 1e-3
         hidden_units: tuple[int, ...] = (128, 128)
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            yield "BC estimates no value", "gamma tau n_step normalize_rewards"
+            yield "BC takes no env steps", "learning_starts train_freq gradient_steps"
 
     def build_networks(self, make: Builder) -> None:
         self.actor = make.actor(squash=self.actions.bounded, spread=None)

@@ -5,7 +5,7 @@ Exploration is Gaussian, as in TD3. Discrete choices reach the critic one-hot: t
 hard Gumbel sample, and the actor is trained straight-through.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -37,11 +37,20 @@ class DDPG(Agent):
         exploration: Noise | None = Gaussian(0.2)
         twin_critics: bool = setting(False, "The target takes the lower of two critics.")
         policy_delay: int = setting(1, "Critic updates per actor and target update.", low=1)
-        target_noise: float = setting(0.0, "The deviation of the target action's noise.", low=0)
-        target_noise_clip: float = setting(0.5, "The bound of that noise.", above=0)
-        gumbel_temperature: float = setting(1.0, "Softens the gradient of choices.", above=0)
+        target_noise: float = setting(
+            0.0, "The deviation of the target action's noise.", low=0, needs="values"
+        )
+        target_noise_clip: float = setting(0.5, "The bound of that noise.", above=0, needs="values")
+        gumbel_temperature: float = setting(
+            1.0, "Softens the gradient of choices.", above=0, needs="choices"
+        )
         bc_alpha: float | None = setting(None, "TD3+BC: Q's weight against imitation.", low=0)
         logit_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", low=0)
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            if not self.target_noise:
+                yield "`target_noise` is 0", "target_noise_clip"
 
     # A rare label is a weak signal: replay each row less often, and keep the networks smooth.
     table_defaults: ClassVar[Mapping[str, Any]] = {

@@ -5,6 +5,7 @@ The defaults are for small tasks, not for Atari: they bootstrap after three step
 target softly. The dueling value and advantages share their hidden layers.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -34,11 +35,19 @@ class DQN(Agent):
         n_step: int = 3
         tau: float = 0.02
         exploration: Noise | None = EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2))
-        target_update_interval: int = setting(1, "Updates between moves of the target.", low=1)
+        target_update_interval: int = setting(
+            1, "Updates between moves of the target. Without a `tau`, they are copies.", low=1
+        )
         double: bool = setting(True, "The online network picks the next action.")
         dueling: bool = setting(True, "Q is a state value plus centred advantages.")
         head: heads.Head = setting(heads.Mean(), "Mean, Categorical or Quantile, from `heads`.")
         noisy: bool = setting(False, "Explore through learned noise on the dense weights.")
+
+        @classmethod
+        def implied(cls, given: Mapping[str, object]) -> dict[str, object]:
+            """A soft step that seldom comes would leave the target far behind."""
+            is_periodic = given.get("target_update_interval", 1) != 1
+            return {"tau": 1.0} if is_periodic and "tau" not in given else {}
 
     def refusal(self, actions: Actions) -> str | None:
         return None if actions.single_choice else "it needs a single discrete choice"

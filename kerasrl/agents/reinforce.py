@@ -5,12 +5,14 @@ return stops there. With several copies, episodes that are open at an update go 
 learned from when they end.
 """
 
+from collections.abc import Iterator
+
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation, Tensors
-from kerasrl.config import PolicyGradientConfig, Rate, setting
+from kerasrl.config import OF_A_CRITIC, PolicyGradientConfig, Rate, setting
 from kerasrl.networks import Builder
 from kerasrl.ops.batch import Batch
 
@@ -25,6 +27,11 @@ class REINFORCE(Agent):
         rollout_steps: int | None = 256  # the least: an update waits for the episode's end
         baseline: bool = setting(True, "Subtract a learned state value from the return.")
         discount_gradient: bool = setting(False, "Weight step t by γᵗ, as the theory does.")
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            if not self.baseline:
+                yield "there is no baseline", OF_A_CRITIC
 
     def build_networks(self, make: Builder) -> None:
         if self.config.baseline:

@@ -1,6 +1,7 @@
 """What the maximum-entropy actor-critics share: the temperature, and expectations under π."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -8,6 +9,7 @@ import tensorflow as tf
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
+from kerasrl.learning import unused
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
 from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Schedule
@@ -18,16 +20,31 @@ class EntropyConfig(OffPolicyConfig):
     initial_ent_coef: float = setting(0.2, "Where a learned α starts.", above=0)
     target_entropy: float | None = setting(None, "None: −1 per continuous action, plus the next.")
     target_entropy_fraction: float = setting(
-        0.3, "The target for choices, as a share of log(legal options).", above=0, high=1
+        0.3,
+        "The target for choices, as a share of log(legal options).",
+        above=0,
+        high=1,
+        needs="choices",
     )
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        yield from super().unused()
+        if self.ent_coef != "auto":
+            yield "α is not learned", "initial_ent_coef target_entropy target_entropy_fraction"
+        elif self.target_entropy is not None:
+            yield "`target_entropy` is given", "target_entropy_fraction"
 
 
 class SoftConfig(CriticConfig, EntropyConfig):
     learning_rate: Rate = 1e-3
     hidden_units: tuple[int, ...] = (128, 128)
     batch_size: int = 128
-    log_std_range: tuple[float, float] = setting((-20.0, 2.0), "The bounds on log σ.")
-    gumbel_temperature: float = setting(1.0, "Softens the gradient of sampled choices.", above=0)
+    log_std_range: tuple[float, float] = setting(
+        (-20.0, 2.0), "The bounds on log σ.", needs="values"
+    )
+    gumbel_temperature: float = setting(
+        1.0, "Softens the gradient of sampled choices.", above=0, needs="choices"
+    )
 
     def check(self) -> None:
         if self.log_std_range[0] >= self.log_std_range[1]:
@@ -92,6 +109,8 @@ class SoftPolicy(Entropy):
 
     def make_critic(self, make: Builder) -> Network:
         if self.exact:
+            if self.config.gumbel_temperature != self.config.defaults()["gumbel_temperature"]:
+                unused.warn("gumbel_temperature", "with `exact_expectation` nothing is sampled")
             return make.critic([self.actions.size], copies=2)
         return make.critic(takes_action=True, copies=2)
 

@@ -1,12 +1,15 @@
 """Every use of a private or undocumented part of Keras and TensorFlow. Each has a test."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Iterator
 
 import keras
 import tensorflow as tf
 
 _WRITERS = [name for name in dir(tf.Variable) if name.startswith(("assign", "scatter_"))]
+_WRITERS += ["_restore_from_tensors"]  # which `tf.train.Checkpoint` calls
 
 
 def forget_initial_epoch(model: keras.Model) -> None:
@@ -14,18 +17,51 @@ def forget_initial_epoch(model: keras.Model) -> None:
     model._initial_epoch = None
 
 
-def unchecked(function: tf.types.experimental.ConcreteFunction) -> Callable[..., list[tf.Tensor]]:
+def unchecked(
+    function: tf.types.experimental.ConcreteFunction, captured: list[tf.Tensor]
+) -> Callable[..., list[tf.Tensor]]:
     """`function` on flat tensors. Matching them to its signature is a quarter of a small call."""
-    call, captured = function.inference_fn.call_flat, function.captured_inputs
+    call = function.inference_fn.call_flat
     return lambda *tensors, alive=function: call(*tensors, *captured)
 
 
-def before_each_write(variable: tf.Variable, notify: Callable[[], None]) -> None:
-    """Calls `notify` whenever Python writes to `variable`, or traces a write."""
+def after_each_write(variable: tf.Variable, notify: Callable[[], None]) -> None:
+    """Calls `notify` whenever Python has written to `variable`, or traced a write."""
 
     def notified(write: Callable[..., object], *args: object, **kwargs: object) -> object:
-        notify()
-        return write(*args, **kwargs)
+        try:
+            return write(*args, **kwargs)
+        finally:
+            notify()
 
     for name in _WRITERS:
         setattr(variable, name, functools.partial(notified, getattr(variable, name)))
+
+
+@contextlib.contextmanager
+def attributes_kept_on_failure(model: keras.Model) -> Iterator[None]:
+    """Keras would keep a layer among the model's even once its attribute is gone."""
+    attributes, tracked = vars(model).copy(), set(map(id, [*model.layers, *model.variables]))
+    try:
+        yield
+    except BaseException:
+        for each in [*model.layers, *model.variables]:
+            if id(each) not in tracked:
+                model._tracker.untrack(each)
+        vars(model).clear()
+        vars(model).update(attributes)
+        raise
+
+
+def restart_average(optimizer: keras.optimizers.Optimizer) -> None:
+    """Sets the moving average of `use_ema=True`, which starts at zero, to the weights."""
+    averages = optimizer._model_variables_moving_average
+    for weight, average in zip(optimizer._trainable_variables, averages, strict=True):
+        average.assign(weight)
+
+
+class WeightsFile(io.BytesIO):
+    """Keras's `save_weights` takes it for a path. HDF5 crashes the process on a full disk."""
+
+    def __str__(self) -> str:
+        return "memory.weights.h5"

@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.types import Scalar
+
+_COUNTERS = ("steps", "total_steps", "updates", "episodes", "learned_at", "observed_at")
 
 
 @dataclasses.dataclass
@@ -29,6 +32,17 @@ class Progress:
         """What schedules read: the share of `total_steps` that the updates have caught up with."""
         return min(self.learned_at / max(self.total_steps, 1), 1.0)
 
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """What is saved beside the weights."""
+        counters = np.array([getattr(self, name) for name in _COUNTERS], np.int64)
+        return {"counters": counters, "noise_scale": np.array([self.noise_scale])}
+
+    def catch_up(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Takes those of `to_arrays`, if they are further on."""
+        saved = dict(zip(_COUNTERS, np.asarray(arrays["counters"]).tolist(), strict=True))
+        if (saved["steps"], saved["updates"]) > (self.steps, self.updates):
+            vars(self).update(saved, noise_scale=float(arrays["noise_scale"][0]))
+
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that none disturbs another."""
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), self.steps])
@@ -43,18 +57,20 @@ class Clock:
         self._seed: tf.Tensor = np.zeros(2, np.int32)
         self._draws = 0
         self.is_set = False  # true within the agent's own traces
+        self.lock = threading.RLock()  # one trace at a time, whichever thread asks
 
     @contextlib.contextmanager
     def at(
         self, seed: tf.Tensor, update: tf.Tensor | int = 0, progress: Scalar = 0.0
     ) -> Iterator[None]:
-        before = vars(self).copy()
-        self._seed, self._draws, self.update, self.progress = seed, 0, update, progress
-        self.is_set = True
-        try:
-            yield
-        finally:
-            vars(self).update(before)
+        with self.lock:
+            before = vars(self).copy()
+            self._seed, self._draws, self.update, self.progress = seed, 0, update, progress
+            self.is_set = True
+            try:
+                yield
+            finally:
+                vars(self).update(before)
 
     def next_seed(self) -> tf.Tensor:
         """Differs for each place that asks, and for each call. There is no state to save."""

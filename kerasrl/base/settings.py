@@ -8,7 +8,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 import keras
@@ -22,9 +22,13 @@ def setting(
     low: float | None = None,
     above: float | None = None,
     high: float | None = None,
+    needs: Literal["choices", "values"] | None = None,
 ) -> Any:
-    """Declares a field of a `Settings` class. `low` and `high` are inclusive, `above` is not."""
-    metadata = {"doc": doc, "low": low, "above": above, "high": high}
+    """Declares a field of a `Settings` class. `low` and `high` are inclusive, `above` is not.
+
+    `needs` says that it acts only on discrete choices, or only on continuous values.
+    """
+    metadata = {"doc": doc, "low": low, "above": above, "high": high, "needs": needs}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -100,6 +104,10 @@ class Settings:
     def check(self) -> None:
         """Override to refuse combinations of values."""
 
+    def unused(self) -> Iterator[tuple[str, str]]:
+        """Override to yield (why, "name name ...") for settings that the others make idle."""
+        return iter(())
+
     def numbers(self) -> Iterable[float]:
         """The values that this object stands for, where it is given in place of a number."""
         return ()
@@ -122,6 +130,12 @@ class Settings:
     @classmethod
     def docs(cls) -> dict[str, str]:
         return {name: _metadata(cls, name).get("doc", "") for name in cls.defaults()}
+
+    @classmethod
+    def action_kinds(cls) -> dict[str, str]:
+        return {
+            name: kind for name in cls.defaults() if (kind := _metadata(cls, name).get("needs"))
+        }
 
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.defaults()}

@@ -1,7 +1,11 @@
 """Sets the size of the exploration noise."""
 
+from gymnasium import spaces
+
 from kerasrl.callbacks.base import Callback, Trained
+from kerasrl.learning import unused
 from kerasrl.schedules import Schedule, value_at
+from kerasrl.spaces import tree
 
 
 class NoiseDecay(Callback):
@@ -22,6 +26,10 @@ class NoiseDecay(Callback):
                 f"This {type(model).__name__} adds no exploration noise, so NoiseDecay has nothing "
                 "to decay. Drop it, or give an off-policy agent an `exploration` setting."
             )
+        leaves = tree.leaves(model.policy.task.action_space)
+        has_values = any(isinstance(space, spaces.Box) for _, space in leaves)
+        if self.schedule is not None and not (noise.changes_choices or has_values):
+            unused.warn("NoiseDecay", f"{type(noise).__name__} cannot change a choice")
         self._scale = noise.scale if self.schedule is None else self.schedule
         type(noise)(**noise.values() | {"scale": self._scale})  # checks its type and range
         self._progress = model.progress

@@ -11,6 +11,7 @@ from kerasrl.distributed.gradients import GradientFeed
 from kerasrl.distributed.pool import Asynchronous, Synchronous
 from kerasrl.distributed.workers import Workers
 from kerasrl.envs.copies import Copies
+from kerasrl.learning import unused
 from kerasrl.replay.feeds import rollout_size
 from kerasrl.training.fit import Experience
 from kerasrl.training.learning import Learning
@@ -24,6 +25,10 @@ def hired(
     config, store, progress = learning.config, learning.store, learning.progress
     if config.sends_gradients and learning.model.distribute_strategy.num_replicas_in_sync > 1:
         raise ValueError("A3C's workers compute its gradients, so make it outside the strategy.")
+    if learning.plan.on_policy and workers.queue != Workers.queue:
+        unused.warn("Workers.queue", "an on-policy agent's workers are never ahead")
+    if config.sends_gradients and workers.send_every != Workers.send_every:
+        unused.warn("Workers.send_every", "these workers send whole rollouts")
     packed, weights = job.packed(), worker.shared_weights(learning)
     with (
         cluster.connected(workers.count * workers.cpus) as ray,

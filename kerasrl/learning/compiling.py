@@ -1,10 +1,13 @@
 """What `compile` was asked for, and whether that means XLA."""
 
 import dataclasses
+from collections.abc import Iterator
 
+import keras
 import tensorflow as tf
 
-from kerasrl.learning.optimizers import Request
+from kerasrl.base.settings import Settings
+from kerasrl.learning.optimizers import KerasSchedule, Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,3 +31,14 @@ class Compilation:
         if self.jit_compile == "auto" and not tf.config.get_visible_devices("GPU"):
             return is_dense and not self.run_eagerly
         return self.jit_compile
+
+    def overridden(self, config: Settings) -> Iterator[tuple[str, str]]:
+        """(name, why) for settings that were chosen, and that one optimizer for all replaces."""
+        names: tuple[str, ...] = ()
+        if isinstance(self.optimizer, keras.optimizers.Optimizer):
+            names = ("learning_rate", "weight_decay")
+        elif isinstance(self.optimizer, KerasSchedule):
+            names = ("learning_rate",)
+        for name, value in config.values().items():
+            if name.removeprefix("critic_") in names and value != config.defaults()[name]:
+                yield name, "what was given to `compile` has its own"

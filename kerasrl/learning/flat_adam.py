@@ -45,7 +45,8 @@ class FlatAdam(keras.optimizers.Optimizer):
         for weight, step in zip(weights, tf.split(steps, sizes), strict=True):
             if id(weight) in given:
                 kept = weight * (1 - rate * self.weight_decay) if self.weight_decay else weight
-                weight.assign(kept - tf.reshape(step, weight.shape))
+                moved = kept - tf.reshape(step, weight.shape)
+                weight.assign(moved if weight.constraint is None else weight.constraint(moved))
         self.momentum.assign(momentum)
         self.velocity.assign(velocity)
         self.iterations.assign_add(1)

@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol, Self, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from kerasrl.base import replicas
+from kerasrl.base import internals, replicas
+from kerasrl.base.progress import Progress
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.base.types import State
 from kerasrl.learning.flat_adam import FlatAdam
+from kerasrl.learning.rates import RateHistory
 from kerasrl.networks.builder import for_critic
+from kerasrl.saving.weights import Store
 from kerasrl.schedules import Schedule, value_at
 
 KerasSchedule = keras.optimizers.schedules.LearningRateSchedule
@@ -58,11 +62,12 @@ class RoleOptimizers(keras.optimizers.Optimizer):
     """
 
     def __init__(
-        self, roles: Mapping[str, Role], request: Request, scales_loss: bool = False
+        self, roles: Mapping[str, Role], request: Request, scales_loss: bool, progress: Progress
     ) -> None:
         super().__init__(learning_rate=0.0, name="roles")
         requests = _by_role(request, list(roles))
         trained = _trained_variables(roles)
+        self._progress, self.rates = progress, RateHistory()
         self._roles = lambda: (roles, trained)  # hidden from Keras's attribute tracking
         self.names = tuple(sorted(roles))  # a saved list is loaded by position
         made = [_make(requests.get(n), roles[n], trained[n]) for n in self.names]
@@ -84,6 +89,20 @@ class RoleOptimizers(keras.optimizers.Optimizer):
     def __getitem__(self, role: str) -> keras.optimizers.Optimizer:
         refuse_unknown([role], self.names, "This agent", "role")
         return self.inner[self.names.index(role)]
+
+    @property
+    def iterations(self) -> tf.Tensor:
+        """The agent's updates. A role that is not trained in each has a lower count of its own."""
+        return tf.constant(self._progress.updates, tf.int64)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [*super().variables, *self.all_variables()]
+
+    @property
+    def optimizers(self) -> list[keras.optimizers.Optimizer]:
+        """The roles', without loss scaling. `SwapEMAWeights` looks here."""
+        return [getattr(optimizer, "inner_optimizer", optimizer) for optimizer in self.inner]
 
     @property
     def learning_rate(self) -> tf.Tensor:
@@ -124,8 +143,9 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         scale = tf.reduce_min(scales) if scales else None
         sources = [trained[name] for name in names]
         for name, found in zip(names, tape.gradient(loss, sources, scale), strict=True):
-            places = [place for place, gradient in enumerate(found) if gradient is not None]
-            if trained[name] and not places:
+            free = [place for place, weight in enumerate(trained[name]) if weight.trainable]
+            places = [place for place in free if found[place] is not None]
+            if free and not places:
                 raise ValueError(
                     f"The loss does not depend on the {name}'s weights. Run that network inside "
                     "the `tf.GradientTape` block."
@@ -157,10 +177,54 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         finally:
             self._take = self.apply_to_role
 
+    def covers_trainable_weights(self) -> bool:
+        """False once a layer that was frozen at `compile` is no longer."""
+        roles, trained = self._roles()
+        ours = {id(weight) for weights in trained.values() for weight in weights}
+        return all(id(w) in ours for each in _trained_variables(roles).values() for w in each)
+
+    def restart_averages(self, only_unused: bool = False) -> None:
+        """For `use_ema=True`, whose averages replace the weights as a fit ends."""
+        for optimizer in self.optimizers:
+            if (
+                optimizer.use_ema
+                and optimizer.built
+                and not (only_unused and int(optimizer.iterations))
+            ):
+                internals.restart_average(optimizer)
+
     def finalize_variable_values(self, var_list: list[keras.Variable]) -> None:
-        """Keras calls this as `fit` ends, for optimizers that average their weights."""
         for name, variables in self._roles()[1].items():
-            self[name].finalize_variable_values(variables)
+            if variables:
+                self[name].finalize_variable_values(variables)
+
+    def plain_rates(self) -> dict[str, float]:
+        """Of the roles whose rate follows no schedule."""
+        pairs = zip(self.names, self.optimizers, strict=True)
+        return {
+            name: self.rate(name)
+            for name, optimizer in pairs
+            if name not in self.scheduled and isinstance(optimizer.learning_rate, keras.Variable)
+        }
+
+    @contextlib.contextmanager
+    def keeping_rates(self) -> Iterator[None]:
+        """For a block that loads saved variables. See `RateHistory`."""
+        ours = self.plain_rates()
+        yield
+        for name, rate in self.rates.after_loading(ours, self.plain_rates()).items():
+            self[name].learning_rate = rate
+
+    # The roles' variables are saved as those of `inner`.
+
+    def save_own_variables(self, store: Store) -> None:
+        for place, variable in enumerate(super().variables):
+            store[str(place)] = variable.numpy()
+        store["rates_at_start"] = np.array([self.rates.at_start.get(n, np.nan) for n in self.names])
+
+    def load_own_variables(self, store: Store) -> None:
+        found = np.asarray(store["rates_at_start"]) if "rates_at_start" in store.keys() else ()  # noqa: SIM118
+        self.rates.saved_at_start = dict(zip(self.names, map(float, found), strict=False))
 
     def get_config(self) -> State:
         serialize = keras.saving.serialize_keras_object

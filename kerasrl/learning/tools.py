@@ -38,8 +38,14 @@ class UpdateTools:
         return next(role.layers[0] for name, role in self.roles.items() if name.endswith(kind))
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, *roles: str) -> None:
-        further = self._actor_losses.get(replicas.number())
-        if further and "actor" in roles:
+        further = list(self._actor_losses.get(replicas.number(), ())) if "actor" in roles else []
+        together = keras.Layer(name="roles")  # so that a layer which they share counts once
+        together.parts = [
+            x for name in roles if name in self.roles for x in self.roles[name].layers
+        ]
+        if together.losses:
+            further.insert(0, lambda: _penalty(together))
+        if further:
             with tape:
                 loss += sum(each() for each in further)
         self.model.optimizer.minimize(tape, loss, roles)
@@ -91,6 +97,13 @@ class UpdateTools:
             self._computations[key] = trace(specs, tf.TensorSpec([2], tf.int32))
         seed = tf.constant([self.progress.seed % 2**31, -1 - self.progress.updates % 2**31])
         tensors = {name: tf.constant(array) for name, array in rows.items()}
-        self.watch.touch()
         found = (run if is_eager else self._computations[key])(tensors, seed)
+        self.watch.touch()
         return {name: column.numpy() for name, column in found.items()}
+
+
+def _penalty(layer: keras.Layer) -> Scalar:
+    """Its regularizers, and what `add_loss` was given in the calls that are being traced."""
+    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+    losses = [loss for loss in layer.losses if getattr(loss, "graph", None) is graph]
+    return sum(tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in losses)

@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from kerasrl.base import internals, replicas
 from kerasrl.base.types import Logs, Tensors
+from kerasrl.learning import programs
 from kerasrl.learning.tools import UpdateTools
 from kerasrl.spaces.columns import Arrays
 
-_HEADER = 4  # the block's length, the update count in two halves, and the progress
+_HEADER = 6  # the block's length, the update count and the seed in two halves each, and progress
 _HALF = 2**20  # float32 holds whole numbers exactly up to 2²⁴
 
 
@@ -57,7 +58,7 @@ class Updater:
         self.length, self.log_names = length, list[str]()
         self._tools, self._step, self._hooks = tools, step, hooks
         self._policy_variables, self._has_errors = policy_variables, reports_errors
-        self._seed = int(np.random.default_rng(tools.progress.seed).integers(2**31))
+        self._seed = divmod(int(np.random.default_rng(tools.progress.seed).integers(2**31)), _HALF)
         self._batch_size = len(example["weight"])
         self._specs = {name: tf.TensorSpec(a.shape, a.dtype) for name, a in example.items()}
         self._others = [name for name, array in example.items() if array.dtype != np.float32]
@@ -74,15 +75,20 @@ class Updater:
     def __call__(self, block: Arrays) -> Outcome:
         """Updates on each batch of `block`, whose arrays are [at most `length`, B, ...]."""
         progress, count = self._tools.progress, len(block["weight"])
-        self._tools.watch.touch()
         if self._function is None:
             return self._run_eagerly(block, count)
-        self._packed[:_HEADER] = count, *divmod(progress.updates, _HALF), progress.fraction
+        self._packed[:_HEADER] = (
+            count,
+            *divmod(progress.updates, _HALF),
+            *self._seed,
+            progress.fraction,
+        )
         for name, part in self._parts.items():
             part[:count] = block[name]
         others = [tf.constant(_padded(block[name], self.length)) for name in self._others]
         packed = tf.experimental.dlpack.from_dlpack(self._packed.__dlpack__())  # without a copy
         results = np.asarray(memoryview(self._function(packed, *others)[0]))
+        self._tools.watch.touch()
         names = self.log_names
         at = 2 + 2 * len(names)
         done, halted, *totals = results[:at].tolist()
@@ -94,10 +100,12 @@ class Updater:
         progress.updates += int(done)
         return Outcome(int(done), bool(halted), logs, errors, results[at:])
 
-    def _update(self, columns: Tensors, number: tf.Tensor, progress: tf.Tensor) -> _Result:
+    def _update(
+        self, columns: Tensors, number: tf.Tensor, halves: tf.Tensor, progress: tf.Tensor
+    ) -> _Result:
         """Update number `number`, then the callbacks' `on_update_end`."""
         model = self._tools.model
-        seed = tf.stack([self._seed, tf.cast(number % 2**31, tf.int32)])
+        seed = tf.cast(tf.stack([halves[0] * _HALF + halves[1], number % 2**31]), tf.int32)
         with self._tools.clock.at(seed, number, progress):
             model.optimizer.follow_schedules(progress)
             shares = replicas.over_batch(model.distribute_strategy, self._result, columns)
@@ -126,7 +134,7 @@ class Updater:
             self._trace()
 
     def _trace(self) -> tf.types.experimental.ConcreteFunction:
-        scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.float32)
+        scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.int64), tf.TensorSpec([])
         traced = tf.function(self._update, autograph=False)
         return traced.get_concrete_function(self._specs, *scalars)
 
@@ -139,12 +147,13 @@ class Updater:
             for (name, shape), part in zip(self._shapes.items(), parts, strict=True):
                 block[name] = tf.reshape(part, shape)
             count, high, low = tf.unstack(tf.cast(header[:3], tf.int64))
+            seed = tf.cast(header[3:5], tf.int64)
 
             def step(
                 done: tf.Tensor, _: tf.Tensor, totals: tf.Tensor, errors: tf.Tensor
             ) -> tuple[tf.Tensor, ...]:
                 batch = {name: array[done] for name, array in block.items()}
-                result = update(batch, high * _HALF + low + done + 1, header[3])
+                result = update(batch, high * _HALF + low + done + 1, seed, header[5])
                 totals += tf.concat([result.logs[name] for name in self.log_names], 0)
                 if self._has_errors:
                     errors = tf.tensor_scatter_nd_update(errors, [[done]], [result.errors])
@@ -174,7 +183,10 @@ class Updater:
         function = tf.function(
             run_block, jit_compile=self._tools.model.jit_compile, autograph=False
         )
-        return internals.unchecked(function.get_concrete_function(*signature))
+        traced = function.get_concrete_function(*signature)
+        if self._tools.model.jit_compile:
+            return programs.shared(traced)
+        return internals.unchecked(traced, traced.captured_inputs)
 
     def _run_eagerly(self, block: Arrays, count: int) -> Outcome:
         progress, halted, done = self._tools.progress, False, 0
@@ -183,7 +195,9 @@ class Updater:
         while done < count and not halted:
             batch = {name: tf.constant(block[name][done]) for name in self._specs}
             number = tf.constant(progress.updates + 1, tf.int64)
-            result = self._update(batch, number, tf.constant(progress.fraction))
+            result = self._update(
+                batch, number, tf.constant(self._seed, tf.int64), tf.constant(progress.fraction)
+            )
             progress.updates += 1
             done, halted = done + 1, bool(result.halt)
             errors.append(result.errors)
@@ -218,6 +232,7 @@ class Updaters:
             tuple(hooks),
             tuple(map(id, policy_variables)),
             (self.tools.model.jit_compile, self.tools.model.run_eagerly),
+            tuple(weight.trainable for weight in self.tools.model.weights),
         )
         kept = self._kept.pop(key, None)
         self._kept[key] = kept or Updater(

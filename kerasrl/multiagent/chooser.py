@@ -19,10 +19,14 @@ from kerasrl.spaces.actions import concat
 class TeamChooser:
     task: TeamTask
     clock: Clock
-    noise: Noise | None
+    noises: Mapping[str, Noise]  # of the groups that have any. They share one scale
     observe: Callable[[Tensors], tuple[Moment, None]]
     sites: Sequence[Site]
     actors: Mapping[str, GroupActor]  # of the groups that learn
+
+    @property
+    def noise(self) -> Noise | None:
+        return next(iter(self.noises.values()), None)
 
     @property
     def state_size(self) -> int:
@@ -58,7 +62,7 @@ class TeamChooser:
             rows = [group.size, tf.shape(view["present"])[0]]
             return actions.uniform(rows, mask, seed()), carried, reading
         action = policy.choose(mode == "explore", seed())
-        if mode == "explore" and self.noise is not None:
+        if mode == "explore" and (noise := self.noises.get(group.name)):
             own = {"noise": group.actions_in(view["noise"])} if "noise" in view else {}
-            action, carried = self.noise.perturb(actions, action, mask, view | own, seed())
+            action, carried = noise.perturb(actions, action, mask, view | own, seed())
         return action, carried, reading

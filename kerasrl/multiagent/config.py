@@ -11,6 +11,7 @@ import keras
 from kerasrl.agent import Agent
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.config import CriticConfig, setting
+from kerasrl.exploration import Noise
 from kerasrl.multiagent.fixed import FixedPolicy
 
 # The groups share one stream of experience, so these cannot differ between them.
@@ -80,6 +81,11 @@ class TeamConfig(CriticConfig):
             return given
         changes = given if isinstance(given, Mapping) else {}
         return dataclasses.replace(self, groups=None, **changes)
+
+    def noise_for(self, name: str) -> Noise | None:
+        """The team's. An algorithm that needs noise brings its own to a team that has none."""
+        noise, own = (getattr(each, "exploration", None) for each in (self, self.for_group(name)))
+        return noise or (own if self.defaults().get("exploration") is None else None)
 
     def _checked(self, name: str, given: Any) -> Any:
         if isinstance(given, type) and issubclass(given, Agent):

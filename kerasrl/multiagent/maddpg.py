@@ -146,7 +146,9 @@ class MADDPG(Team):
         n_step: int = 3
         tau: float = 0.01
         exploration: Noise | None = Gaussian(0.2)
-        gumbel_temperature: float = setting(1.0, "Softens the gradient of choices.", above=0)
+        gumbel_temperature: float = setting(
+            1.0, "Softens the gradient of choices.", above=0, needs="choices"
+        )
         parts: tuple[Part, ...] = setting((), "Changes to the update, from `multiagent.parts`.")
 
         def slots(self) -> Slots:

@@ -1,7 +1,7 @@
 """The base class of every multi-agent algorithm."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -11,6 +11,7 @@ from kerasrl.acting import export
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Nest, Tensors
 from kerasrl.envs.opening import Env
+from kerasrl.learning import unused
 from kerasrl.learning.inputs import Inputs
 from kerasrl.learning.rewards import RewardScale
 from kerasrl.multiagent.chooser import TeamChooser
@@ -174,12 +175,27 @@ class Team(Agent):
     def store_plan(self, plan: StorePlan) -> StorePlan:
         return plan if plan.on_policy else plan_for_parts(plan, self.sites(), self._tools)
 
+    def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
+        actions = [learner.group.task.actions for learner in self.learners]
+        yield from (shared := dict(unused.chosen_in_vain(self.config, actions))).items()
+        for key in self.config.groups or ():
+            own = [e.group.task.actions for e in self.learners if e.group.key == key]
+            config, given = self.config.for_group(key), self.config.groups[key]
+            for name, why in unused.chosen_in_vain(config, own) if own else ():
+                if name not in shared and (not isinstance(given, dict) or name in given):
+                    yield f"groups[{key!r}].{name}", why
+        if self.config.use_state and not any(
+            getattr(e.critic, "central", True) for e in self.learners
+        ):
+            yield "use_state", "no critic is central"
+
     def _make_inputs(self, scaled: RewardScale) -> TeamInputs:
         return TeamInputs(self.task, self.preprocessors, self.state_preprocessor, scaled)
 
     def _make_policy(self, inputs: Inputs) -> TeamPolicy:
         assert isinstance(inputs, TeamInputs)
-        noise = getattr(self.config, "exploration", None)
+        chosen = {group.name: self.config.noise_for(group.key) for group in self.task.groups}
+        noises = {name: noise for name, noise in chosen.items() if noise}
         actors = {learner.group.name: learner.actor for learner in self.learners}
-        chooser = TeamChooser(self.task, self.clock, noise, inputs.observe, self.sites(), actors)
+        chooser = TeamChooser(self.task, self.clock, noises, inputs.observe, self.sites(), actors)
         return TeamPolicy(chooser, self.progress, self._tools.watch, self.fixed_policy)

@@ -1,6 +1,7 @@
 """Makes an agent's networks from its settings."""
 
 import copy
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,12 +9,17 @@ from typing import Any
 import keras
 import numpy as np
 
+from kerasrl.base.memory import require_room
 from kerasrl.networks.body import Body
+from kerasrl.networks.cloning import clone
 from kerasrl.networks.dense import MLP, NoisyMLP
 from kerasrl.networks.encoder import Encoder, Trunk, flatten
 from kerasrl.networks.network import Actor, Network
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.spaces.actions import Actions
+
+_BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
+_MOST_LAYERS = 1000
 
 
 def for_critic(config: Any, name: str) -> Any:
@@ -97,6 +103,11 @@ class Builder:
         return self.mlp(sizes, **options)
 
     def mlp(self, sizes: Sequence[int], noisy: bool = False, **options: Any) -> MLP:
+        count = sum(a * b for a, b in itertools.pairwise(sizes)) * (options.get("copies") or 1)
+        about = f"A network of sizes {list(sizes)!s:.100}"
+        require_room(_BYTES_PER_WEIGHT * count, about, "`hidden_units`, or what sets its outputs")
+        if len(sizes) > _MOST_LAYERS + 2:
+            raise ValueError(f"`hidden_units` may list at most {_MOST_LAYERS} layers' sizes.")
         return (NoisyMLP if noisy else MLP)(sizes, self.config.activation, self.rng, **options)
 
     def encoder(self) -> tuple[keras.Layer, int]:
@@ -107,7 +118,7 @@ class Builder:
         if given is None:
             encoder = Encoder(self._preprocessor.leaves, self.rng)
         else:
-            encoder = given if self._first is None else type(given).from_config(given.get_config())
+            encoder = given if self._first is None else clone(given)
             if isinstance(encoder, keras.Sequential) and given.built and not encoder.built:
                 encoder.build(given.input_shape)  # for any batch size, not the example's
         features = self._build(encoder)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -48,6 +48,10 @@ class Hindsight(Option):
     def relabel_observation(self, observation: Arrays, goal: np.ndarray) -> Arrays:
         """The entries that change with the goal. Override it if others are relative to the goal."""
         return {"desired_goal": goal}
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        if not self.goals_per_step:
+            yield "`goals_per_step` is 0", "strategy keep_other_reward"
 
     def check(self) -> None:
         if self.target_range and self.target_range[0] >= self.target_range[1]:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 
+from kerasrl.base.memory import require_room
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import Logs, Mode, Tensors
 from kerasrl.replay.buffer import Replay
@@ -63,7 +64,7 @@ class ReplayFeed(Feed):
         statistics_every: int,
     ) -> None:
         self.store, self.progress, self.period = store, progress, train_freq
-        self.example = store.example(batch_size)
+        self.example = example_of(store, batch_size)
         self.updates_per_round = -(-copies // train_freq) * gradient_steps
         self._batch_size, self._gradient_steps = batch_size, gradient_steps
         self._warm_up = learning_starts
@@ -143,6 +144,12 @@ class RolloutFeed(Feed):
     def end_round(self) -> None:
         super().end_round()
         self.store.drop_learned()
+
+
+def example_of(store: Replay, batch_size: int) -> Arrays:
+    row_bytes = sum(column.zeros().nbytes for column in store.columns.values())
+    require_room(batch_size * row_bytes, f"A batch of {batch_size:,} rows", "`batch_size`")
+    return store.example(batch_size)
 
 
 def block_length(example: Arrays, wanted: int) -> int:

@@ -1,16 +1,19 @@
 """What an agent adds to Keras's `.keras` and weights files, and how they are written."""
 
+import json
+import warnings
 from collections.abc import Callable, MutableMapping
+from pathlib import Path
 
 import keras
 import numpy as np
 
+from kerasrl.base import internals
 from kerasrl.base.progress import Progress
-from kerasrl.saving import files
+from kerasrl.base.types import State
+from kerasrl.saving import files, identity
 
 Store = MutableMapping[str, np.ndarray]  # a layer's entries in a weights file
-
-_COUNTERS = ("steps", "total_steps", "updates", "episodes", "learned_at", "observed_at")
 
 
 def is_finite(model: keras.Model) -> bool:
@@ -36,20 +39,33 @@ def write(
         save(draft)
 
 
-def save_progress(model: keras.Model, progress: Progress, store: Store) -> None:
-    store["counters"] = np.array([getattr(progress, name) for name in _COUNTERS], np.int64)
+def save_in_memory_first(save: Callable[..., None], path: files.PathLike) -> None:
+    """For Keras's `save_weights`, so that a full disk is an OSError."""
+    if "://" in str(path):
+        return save(path)
+    save(contents := internals.WeightsFile(), overwrite=True)
+    Path(path).write_bytes(contents.getbuffer())
+
+
+def save_extras(model: keras.Model, progress: Progress, meaning: State, store: Store) -> None:
+    """`meaning` is whatever, besides their shapes, decides how the weights act."""
+    for name, array in progress.to_arrays().items():
+        store[name] = array
     for number, state in enumerate(_seed_states(model)):
         store[f"seed_{number}"] = state.numpy()
-    store["noise_scale"] = np.array([progress.noise_scale])
+    store["meaning"] = np.frombuffer(json.dumps(meaning).encode(), np.uint8)
 
 
-def load_progress(model: keras.Model, progress: Progress, store: Store) -> None:
-    """The counters never go back."""
+def load_extras(model: keras.Model, progress: Progress, meaning: State, store: Store) -> None:
     for number, state in enumerate(_seed_states(model)):
         state.assign(np.asarray(store[f"seed_{number}"]))
-    saved = dict(zip(_COUNTERS, np.asarray(store["counters"]).tolist(), strict=True))
-    if (saved["steps"], saved["updates"]) > (progress.steps, progress.updates):
-        vars(progress).update(saved, noise_scale=float(store["noise_scale"][0]))
+    progress.catch_up(store)
+    saved = json.loads(np.asarray(store["meaning"]).tobytes()) if "meaning" in store.keys() else {}  # noqa: SIM118
+    if differences := identity.differences(saved, meaning):
+        warnings.warn(
+            f"These weights will not act as they did when saved: {'; '.join(differences)}.",
+            stacklevel=1,
+        )
 
 
 def _seed_states(model: keras.Model) -> list[keras.Variable]:

@@ -53,6 +53,13 @@ class EnvSession(Session):
         self._periodic = [c for c in overriding(callbacks, "on_interval") if _interval(c)]
         self._by_batch_size: dict[int, Updater] = {}
         self._started = False  # whether the envs have been reset, or restored
+        self._is_torn = False  # whether the envs were left in the middle of a step
+
+    def collector_state(self) -> State:
+        if not self._is_torn:
+            return self.collector.get_state()
+        rng = self.progress.rng("collect")
+        return {"rng": rng.bit_generator.state, "journals": [None] * self.collector.count}
 
     def resume(self, collector_state: State) -> int:
         """Returns how many episodes could not go on."""
@@ -68,6 +75,7 @@ class EnvSession(Session):
         return self._cycles_per_epoch
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        super().on_epoch_begin(epoch)
         self._epoch_end, self._cycles = self.plan.begin(epoch), itertools.count(1)
         self._began = time.perf_counter(), self.progress.steps
         if not self._started:
@@ -85,6 +93,9 @@ class EnvSession(Session):
         elif math.isnan(self.means.values["return"]) and self.has(keras.callbacks.CSVLogger):
             logs["success_rate"] = math.nan  # an env may tell of it only as an episode ends
         super().on_epoch_end(epoch, logs)
+
+    def close_epoch(self, epoch: int) -> None:
+        super().close_epoch(epoch)
         self.plan.end(epoch)
 
     def on_train_end(self, logs: object = None) -> None:
@@ -151,14 +162,12 @@ class EnvSession(Session):
         for callback in self._periodic:
             if progress.steps // callback.interval > before // callback.interval:
                 callback.on_interval(progress.steps)
-        if self.interrupt.requested:
-            for callback in overriding(self.callbacks, "on_interrupt"):
-                callback.on_interrupt()
-            raise KeyboardInterrupt
+        self.stop_if_interrupted()
 
     def _collect(self, count: int) -> list[Episode]:
         collector, episodes = self.collector, []
         try:
+            self.interrupt.is_waiting = True
             while collector.pending < count and not self.interrupt.requested:
                 episodes += collector.advance(count - collector.pending)
         except PolicyDiverged:
@@ -166,7 +175,12 @@ class EnvSession(Session):
                 raise
             self.diverged = True
             self.means.add({"loss": (math.nan, 1)})
+        except (Exception, KeyboardInterrupt):
+            if not self.interrupt.requested:
+                raise
+            self._is_torn = True  # by a second Ctrl-C, or because the first ended the env
         finally:  # the steps before an env's error are good
+            self.interrupt.is_waiting = False
             if collector.pending:
                 self.progress.steps += collector.pending
                 self.store.add(collector.drain())

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -28,6 +28,7 @@ class Trial:
     mode: Mode = "best"
     step_cap: int = STEP_CAP
     info_keys: Sequence[str] = ()
+    before_step: Callable[[], None] = lambda: None
 
     @classmethod
     def checked(
@@ -86,6 +87,7 @@ class Trial:
             running = set(range(min(copies.count, self.episodes - len(results))))
             numbers, played = collector.open_episodes()[: len(running)], []
             for _ in range(self.step_cap):
+                self.before_step()
                 for episode in collector.step():
                     if episode["copy"] in running:
                         running.remove(episode["copy"])

@@ -30,7 +30,7 @@ def task_of(logs: object, masks: bool) -> Task:
     raise ValueError(_EMPTY)
 
 
-def checked(logs: object, task: Task) -> list[Arrays]:
+def checked(logs: object, task: Task, capacity: int) -> list[Arrays]:
     """The logs' transitions, in parts."""
     parts: list[Arrays] = []
     for title, part in _titled(logs):
@@ -40,19 +40,19 @@ def checked(logs: object, task: Task) -> list[Arrays]:
             parts.append(episodes.transitions(part, task))
         except ValueError as error:
             raise ValueError(f"{title}{error}") from None
+    if not (count := sum(len(rows["reward"]) for rows in parts)):
+        raise ValueError(_EMPTY)
+    if count > capacity:
+        raise ValueError(
+            f"The logs hold {count:,} steps, and the replay only {capacity:,}. Make the agent "
+            f"with `buffer_size={count}` or more."
+        )
     return parts
 
 
 def fill(replay: Replay, parts: list[Arrays], progress: Progress, inputs: Inputs) -> int:
     """Stores them unless the replay still holds them. Returns how many steps they are."""
     count = sum(len(rows["reward"]) for rows in parts)
-    if not count:
-        raise ValueError(_EMPTY)
-    if count > replay.capacity:
-        raise ValueError(
-            f"The logs hold {count:,} steps, and the replay only {replay.capacity:,}. Make the "
-            f"agent with `buffer_size={count}` or more."
-        )
     digest, stored = _digest(parts), _STORED.setdefault(replay, {})
     earlier = stored.get(digest)
     if not (earlier and replay.added - len(replay) <= earlier[0] and earlier[-1] < replay.added):

@@ -11,9 +11,11 @@ import tensorflow as tf
 
 from kerasrl.base.settings import whole_number
 from kerasrl.callbacks import Checkpoint, NoiseDecay, PriorityAnnealing, TargetUpdate
+from kerasrl.callbacks.base import overriding
 from kerasrl.callbacks.progress_bar import ProgressBar
 from kerasrl.config import OffPolicyConfig
 from kerasrl.envs.copies import Copies
+from kerasrl.learning import unused
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import Feed
 from kerasrl.training.collector import Collecting, Collector
@@ -169,6 +171,12 @@ def on_logs(learning: Learning, defaults: Callbacks, request: Request) -> keras.
 
 def _without_env(model: keras.Model, defaults: Callbacks, request: Request) -> Callbacks:
     found = with_defaults(model, defaults, request.callbacks)
+    if request.info_keys and request.validation is None:
+        unused.warn("info_keys", "with no env and no `validation_data`, no episode is played")
+    for hook in ("on_episode_end", "on_interval", "on_progress"):
+        for callback in overriding([c for c in found if c not in defaults], hook):
+            if not isinstance(callback, Checkpoint):
+                unused.warn(f"{type(callback).__name__}.{hook}", "this fit takes no env steps")
     if any(isinstance(callback, Checkpoint) for callback in found):
         raise ValueError(
             "`Checkpoint` counts env steps, and a fit on a dataset or logs takes none. Use Keras's "

@@ -2,15 +2,18 @@
 
 import signal
 import threading
-from typing import Any, Self
+from typing import Self
 
 
 class DeferredInterrupt:
-    """A first Ctrl-C only sets `requested`. A second raises, for an env that hangs."""
+    """A first Ctrl-C only sets `requested`.
+
+    A second raises while `is_waiting`, as for an env that hangs, and a third raises anywhere.
+    """
 
     def __init__(self) -> None:
-        self.requested = False
-        self._installed = False
+        self.requested = self.is_waiting = False
+        self._presses, self._installed = 0, False
 
     def __enter__(self) -> Self:
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -19,13 +22,17 @@ class DeferredInterrupt:
             self._installed = True
         return self
 
-    def __exit__(self, kind: Any, *_: Any) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._installed:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self.requested and kind is None:
-            raise KeyboardInterrupt
+        if kind is None:
+            self.raise_if_requested()
 
-    def _handle(self, *_: Any) -> None:
+    def raise_if_requested(self) -> None:
         if self.requested:
             raise KeyboardInterrupt
-        self.requested = True
+
+    def _handle(self, *_: object) -> None:
+        self.requested, self._presses = True, self._presses + 1
+        if self._presses > 2 - self.is_waiting:
+            raise KeyboardInterrupt

@@ -34,6 +34,7 @@ def running(
     if model.train_function is not None:
         raise RuntimeError("This agent is already in `fit`. Call it again once that has returned.")
     model.train_function, model.steps_per_execution = session.train_function, updates_per_call
+    model.optimizer.rates.at_start = model.optimizer.plain_rates()
     try:
         with contextlib.ExitStack() as stack:
             if validation:
@@ -45,6 +46,7 @@ def running(
             yield
     finally:
         model.train_function, model.steps_per_execution = None, 1
+        model.optimizer.rates.resuming = False
         internals.forget_initial_epoch(model)
 
 
@@ -63,7 +65,8 @@ def enter_keras(
         support.require_logged(logged, validation is not None)
     # A checkpoint comes last, so that it saves what the others did at the same moment.
     given = sorted(session.callbacks, key=lambda callback: isinstance(callback, Checkpoint))
-    callbacks = [session, *([validation] if validation else []), support, *given]
+    closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda i, _: session.close_epoch(i))
+    callbacks = [session, *([validation] if validation else []), closing, support, *given]
     hooks = _Callbacks(
         [*callbacks, CsvColumns(given), *last],
         add_history=True,

@@ -1,7 +1,7 @@
 """What a built agent hands to the training code."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 
 import keras
@@ -32,3 +32,4 @@ class Learning:
     inputs: Inputs
     updaters: Updaters
     open: Open
+    implied: Collection[str]  # the settings that followed from others

@@ -9,7 +9,7 @@ import tensorflow as tf
 from kerasrl.base.types import Tensors
 from kerasrl.learning.updater import Updaters
 from kerasrl.replay import Replay
-from kerasrl.replay.feeds import block_length
+from kerasrl.replay.feeds import block_length, example_of
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.session import Callbacks, Session
@@ -25,8 +25,7 @@ class DatasetSession(Session):
     """One update for each batch of a dataset."""
 
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
-        if self.interrupt.requested:
-            raise KeyboardInterrupt
+        self.stop_if_interrupted()
         self.update(tf.nest.map_structure(self._joined, next(iterator)))
         return self.batch_logs() | {"updates": self.progress.updates}
 
@@ -76,15 +75,14 @@ class LogsSession(Session):
         updates_per_epoch: int,
     ) -> None:
         super().__init__(updaters, store, callbacks)
-        self._batch_size, example = batch_size, store.example(batch_size)
+        self._batch_size, example = batch_size, example_of(store, batch_size)
         most = block_length(example, _UPDATES_PER_CALL)
         self._updater = self.updater(example, most)
         # Keras would count a last, shorter call in full.
         self.length = max(n for n in range(1, most + 1) if updates_per_epoch % n == 0)
 
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
-        if self.interrupt.requested:
-            raise KeyboardInterrupt
+        self.stop_if_interrupted()
         block = self.store.training_block(self.length, self._batch_size)
         self.learn(self._updater, block)
         return self.batch_logs() | {"updates": self.progress.updates}

@@ -5,8 +5,10 @@ import dataclasses
 import keras
 
 from kerasrl.base.types import State
+from kerasrl.learning.restoring import all_variables
 from kerasrl.saving import formats, identity, weights
 from kerasrl.training.cycle import EnvSession
+from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.learning import Learning
 
 
@@ -26,9 +28,10 @@ class Run:
             "format_version": formats.VERSION,
             "identity": identity.essential(self._identity()),
             "progress": dataclasses.asdict(learning.progress),
-            "variables": [variable.numpy() for variable in self._variables()],
+            "variables": [variable.numpy() for variable in all_variables(learning.model)],
+            "rates_at_start": learning.model.optimizer.rates.at_start,
             "replay": learning.store.get_state(),
-            "collector": session.collector.get_state(),
+            "collector": session.collector_state(),
             "means": session.means.get_state(),
             **session.plan.get_state(),
             "history": self._history.history,
@@ -38,28 +41,37 @@ class Run:
     def restore(self, state: State, source: str) -> None:
         learning, session = self._learning, self._session
         formats.require_readable(state["format_version"], source)
-        if differences := identity.differences(state["identity"], self._identity()):
+        # A run may be from before a setting followed from the others.
+        chosen = {k: v for k, v in state["identity"].items() if not self._was_left_out(k, v)}
+        if differences := identity.differences(chosen, self._identity()):
             raise ValueError(
                 f"{source} is from another run: {'; '.join(differences)}. Use the same settings "
                 "and env to resume it, or a new directory to start afresh."
             )
-        session.plan.set_state(state)
-        self._history.history, self._history.epoch = state["history"], state["epochs"]
         ours, saved = learning.progress, state["progress"]
-        if ours.seed == saved["seed"] and ours.steps > saved["steps"]:
-            return  # this very agent has trained on since, and must not lose that
-        vars(ours).update(saved)
-        learning.updaters.clear()
-        for variable, value in zip(self._variables(), state["variables"], strict=True):
-            variable.assign(value)
-        learning.store.set_state(state.pop("replay"))
+        with DeferredInterrupt():
+            # This very agent may have trained on since, and must not lose that.
+            if ours.seed != saved["seed"] or ours.steps <= saved["steps"]:
+                self._restore_agent(state)
+            session.plan.set_state(state)
+            self._history.history, self._history.epoch = state["history"], state["epochs"]
+
+    def _was_left_out(self, name: str, saved: object) -> bool:
+        return name in self._learning.implied and saved == self._learning.config.defaults()[name]
+
+    def _restore_agent(self, state: State) -> None:
+        model, progress, session = self._learning.model, self._learning.progress, self._session
+        self._learning.store.set_state(state.pop("replay"))  # first: memory may refuse it
+        vars(progress).update(state["progress"])
+        self._learning.updaters.clear()
+        rates = model.optimizer.rates
+        rates.resuming, rates.saved_at_start = True, state.get("rates_at_start", {})
+        with model.optimizer.keeping_rates():
+            for variable, value in zip(all_variables(model), state["variables"], strict=True):
+                variable.assign(value)
         session.means.set_state(state["means"])
         if cut := session.resume(state["collector"]):
-            print(f"Resumed at step {ours.steps:,}; {cut} open episodes count as truncated.")
-
-    def _variables(self) -> list[keras.Variable]:
-        model = self._learning.model
-        return [*model.variables, *model.optimizer.all_variables()]
+            print(f"Resumed at step {progress.steps:,}; {cut} open episodes count as truncated.")
 
     def _identity(self) -> State:
         model, task = self._learning.model, self._learning.task

@@ -39,9 +39,26 @@ class Session(keras.callbacks.Callback):
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
         raise NotImplementedError
 
+    def on_train_begin(self, logs: object = None) -> None:
+        self.model.optimizer.rates.resuming = self.has(keras.callbacks.BackupAndRestore)
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        self.model.optimizer.rates.resuming = False
+        self.model.optimizer.restart_averages(only_unused=True)
+
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         logs.update(self.means.values)  # with NaN for what has not been measured yet
+
+    def close_epoch(self, epoch: int) -> None:
+        """Called once it is validated. A run that stops before then reports it on resuming."""
         self.means.begin_epoch()
+
+    def stop_if_interrupted(self) -> None:
+        """Call it only where the agent is whole."""
+        if self.interrupt.requested:
+            for callback in overriding(self.callbacks, "on_interrupt"):
+                callback.on_interrupt()
+            raise KeyboardInterrupt
 
     def updater(
         self,

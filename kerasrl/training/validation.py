@@ -1,6 +1,7 @@
 """Evaluates at each epoch's end, for `validation_data`."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -52,12 +53,30 @@ class Validation(keras.callbacks.Callback):
         if self._session.diverged:
             logs["val_return"] = math.nan
             return
-        results = {
-            name: self._trial.figures(self._policy, self._session.progress, copies)
-            for name, copies in self._copies.items()
-        }
-        for key in dict.fromkeys(key for figures in results.values() for key in figures):
-            logs[f"val_{key}"] = float(np.mean([r[key] for r in results.values() if key in r]))
+        for callback in self._session.callbacks:
+            callback.on_test_begin({})
+        means = _means(results := self._play())
+        for callback in self._session.callbacks:
+            callback.on_test_end(dict(means))
+        self._session.stop_if_interrupted()
+        logs.update({f"val_{key}": value for key, value in means.items()})
         for name, figures in results.items():
             if name:
                 logs.update({f"val_{name}_{key}": value for key, value in figures.items()})
+
+    def _play(self) -> dict[str, dict[str, float]]:
+        interrupt, progress = self._session.interrupt, self._session.progress
+        trial = dataclasses.replace(self._trial, before_step=interrupt.raise_if_requested)
+        interrupt.is_waiting = True
+        try:
+            return {k: trial.figures(self._policy, progress, c) for k, c in self._copies.items()}
+        except KeyboardInterrupt:
+            interrupt.requested = True  # the session raises it, once the callbacks are done
+            return {}
+        finally:
+            interrupt.is_waiting = False
+
+
+def _means(results: dict[str, dict[str, float]]) -> dict[str, float]:
+    keys = dict.fromkeys(key for figures in results.values() for key in figures)
+    return {key: float(np.mean([r[key] for r in results.values() if key in r])) for key in keys}

@@ -25,17 +25,18 @@ def test_a_later_fit_starts_at_its_own_first_epoch(tmp_path, forgets, epochs):
 def test_an_unchecked_call_reads_and_writes_captured_variables():
     total = tf.Variable(1.0)
     add = tf.function(lambda x: total.assign_add(x), autograph=False)
-    call = internals.unchecked(add.get_concrete_function(tf.TensorSpec([])))
+    traced = add.get_concrete_function(tf.TensorSpec([]))
+    call = internals.unchecked(traced, traced.captured_inputs)
     assert [float(call(tf.constant(x))[0]) for x in (2.0, 4.0)] == [3, 7] and total == 7
 
 
 def test_each_kind_of_write_is_announced():
     weight, seen = keras.Variable(np.zeros(2, np.float32)), []
-    internals.before_each_write(weight.value, lambda: seen.append(weight.numpy().sum()))
+    internals.after_each_write(weight.value, lambda: seen.append(weight.numpy().sum()))
     weight.assign([1, 1])
     weight.assign_add([1, 1])
     weight.value.scatter_update(tf.IndexedSlices([5.0], [0]))
-    assert seen == [0, 2, 4] and weight.numpy().tolist() == [5, 2]
+    assert seen == [2, 4, 7] and weight.numpy().tolist() == [5, 2]
 
 
 def test_a_class_that_moved_is_the_same_setting_and_another_value_is_not():

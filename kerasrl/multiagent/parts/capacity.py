@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import keras
@@ -22,7 +23,9 @@ from kerasrl.networks.dense import add_weight
 class ExactChoices(Part):
     """The actor's loss sums over the agent's own choices, free of Gumbel-softmax's bias."""
 
-    most: int = setting(32, "With more combinations than this, one is drawn as usual.", low=1)
+    most: int = setting(
+        32, "With more combinations than this, one is drawn as usual.", low=1, needs="choices"
+    )
 
     def refusal(self, others: Slots) -> str | None:
         if isinstance(others["actor"], MixtureActor):
@@ -48,10 +51,16 @@ class CapacityLimit(Part):
     needs: ClassVar[tuple[Part, ...]] = (ExactChoices(),)
     weight: float = setting(0.01, "β, the price of a nat.", low=0)
     rate: float = setting(0.01, "How far the marginal moves in an update.", above=0, high=1)
-    deviation: float = setting(0.2, "σ: continuous actions count as N(action, σ²).", above=0)
+    deviation: float = setting(
+        0.2, "σ: continuous actions count as N(action, σ²).", above=0, needs="values"
+    )
     sleep: bool = setting(False, "Ordinary updates have β = 0, and penalised ones follow each.")
     sleep_updates: int = setting(11, "The most penalised updates in a row.", low=1)
     tolerance: float = setting(0.05, "They stop once the loss has risen by this share.", low=0)
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        if not self.sleep:
+            yield "`sleep` is False", "sleep_updates tolerance"
 
     def make_layer(self, site: Site) -> keras.Layer:
         return _Marginal(site)

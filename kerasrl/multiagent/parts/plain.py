@@ -89,9 +89,11 @@ class DelayedActor(Part):
 class Smoothing(Part):
     """Adds clipped noise to the continuous actions in the target."""
 
-    on: Literal["all", "own", "none"] = setting("all", "Whose actions get it.")
-    scale: float = setting(0.2, "Its deviation, where the action bounds are ±1.", low=0)
-    clip: float = setting(0.5, "Its bound.", above=0)
+    on: Literal["all", "own", "none"] = setting("all", "Whose actions get it.", needs="values")
+    scale: float = setting(
+        0.2, "Its deviation, where the action bounds are ±1.", low=0, needs="values"
+    )
+    clip: float = setting(0.5, "Its bound.", above=0, needs="values")
 
     def target_actions(self, learner: Learner, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
         task = learner.site.task

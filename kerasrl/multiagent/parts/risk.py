@@ -1,5 +1,6 @@
 """Objectives that trade return for safety. Only the actor is penalised."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -25,6 +26,10 @@ class _RiskAverse(ExpectedReturn):
     penalty: float = setting(0.01, "λ. With a `bound`, where it starts.", low=0)
     rate: float = setting(0.005, "λ's rise per update and relative excess.", above=0)
     damping: float = setting(1.0, "Adds this times the excess to λ, or it oscillates.", low=0)
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        if self.bound is None:
+            yield "there is no `bound`", "rate damping"
 
     def measure(self, estimate: tf.Tensor) -> tf.Tensor:
         """[n, B]"""

@@ -1,0 +1,37 @@
+"""Says when a setting that was chosen can have no effect."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+
+from kerasrl.base.settings import Settings
+from kerasrl.exploration import Noise
+from kerasrl.spaces.actions import Actions
+
+_LACKING = {"choices": "there is no discrete choice", "values": "there is no continuous action"}
+
+
+def chosen_in_vain(settings: Settings, actions: Sequence[Actions]) -> Iterator[tuple[str, str]]:
+    """(name, why) for those that differ from their defaults, in nested settings too."""
+    has = {
+        "choices": any(each.discrete_size for each in actions),
+        "values": any(each.continuous_size for each in actions),
+    }
+    reasons = {
+        name: _LACKING[kind] for name, kind in settings.action_kinds().items() if not has[kind]
+    }
+    reasons |= {name: why for why, names in settings.unused() for name in names.split()}
+    for name, value in settings.values().items():
+        if value == settings.defaults()[name]:
+            continue
+        if isinstance(value, Noise) and not (value.changes_choices or has["values"]):
+            yield name, f"{type(value).__name__} cannot change a choice, as EpsilonGreedy can"
+        elif name in reasons:
+            yield name, reasons[name]
+        else:
+            for inner in value if isinstance(value, tuple) else [value]:
+                found = chosen_in_vain(inner, actions) if isinstance(inner, Settings) else ()
+                yield from ((f"{type(inner).__name__}.{key}", why) for key, why in found)
+
+
+def warn(name: str, why: str) -> None:
+    warnings.warn(f"`{name}` has no effect here: {why}. Leave it out.", stacklevel=2)
