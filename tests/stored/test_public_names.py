@@ -1,83 +1,142 @@
-"""Pins the public names and their arguments. Lines may be added or grow, and never be removed.
+"""Every call that a release took still works, and every name that is public today is listed.
 
 python -m tests.stored.test_public_names > tests/stored/public_names.txt
 """
 
+import ast
+import importlib
 import inspect
+import json
+import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
+
 import kerasrl
-from kerasrl import networks
-from kerasrl.multiagent import Team, parts
-from kerasrl.multiagent.site import Site
-from kerasrl.multiagent.team import GroupLearner
-from kerasrl.spaces.actions import Actions
+from kerasrl_cli.__main__ import parser
+from tests.stored.names import exported, is_called, methods
 
-METHODS = {
-    kerasrl.Agent: "fit evaluate act initial_state predict compile summary save save_weights export"
-    " train_on_batch build_networks choose_action train_step annotate refusal add_role minimize"
-    " fill_replay record next_seed scheduled every when",
-    Team: "export set_policy",
-    kerasrl.Batch: "td_target target_atoms",
-    kerasrl.callbacks.Callback: "on_update_end on_progress on_episode_end on_interval on_interrupt",
-    kerasrl.exploration.Noise: "offset",
-    kerasrl.heads.Head: "value loss",
-    kerasrl.options.Hindsight: "reward terminated relabel_observation",
-    kerasrl.presets.Preset: "agent",
-    kerasrl.replay.Replay: "sample as_dataset",
-    kerasrl.replay.Rollout: "as_dataset",
-    Actions: "best_choices split join",
-    networks.ActionDistribution: "mode choose sample sample_with_log_prob log_prob entropy"
-    " kl_divergence probabilities",
-    networks.Actor: "policy distribution",
-    networks.Builder: "actor stochastic_actor critic mlp",
-    parts.Part: "refusal make_actor make_critic make_layer actor_stage critic_stage note state_size"
-    " remember window latest delay target_actions assume own_actions actor_penalty target_penalty"
-    " update",
-    parts.ExpectedReturn: "outputs q ahead target critic_loss actor_value",
-    parts.Stage: "read",
-    Site: "layer role state note",
-    GroupLearner: "weight",
-}
-# Users are handed these, and never make them.
-HANDED_OUT = (
-    *(kerasrl.Batch, kerasrl.replay.Replay, kerasrl.replay.Rollout),
-    *(networks.ActionDistribution, networks.Actor, networks.Builder, networks.Network),
+HERE = Path(__file__).parent
+
+
+def released(kind):
+    """The fields of each line of one kind, in the files that are never written again."""
+    texts = (path.read_text("utf-8") for path in sorted(HERE.glob("version_*/public_names.txt")))
+    lines = (line.split(" | ") for text in texts for line in text.splitlines())
+    found = [fields for first, *fields in lines if first == kind]
+    assert found
+    return found
+
+
+def broken_calls(pinned, function):
+    """Why some call that fits the `pinned` signature would now fail, or mean something else."""
+    old, today = ast.parse(f"def f{pinned}: pass").body[0].args, inspect.signature(function)
+    positional = [argument.arg for argument in old.args]
+    defaults = [None] * (len(positional) - len(old.defaults)) + old.defaults + old.kw_defaults
+    defaults = dict(zip(positional + [a.arg for a in old.kwonlyargs], defaults, strict=True))
+    now = today.parameters.values()
+    in_order = [p.name for p in now if p.kind is p.POSITIONAL_OR_KEYWORD]
+    by_name = {p.name: p for p in now if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    kinds = {p.kind for p in now}
+    if in_order[: len(positional)] != positional or inspect.Parameter.POSITIONAL_ONLY in kinds:
+        yield f"the order was {positional}"
+    if old.vararg and (inspect.Parameter.VAR_POSITIONAL not in kinds or in_order != positional):
+        yield f"*{old.vararg.arg} is gone or has moved"
+    if old.kwarg and inspect.Parameter.VAR_KEYWORD not in kinds:
+        yield f"**{old.kwarg.arg} is gone"
+    yield from (f"{name} is gone" for name in defaults if name not in by_name)
+    for name, parameter in by_name.items():
+        default = defaults.get(name)
+        if parameter.default is parameter.empty:
+            if name not in defaults or default is not None:
+                yield f"{name} is now required"
+        elif default is not None and ast.literal_eval(default) not in (..., parameter.default):
+            yield f"{name} was {ast.unparse(default)} by default"
+
+
+def test_released_modules_import():
+    for (path,) in released("module"):
+        importlib.import_module(path)
+
+
+def test_released_names_import_and_take_the_same_calls():
+    faults = []
+    for paths, *signature in released("name"):
+        first, *others = map(pkgutil.resolve_name, paths.split())
+        faults += [f"{paths} differ" for other in others if other is not first]
+        faults += [f"{paths}: {why}" for old in signature for why in broken_calls(old, first)]
+    assert not faults, "\n".join(faults)
+
+
+def test_released_names_stay_in_their_all():
+    for path, names in released("all"):
+        assert not set(names.split()) - set(importlib.import_module(path).__all__), path
+
+
+def test_importing_kerasrl_is_enough_to_register_every_released_class():
+    """In a new process, since other tests import modules that `kerasrl` itself might not."""
+    code = (
+        "import json, kerasrl, keras; found = keras.saving.get_custom_objects();"
+        "print(json.dumps({n: f'{c.__module__}:{c.__qualname__}' for n, c in found.items()}))"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=HERE.parents[1])
+    assert run.returncode == 0, run.stderr
+    today = json.loads(run.stdout.splitlines()[-1])
+    for name, *public_path in released("registered"):
+        assert name in today
+        for path in public_path:
+            assert pkgutil.resolve_name(today[name]) is pkgutil.resolve_name(path), name
+
+
+def test_released_commands_mean_the_same():
+    for line, meaning in released("command"):
+        today, meaning = vars(parser().parse_args(line.split())), json.loads(meaning)
+        assert {key: today[key] for key in meaning} == meaning, line
+
+
+def test_released_presets_load():
+    for name, algorithm, env in released("preset"):
+        preset = kerasrl.presets.load(name)
+        assert (preset.algorithm.__name__, preset.env) == (algorithm, env)
+
+
+@pytest.mark.parametrize(
+    ("function", "breaks"),
+    [
+        (lambda a, b=1, *, c=2, **more: 0, False),
+        (lambda a=0, b=1, c=3, *, new=None, **more: 0, False),
+        (lambda b, a=1, *, c=2, **more: 0, True),
+        (lambda a, *, b=1, c=2, **more: 0, True),
+        (lambda a, /, b=1, *, c=2, **more: 0, True),
+        (lambda a, b=2, *, c=2, **more: 0, True),
+        (lambda a, b=1, *, c, **more: 0, True),
+        (lambda a, b=1, **more: 0, True),
+        (lambda a, b=1, *, c=2: 0, True),
+        (lambda a, b=1, *, c=2, new, **more: 0, True),
+    ],
 )
+def test_a_break_is_told_from_an_addition(function, breaks):
+    assert any(broken_calls("(a, b=1, *, c=..., **more)", function)) == breaks
 
 
-def arguments(function):
+def arguments(value):
     """Those that may be positional, in order, then "*" and the others."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(value).parameters.values() if is_called(value) else ()
     named = sorted(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
     return [*(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD), "*", *named]
 
 
-def public(module=kerasrl, prefix="kerasrl"):
-    found = {}
-    for name in module.__all__:
-        value = getattr(module, name)
-        if inspect.ismodule(value):
-            found |= public(value, f"{prefix}.{name}")
-        else:
-            is_made = inspect.isclass(value) and not issubclass(value, (Exception, *HANDED_OUT))
-            takes = inspect.isfunction(value) or is_made
-            found[f"{prefix}.{name}"] = arguments(value) if takes else ["*"]
-    for kind, names in METHODS.items():
-        found |= {f"{kind.__name__}.{n}": arguments(getattr(kind, n)) for n in names.split()}
-    return found
+def listing():
+    found = {path: value for path, value in exported().items() if not inspect.ismodule(value)}
+    found |= {f"{kind.__name__}.{name}": getattr(kind, name) for kind, name in methods()}
+    return [" ".join([name, *arguments(found[name])]) for name in sorted(found)]
 
 
-def test_every_pinned_call_still_works_and_every_name_is_pinned():
-    lines = (Path(__file__).parent / "public_names.txt").read_text().splitlines()
-    pinned, today = {name: rest for name, *rest in map(str.split, lines)}, public()
-    assert sorted(today) == sorted(pinned)
-    for name, old in pinned.items():
-        positional = old[: old.index("*")]
-        assert today[name][: len(positional)] == positional, name
-        assert set(today[name]) == set(old), name
+def test_every_name_that_is_public_today_is_listed():
+    assert listing() == (HERE / "public_names.txt").read_text().splitlines()
 
 
 if __name__ == "__main__":
-    for name, names in sorted(public().items()):
-        print(name, *names)
+    print(*listing(), sep="\n")

@@ -1,0 +1,61 @@
+"""Finds today's public names and their arguments."""
+
+import inspect
+
+import kerasrl
+from kerasrl import networks
+from kerasrl.multiagent import Team, parts
+from kerasrl.multiagent.site import Site
+from kerasrl.multiagent.team import GroupLearner
+from kerasrl.spaces.actions import Actions
+
+METHODS = {
+    kerasrl.Agent: "fit evaluate act initial_state predict compile summary save save_weights export"
+    " train_on_batch build_networks choose_action train_step annotate refusal add_role minimize"
+    " fill_replay record next_seed scheduled every when",
+    Team: "export set_policy",
+    kerasrl.Batch: "td_target target_atoms",
+    kerasrl.callbacks.Callback: "on_update_end on_progress on_episode_end on_interval on_interrupt",
+    kerasrl.exploration.Noise: "offset",
+    kerasrl.heads.Head: "value loss",
+    kerasrl.options.Hindsight: "reward terminated relabel_observation",
+    kerasrl.presets.Preset: "agent",
+    kerasrl.replay.Replay: "sample as_dataset",
+    kerasrl.replay.Rollout: "as_dataset",
+    Actions: "best_choices split join",
+    networks.ActionDistribution: "mode choose sample sample_with_log_prob log_prob entropy"
+    " kl_divergence probabilities",
+    networks.Actor: "policy distribution",
+    networks.Builder: "actor stochastic_actor critic mlp",
+    parts.Part: "refusal make_actor make_critic make_layer actor_stage critic_stage note state_size"
+    " remember window latest delay target_actions assume own_actions actor_penalty target_penalty"
+    " update",
+    parts.ExpectedReturn: "outputs q ahead target critic_loss actor_value",
+    parts.Stage: "read",
+    Site: "layer role state note",
+    GroupLearner: "weight",
+}
+# Users are handed these, and never make them.
+HANDED_OUT = (
+    *(kerasrl.Batch, kerasrl.replay.Replay, kerasrl.replay.Rollout),
+    *(networks.ActionDistribution, networks.Actor, networks.Builder, networks.Network),
+)
+
+
+def exported(module=kerasrl, prefix="kerasrl"):
+    """Everything in an `__all__`, modules too, by dotted path."""
+    found = {}
+    for name in module.__all__:
+        value = found[f"{prefix}.{name}"] = getattr(module, name)
+        if inspect.ismodule(value):
+            found |= exported(value, f"{prefix}.{name}")
+    return found
+
+
+def methods():
+    return [(kind, name) for kind, names in METHODS.items() for name in names.split()]
+
+
+def is_called(value):
+    is_made = inspect.isclass(value) and not issubclass(value, (Exception, *HANDED_OUT))
+    return inspect.isfunction(value) or is_made
