@@ -1,0 +1,217 @@
+"""The agents in `version_*/states/`, and what is recorded of each. Add cases, and change none."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import keras
+import numpy as np
+import pandas as pd
+
+import kerasrl
+from kerasrl import exploration, heads, multiagent, schedules
+from kerasrl.callbacks import Checkpoint
+from kerasrl.envs import LabelledRows
+from kerasrl.multiagent import parts
+from kerasrl.options import ICM, RND, Hindsight, Recurrent
+from kerasrl.replay import Prioritized
+from tests.stored.envs import Point, Points
+
+STEPS = 27  # in the middle of an episode and of a rollout
+COUNTERS = ("seed", "steps", "total_steps", "updates", "episodes", "learned_at", "observed_at")
+PROGRAMS = Path(__file__).parent / "version_1/programs"
+
+
+def run_program(name):
+    """Runs a released program in the working directory, with short fits. Returns its globals."""
+    whole_fit = kerasrl.Agent.fit
+
+    def short_fit(agent, env, steps, **options):
+        agent.compile(jit_compile=False)
+        return whole_fit(agent, env, agent.config.learning_starts + 20, **options)
+
+    path, names = PROGRAMS / f"{name}.py", {"__name__": "__main__"}
+    with mock.patch.object(kerasrl.Agent, "fit", short_fit):
+        exec(compile(path.read_text("utf-8"), path, "exec"), names)
+    return names
+
+
+def encoder():
+    layers = keras.layers.Dense(3), keras.layers.BatchNormalization(), keras.layers.Dropout(0.2)
+    return keras.Sequential([keras.Input((3,)), *layers])
+
+
+def table():
+    rows = np.sin(np.arange(60.0).reshape(20, 3) ** 2)
+    frame = pd.DataFrame(rows, columns=["amount", "Größe", "days open"])
+    return LabelledRows(frame.assign(paid=rows[:, 0] > 0), "paid", top_ratio=0.2)
+
+
+def scripted(observation):
+    return observation[:2]
+
+
+@dataclasses.dataclass
+class Case:
+    algorithm: str
+    env: Callable
+    settings: dict = dataclasses.field(default_factory=dict)
+    live: Callable = dict  # makes the settings that are code or layers, which no record holds
+    optimizer: Callable = lambda: None
+    program: str | None = None  # defines classes that the files need
+    checkpoint: bool = False
+    pickled: bool = False
+
+    def agent(self, settings, program, env=None):
+        names = program | vars(multiagent) | vars(kerasrl)
+        agent = names[self.algorithm](env, **settings | self.live())
+        agent.compile(self.optimizer(), jit_compile=False)
+        return agent
+
+    def fit(self, agent, steps, directory=None):
+        callbacks = [Checkpoint(directory, keep=1)] if directory else []
+        return agent.fit(self.env(), steps, epochs=1, verbose=0, callbacks=callbacks).history
+
+
+CHOICE, CHOICES = partial(Point, True), partial(Points, True)
+TWO_GROUPS = partial(Points, agents=("red_0", "red_1", "blue_0"))
+MODEL = {"hidden_units": (3,), "features": 2}
+WHOLE_ROLLOUT = {"batch_size": None}
+CASES = {
+    "SAC": Case("SAC", Point, pickled=True),
+    "SACV": Case("SACV", Point),
+    "TQC": Case("TQC", Point, {"n_quantiles": 4}),
+    "BC": Case("BC", Point),
+    "DQN-settings-objects": Case(
+        "DQN",
+        partial(Point, True, masks=True),
+        {
+            "exploration": exploration.EpsilonGreedy(schedules.Linear(1.0, 0.1, fraction=0.5)),
+            "learning_rate": schedules.Exponential(1e-2, 1e-3),
+            "prioritized": Prioritized(0.5, schedules.Piecewise(((0.0, 0.4), (1.0, 1.0)))),
+            "head": heads.Quantile(3),
+            "buffer_size": 16,  # so the ring has gone round
+        },
+        checkpoint=True,
+        pickled=True,
+    ),
+    "DQN-images": Case("DQN", partial(Point, True, "image"), checkpoint=True),
+    "Rainbow": Case(
+        "Rainbow",
+        CHOICE,
+        {"n_step": 3, "normalize_rewards": True, "head": heads.Categorical(-9.0, 1.0, 5)},
+        checkpoint=True,
+    ),
+    "MaxSQN-n-step": Case("MaxSQN", CHOICE, {"n_step": 3}, checkpoint=True),
+    "DQN-recurrent": Case("DQN", CHOICE, {"recurrent": Recurrent("gru", 3, 2, 1)}, checkpoint=True),
+    "DDPG-teacher-rnd": Case(
+        "DDPG",
+        partial(Point, seen="goal"),
+        {
+            "hindsight": Hindsight(teacher_weight=0.1),
+            "curiosity": RND(**MODEL),
+            "exploration": exploration.OrnsteinUhlenbeck(0.3),
+        },
+        checkpoint=True,
+    ),
+    "TD3-encoder-rmsprop": Case(
+        "TD3",
+        Point,
+        live=lambda: {"encoder": encoder()},
+        optimizer=lambda: keras.optimizers.RMSprop(
+            keras.optimizers.schedules.ExponentialDecay(1e-2, 10, 0.5), momentum=0.5
+        ),
+        checkpoint=True,
+    ),
+    "TD3-table": Case("TD3", table),
+    "HIRO": Case("HIRO", Point, {"goal_steps": 2}, checkpoint=True),
+    "REINFORCE": Case("REINFORCE", CHOICE, WHOLE_ROLLOUT),
+    "ActorCritic": Case("ActorCritic", Point, WHOLE_ROLLOUT | {"rollout_steps": 1}),
+    "A2C-shared": Case("A2C", Point, WHOLE_ROLLOUT | {"critic": "shared"}),
+    "PPO-lstm-icm": Case(
+        "PPO",
+        Point,
+        {"recurrent": Recurrent("lstm", 3, 2), "curiosity": ICM(**MODEL)},
+        checkpoint=True,
+    ),
+    "PPG": Case("PPG", CHOICE, checkpoint=True),  # with a rollout kept for the auxiliary phase
+    "MAPPO-state": Case("MAPPO", Points, {"use_state": True}, checkpoint=True, pickled=True),
+    "COMA": Case("COMA", CHOICES),
+    "MADDPG-fixed": Case(
+        "MADDPG", TWO_GROUPS, live=lambda: {"groups": {"blue": scripted}}, checkpoint=True
+    ),
+    "MATD3-groups": Case(
+        "MATD3",
+        TWO_GROUPS,
+        live=lambda: {"groups": {"blue": multiagent.IDDPG(hidden_units=(2,))}},
+    ),
+    "SoftMADDPG": Case("SoftMADDPG", Points, checkpoint=True),
+    "RecurrentMADDPG": Case(
+        "RecurrentMADDPG", Points, {"parts": [parts.Recurrence(3, 2, 1)]}, checkpoint=True
+    ),
+    "GraphMADDPG": Case(
+        "GraphMADDPG",
+        Points,
+        {"parts": [parts.GraphAttention(4, 2), parts.AttentionCritic(4, 2), parts.Variance(0.1)]},
+    ),
+    "GroupMADDPG-capacity": Case(
+        "GroupMADDPG", CHOICES, {"parts": [parts.CapacityLimit(), parts.InferredPolicies(rows=4)]}
+    ),
+    "IBMAC-intent-history": Case(
+        "IBMAC",
+        Points,
+        {
+            "parts": [
+                *(parts.Channel(units=2), parts.Intent(2, rows=4), parts.History(1)),
+                parts.CVaR(-1.0, quantiles=2),
+            ]
+        },
+    ),
+    "own-agent": Case("ExpectedSarsa", CHOICE, program="own_agent", checkpoint=True),
+    "own-part": Case("MADDPG", Points, program="own_part", checkpoint=True),
+}
+# A weights file has no settings, so these must go on fitting an agent that is given none.
+ON_DEFAULTS = {"DQN": CHOICE, "PPO": Point, "SAC": Point, "TD3": Point, "MADDPG": Points}
+
+
+def on_defaults(name):
+    return (vars(multiagent) | vars(kerasrl))[name](ON_DEFAULTS[name]())
+
+
+def digest(array):
+    array = np.asarray(array)
+    return f"{array.dtype}{list(array.shape)} {hashlib.sha256(array.tobytes()).hexdigest()[:8]}"
+
+
+def learned(agent):
+    """Exact, and in order, since opening a file involves no arithmetic."""
+    others = {id(variable) for variable in [*agent.weights, *agent.metrics_variables]}
+    return {
+        "weights": [digest(weight.numpy()) for weight in agent.weights],
+        "seed states": [digest(v.numpy()) for v in agent.variables if id(v) not in others],
+        "optimizers": [digest(variable.numpy()) for variable in agent.optimizer.all_variables()],
+        "counters": {name: getattr(agent.progress, name) for name in (*COUNTERS, "noise_scale")},
+    }
+
+
+def rows(replay):
+    slots = replay.latest(len(replay))
+    return {name: digest(replay.read(name, slots)) for name in replay.columns}
+
+
+def drawn(replay):
+    """A first batch. It shows what the rows do not: links between them, and priorities."""
+    batch = replay.sample(6)
+    return {name: np.ravel(batch[name]).tolist() for name in ("slot", "reward", "weight")}
+
+
+def actions(agent, inputs):
+    """For each (observation, mask) in turn, and followed by the state if there is one."""
+    found, state = [], agent.initial_state()
+    for observation, mask in inputs:
+        found.append(agent.act(observation, state, mask=mask))
+        state = None if state is None else found[-1][1]
+    return np.concatenate([np.ravel(leaf) for leaf in keras.tree.flatten(found)]).tolist()

@@ -1,0 +1,179 @@
+"""Every kind of state that a release stored opens whole, acts the same and trains on."""
+
+import contextlib
+import inspect
+import json
+import pickle
+import tarfile
+from pathlib import Path
+from unittest import mock
+
+import h5py
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.stored import cases
+
+HERE = Path(__file__).parent
+ARCHIVES = sorted(HERE.glob("version_*/states/*.tar.xz"))
+
+
+class Stored:
+    """One archive, unpacked into the working directory."""
+
+    def __init__(self, path):
+        self.name = path.name.removesuffix(".tar.xz")
+        self.case = cases.CASES.get(self.name) if path.parent.name == "states" else None
+        self.program = (
+            cases.run_program(self.case.program) if self.case and self.case.program else {}
+        )
+        with tarfile.open(path) as archive:  # afterwards, as the program writes files too
+            archive.extractall(filter="data")
+        self.expected = json.loads(Path("expected.json").read_text())
+
+    def agent(self, env=None):
+        """A new agent that is given every setting, so that today's defaults play no part."""
+        settings = self.expected["settings"].items()
+        settings = {key: keras.saving.deserialize_keras_object(value) for key, value in settings}
+        return self.case.agent(settings, self.program, env)
+
+    def check(self, agent):
+        assert cases.learned(agent) == self.expected["learned"]
+        assert_acts(agent, self.expected)
+
+    def check_replay(self, replay):
+        found = cases.rows(replay)
+        assert {name: found.get(name) for name in self.expected["rows"]} == self.expected["rows"]
+        if "drawn" in self.expected:
+            for name, values in cases.drawn(replay).items():
+                np.testing.assert_allclose(values, self.expected["drawn"][name], atol=1e-5)
+
+
+def assert_acts(agent, expected):
+    found = cases.actions(agent, expected["inputs"])
+    np.testing.assert_allclose(found, expected["actions"], rtol=1e-5, atol=1e-5)
+
+
+@contextlib.contextmanager
+def reading_all(paths):
+    """Keras passes in silence over the entries of a file that no layer asks for."""
+    read = set()
+
+    def spy(name):
+        method = getattr(h5py.Dataset, name)
+
+        def noted(dataset, *args, **kwargs):
+            read.add(dataset.name)
+            return method(dataset, *args, **kwargs)
+
+        return mock.patch.object(h5py.Dataset, name, noted)
+
+    with spy("__array__"), spy("__getitem__"):
+        yield
+    assert paths
+    assert sorted(set(paths) - read) == []
+
+
+@pytest.fixture
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Stored(request.param)
+
+
+def each(paths):
+    ids = [path.relative_to(HERE).as_posix().removesuffix(".tar.xz") for path in paths]
+    return pytest.mark.parametrize("stored", paths, ids=ids, indirect=True)
+
+
+def holding(file):
+    def holds(path):
+        with tarfile.open(path) as archive:
+            return file in archive.getnames()
+
+    return each(list(filter(holds, ARCHIVES)))
+
+
+def test_every_case_has_its_files():
+    found = {path.name for path in HERE.glob("version_*/states/**/*.tar.xz")}
+    assert found == {f"{name}.tar.xz" for name in cases.CASES | cases.ON_DEFAULTS}
+
+
+@each(ARCHIVES)
+def test_a_keras_file_and_a_weights_file(stored):
+    with reading_all(stored.expected["h5 paths"]):
+        loaded = keras.saving.load_model("agent.keras")
+    for group, given in stored.case.live().get("groups", {}).items():
+        if inspect.isfunction(given):  # a file holds no code
+            loaded.set_policy(group, given)
+    stored.check(loaded)
+    agent = stored.agent(stored.case.env())
+    with reading_all(stored.expected["h5 paths"]):
+        agent.load_weights("agent.weights.h5")
+    stored.check(agent)
+
+
+@each(sorted(HERE.glob("version_*/states/defaults/*.tar.xz")))
+def test_the_weights_of_an_agent_that_was_given_no_settings(stored):
+    agent = cases.on_defaults(stored.name)
+    with reading_all(stored.expected["h5 paths"]):
+        agent.load_weights("agent.weights.h5")
+    assert cases.learned(agent)["weights"] == stored.expected["learned"]["weights"]
+    assert_acts(agent, stored.expected)
+
+
+@holding("run")
+def test_a_checkpoint_resumes(stored):
+    agent, before = stored.agent(), stored.expected["learned"]
+    assert stored.case.fit(agent, cases.STEPS, "run") == stored.expected["history"]
+    stored.check(agent)
+    stored.check_replay(agent.replay)
+
+    history = stored.case.fit(agent, cases.STEPS + 13, "run")
+    assert history["steps"] == [cases.STEPS, cases.STEPS + 13]
+    assert agent.progress.updates > before["counters"]["updates"]
+    assert cases.learned(agent)["weights"] != before["weights"]
+    assert all(np.isfinite(weight).all() for weight in agent.get_weights())
+
+
+@holding("built.pickle")
+def test_pickled_agents(stored):
+    stored.check(pickle.loads(Path("built.pickle").read_bytes()))
+    agent = pickle.loads(Path("unbuilt.pickle").read_bytes())
+    assert not agent.built
+    stored.case.fit(agent, cases.STEPS)
+    assert agent.progress.updates == stored.expected["learned"]["counters"]["updates"]
+    agent.load_weights("agent.weights.h5")
+    stored.check(agent)
+
+
+@holding("replay.pickle")
+def test_a_pickled_replay(stored):
+    stored.check_replay(pickle.loads(Path("replay.pickle").read_bytes()))
+
+
+@holding("sarsa.keras")
+def test_the_released_program_runs_and_opens_the_file_that_it_wrote_then(stored):
+    assert stored.program["loaded"].progress.updates > 0
+    assert stored.program["score"] >= 8  # the pole takes this long to fall
+    agent, expected = keras.saving.load_model("sarsa.keras"), stored.expected["program"]
+    assert cases.learned(agent) == expected["learned"]
+    assert_acts(agent, expected)
+
+
+@each([HERE / "version_1/states/own-part.tar.xz"])
+def test_the_released_parts_train(stored):
+    settings = {"hidden_units": (4,), "batch_size": 4, "learning_starts": 8, "train_freq": 2}
+    team = stored.case.agent(
+        settings | {"seed": 0, "parts": stored.program["team"].config.parts}, {}
+    )
+    assert stored.case.fit(team, 16)["red_surprise"][0] > 0
+
+
+@each([HERE / "version_1/states/TD3-table.tar.xz"])
+def test_a_saved_agent_finds_a_tables_columns_by_name(stored):
+    frame = pd.DataFrame([row for row, _ in stored.expected["inputs"]])
+    frame.columns = stored.case.env().columns
+    scores = keras.saving.load_model("agent.keras").predict(frame.iloc[:, ::-1])
+    np.testing.assert_allclose(np.ravel(scores), stored.expected["actions"], atol=1e-5)
