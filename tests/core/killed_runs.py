@@ -16,6 +16,7 @@ from pathlib import Path
 
 from kerasrl import archive, files
 from kerasrl.callbacks import Callback, Checkpoint
+from tests import economy
 from tests.core.tiny import fit, flat, stored, tiny
 from tests.core.toys import Drift
 
@@ -85,4 +86,5 @@ def main(root):
 
 
 if __name__ == "__main__":
+    economy.collect_garbage_rarely()
     main(Path(sys.argv[1]))

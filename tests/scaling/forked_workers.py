@@ -56,6 +56,8 @@ class Worker(socketserver.StreamRequestHandler):
 
 
 def serve(address):
+    import ray  # noqa: F401
+
     import kerasrl  # noqa: F401
     from tests import economy
 
@@ -63,6 +65,7 @@ def serve(address):
         pass
 
     economy.collect_garbage_rarely()
+    economy.optimize_graphs(False)
     server = Server(address, Worker)
     exit_at_end_of(sys.stdin.fileno())
     print("ready", flush=True)

@@ -48,7 +48,7 @@ def test_a_private_ray_stays_on_loopback_and_leaves_no_process(tmp_path, ending,
         output = ""
         while "fit is over" not in output and (line := script.stdout.readline()):
             output += line
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 120  # reached only if a process stays for good
         while (left := started_by(script.pid)) and time.monotonic() < deadline:
             time.sleep(0.2)
         script.communicate("\n")

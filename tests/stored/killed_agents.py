@@ -17,6 +17,7 @@ from kerasrl.callbacks import Callback, Checkpoint
 from kerasrl.envs import BitFlipping
 from kerasrl.multiagent import parts
 from kerasrl.options import ICM, RND
+from tests import economy
 from tests.agents.discovery import ALGORITHMS, TEAMS, tiny, toy
 from tests.agents.toys import Pair
 from tests.core.tiny import fit, flat
@@ -81,4 +82,5 @@ def main(root, cases):
 
 
 if __name__ == "__main__":
+    economy.collect_garbage_rarely()
     main(Path(sys.argv[1]), sys.argv[2:] or CASES)

@@ -18,6 +18,8 @@ from benchmarks.safety import PointAndDisc
 from kerasrl_cli.__main__ import main
 from tests.scaling.cluster import private_ray
 
+pytestmark = pytest.mark.optimized_graphs
+
 ROOT = Path(__file__).parents[2]
 QUICK = ("README", "index", "reading-a-run", "spaces", "team-variants")  # the rest are slow tests
 ELSEWHERE = "own-agent"  # its own test trains it in full
