@@ -101,7 +101,7 @@ class Agent(keras.Model):
             )
         refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
-        self.config = config = self.Config(**self.Config.implied(settings) | settings)
+        self.config = config = self.Config(**self.Config.implied(settings), **settings)
         # Python's generator is the one that `keras.utils.set_random_seed` seeds for layers.
         self.progress = Progress(random.getrandbits(31) if config.seed is None else config.seed)
         self._tools, self._own = UpdateTools(self, self.progress), _Own(frozenset(settings))
@@ -477,7 +477,9 @@ class Agent(keras.Model):
     def is_finite(self) -> bool:
         return saved.is_finite(self)
 
-    def summary(self, print_fn: Callable[[str], object] = print, **keras_options: object) -> None:
+    def summary(
+        self, print_fn: Callable[[str], object] | None = print, **keras_options: object
+    ) -> None:
         """Lists the networks by role."""
         self.require_built()
         for name in (name for name, value in keras_options.items() if value):

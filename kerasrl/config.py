@@ -7,6 +7,7 @@ from typing import ClassVar
 import keras
 
 from kerasrl.base.settings import Settings, setting
+from kerasrl.base.types import State
 from kerasrl.exploration import Noise
 from kerasrl.learning.optimizers import Rate
 from kerasrl.options import Hindsight, Recurrent
@@ -60,7 +61,7 @@ class Config(Settings):
         return self.gamma if self.normalize_rewards else None
 
     @classmethod
-    def implied(cls, given: Mapping[str, object]) -> dict[str, object]:
+    def implied(cls, given: Mapping[str, object]) -> State:
         """Defaults that follow from the settings given, in place of the declared ones."""
         return {}
 

@@ -1,5 +1,6 @@
 """One Keras optimizer for each role (actor, critic, ...), behind a single `model.optimizer`."""
 
+import collections
 import contextlib
 import dataclasses
 import math
@@ -100,9 +101,9 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         return [*super().variables, *self.all_variables()]
 
     @property
-    def optimizers(self) -> list[keras.optimizers.Optimizer]:
-        """The roles', without loss scaling. `SwapEMAWeights` looks here."""
-        return [getattr(optimizer, "inner_optimizer", optimizer) for optimizer in self.inner]
+    def optimizers(self) -> collections.deque[keras.optimizers.Optimizer]:
+        """The roles', without loss scaling, for `SwapEMAWeights`. Loading would enter a list."""
+        return collections.deque(getattr(each, "inner_optimizer", each) for each in self.inner)
 
     @property
     def learning_rate(self) -> tf.Tensor:

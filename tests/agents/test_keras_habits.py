@@ -79,7 +79,7 @@ def test_an_encoders_regularizers_losses_and_constraints_count_once_a_step(name)
 def test_they_count_in_a_graph_with_the_default_optimizer_and_in_each_copy(name, settings):
     agent = made(name, encoder=encoder(Idle()), run_eagerly=False, **settings)
     train(agent)
-    scalars = [float(weight) for weight in agent.trainable_weights if not weight.shape]
+    scalars = [float(weight) for weight in agent.trainable_weights if weight.ndim == 0]
     assert len(scalars) == (6 if name == "TD3" else 3)
     assert max(scalars[0::3] + scalars[1::3]) < 1 and max(scalars[2::3]) <= 0.25
 

@@ -65,9 +65,7 @@ def test_loaded_weights_bring_their_moments_and_not_their_rate(name, tmp_path):
     new.load_weights(tmp_path / "old.weights.h5")
     assert rate(new) == 1e-5 and (act(new) == act(old)).all()
     for theirs, ours in zip(old.optimizer.inner, new.optimizer.inner, strict=True):
-        assert (
-            ours.momentum.numpy().any() and (flat([ours.momentum]) == theirs.momentum).numpy().all()
-        )
+        assert flat([ours.momentum]).any() and (flat([ours.momentum]) == theirs.momentum).all()
 
 
 def test_weights_load_with_other_layers_frozen(tmp_path):
