@@ -7,6 +7,7 @@ import warnings
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import kerasrl
@@ -15,7 +16,7 @@ from kerasrl.callbacks import Callback, Checkpoint, NoiseDecay
 from kerasrl.exploration import EpsilonGreedy, Gaussian
 from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
-from tests.agents.discovery import PUBLIC, takes, tiny, toy
+from tests.agents.discovery import PUBLIC, observations, takes, tiny, toy
 from tests.agents.toys import Pair, Sampler
 from tests.core.tiny import fit, flat
 from tests.core.toys import box
@@ -38,8 +39,8 @@ OTHER = {
     **dict.fromkeys(["hidden_units", "critic_hidden_units"], (3,)),
     **dict.fromkeys(["n_step", "gradient_steps", "n_critics", "goal_steps", "policy_delay"], 4),
     **dict.fromkeys(["n_epochs", "value_epochs", "auxiliary_epochs", "manager_interval"], 3),
-    **dict.fromkeys(["batch_size", "buffer_size", "learning_starts", "rollout_steps"], 3),
-    **dict.fromkeys(["seed", "train_freq", "target_update_interval", "policy_iterations"], 2),
+    **dict.fromkeys(["buffer_size", "learning_starts", "rollout_steps"], 3),
+    **dict.fromkeys(["seed", "batch_size", "train_freq", "target_update_interval", "policy_iterations"], 2),
     "activation": "elu",
     "encoder": lambda: keras.Sequential([keras.layers.Dense(2, kernel_initializer="ones")]),
     "recurrent": Recurrent(units=2, length=2, burn_in=0),
@@ -61,18 +62,22 @@ OTHER = {
 # What a setting needs beside it in order to act.
 BESIDE = {
     "share_encoder": {"encoder": OTHER["encoder"]},
+    "exploration": {"exploration": EpsilonGreedy(0.1)},
+    "random_goals": {"random_goals": 1.0},
     "target_noise_clip": {"target_noise": 0.3},
-    "clip_range": {"learning_rate": 0.03},
+    **dict.fromkeys(["clip_range", "target_kl", "double"], {"learning_rate": 0.3}),
+    "recurrent": {"share_encoder": True},
+    "exact_expectation": {"actions": spaces.Discrete(3)},
 }
 BASE = {"hidden_units": (4,), "learning_starts": 6, "rollout_steps": 6, "batch_size": 4}
 BASE |= {"policy_iterations": 1, "goal_steps": 2, "manager_interval": 1, "n_epochs": 2}
 BASE |= {"target_entropy_fraction": 0.05}
 
 
-def outcome(name, **settings):
-    """A digest of the weights after a few updates, and what the agent said."""
-    kind, env = PUBLIC[name], toy(name, action_space=MIXED if takes(name, MIXED) else None)
-    settings = {k: v for k, v in BASE.items() if k in kind.Config.defaults()} | settings
+def outcome(name, actions=MIXED, **settings):
+    """A digest of the weights and of exploring after a few updates, and what the agent said."""
+    env = toy(name, action_space=actions if takes(name, actions) else None)
+    settings = {k: v for k, v in (BASE | settings).items() if k in PUBLIC[name].Config.defaults()}
     if "encoder" in settings:
         settings["encoder"] = settings["encoder"]()
     with warnings.catch_warnings(record=True) as caught:
@@ -83,7 +88,10 @@ def outcome(name, **settings):
             fit(agent, env, 12 if name == "REINFORCE" else 9)
         except ValueError as error:
             return None, str(error)
-    digest = hashlib.sha256(flat(agent)).hexdigest()
+    explored = []
+    if {"exploration", "random_goals"} & settings.keys():
+        explored = agent.act(observations(env, 32), agent.initial_state(32), deterministic=False)
+    digest = hashlib.sha256(flat([*agent.weights, *tf.nest.flatten(explored)])).hexdigest()
     return digest, " ".join(str(each.message) for each in caught)
 
 
