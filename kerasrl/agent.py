@@ -465,7 +465,8 @@ class Agent(keras.Model):
     @contextlib.contextmanager
     def open(self, env: opening.Source, num_envs: int | None = None) -> Iterator[Copies]:
         """Copies of `env`, which the agent is built for or checked against."""
-        with opening.opened(env, num_envs, self.adapt, self._own.envs_in_use) as copies:
+        expected = opening.Expected(self.config.action_masks, self.task if self.built else None)
+        with opening.opened(env, num_envs, self.adapt, self._own.envs_in_use, expected) as copies:
             if self.built:
                 self.task.require_same(copies.task)
             else:
@@ -476,8 +477,10 @@ class Agent(keras.Model):
                 self.build_for(copies.task)
             yield copies
 
-    def adapt(self, envs: list[opening.Env], num_envs: int | None) -> Copies:
-        return opening.as_copies(envs, num_envs, self.config.action_masks)
+    def adapt(
+        self, envs: list[opening.Env], num_envs: int | None, expected: opening.Expected
+    ) -> Copies:
+        return opening.as_copies(envs, num_envs, expected)
 
     def require_built(self) -> None:
         if not self.built:

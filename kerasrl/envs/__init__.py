@@ -1,9 +1,9 @@
 """Ways to run environments, wrappers for them, and a few small tasks."""
 
 from kerasrl.envs.labelled_rows import LabelledRows
-from kerasrl.envs.opening import in_subprocesses
 from kerasrl.envs.relaunch import Relaunching, SimulatorError
 from kerasrl.envs.safety import SafetyLayer
+from kerasrl.envs.subprocesses import in_subprocesses
 from kerasrl.envs.tasks import BitFlipping, Corridor, PointMaze, Recall
 
 __all__ = [

@@ -1,13 +1,17 @@
 """Copies of an env that step together and reset themselves."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kerasrl.envs import signals
-from kerasrl.spaces import tree
+from kerasrl.envs.figure_names import Reported
+from kerasrl.envs.first_reset import Expected, FirstReset, for_one_agent
+from kerasrl.envs.intact import snapshot
+from kerasrl.envs.reading import Reader, one_number, reset_checked, step_checked
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 
@@ -28,6 +32,7 @@ class Step:
     view: Arrays  # what to act on next, after any resets
     real: np.ndarray | None = None  # false for a copy that spent the step on a reset
     executed: dict[int, Any] = dataclasses.field(default_factory=dict)  # actions an env replaced
+    means: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)  # of a team's infos
 
 
 class Copies:
@@ -56,9 +61,11 @@ class Copies:
         """A policy's figures, where they can be had without playing episodes."""
         return None
 
-    def seed_next_episode(self, seed: int) -> bool:
-        """Asks that the next reset after an episode use `seed`. Returns whether it will."""
-        return False
+    def play_once(self, count: int) -> None:
+        """Says that after the next `reset`, only one episode of the first `count` copies is wanted.
+
+        Any further reset would skip a scenario of an env that has a list of them.
+        """
 
     def keep_journals(self) -> None:
         """From the next reset on, notes what `retrace` needs."""
@@ -72,12 +79,16 @@ class Copies:
 
     def read_signals(self, copy: int, info: dict[str, Any], step: Step) -> None:
         self.reports_success |= "is_success" in info
-        self.reported_figures = info.get(signals.FIGURES, self.reported_figures)
+        self.read_figure_names(info)
         if signals.EXECUTED_ACTION in info:
-            step.executed[copy] = info[signals.EXECUTED_ACTION]
+            step.executed[copy] = snapshot(info[signals.EXECUTED_ACTION])
         if info.get(signals.DISCARD_STEP):
             step.real = np.ones(self.count, bool) if step.real is None else step.real
             step.real[copy] = False
+
+    def read_figure_names(self, info: dict[str, Any]) -> None:
+        if signals.FIGURES in info and isinstance(info[signals.FIGURES], Mapping):
+            self.reported_figures = [Reported(key) for key in info[signals.FIGURES]]
 
     def blank_view(self) -> Arrays:
         return {
@@ -87,21 +98,28 @@ class Copies:
 
 
 class EnvList(Copies):
-    """Gymnasium envs, stepped in turn on the caller's thread.
+    """Envs that are stepped in turn on the caller's thread.
 
     A journal is how a copy's episode began and the actions since. Playing it again restores any
     env whose future follows from its random state, without pickling the env.
     """
 
-    def __init__(self, envs: Sequence[Any], task: Task) -> None:
-        self.sources, self.task, self.count = envs, task, len(envs)
+    def __init__(self, envs: Sequence[Any], first_reset: FirstReset) -> None:
+        self.sources, self.task, self.count = envs, first_reset.task, len(envs)
+        self.first_reset = first_reset
         self._journals: list[Any] | None = None
-        self._next_seed: int | None = None
+        self._playing: list[int] | None = None  # after `play_once`; the other copies stand still
+
+    def play_once(self, count: int) -> None:
+        self._playing = list(range(count))
 
     def reset(self, seed: int) -> Arrays:
-        view = self.blank_view()
-        for copy in range(self.count):
+        view, count = self.blank_view(), len(self._playing or self.sources)
+        for copy in range(count):
             self._begin(copy, view, seed + copy)
+        for array in view.values():
+            array[count:] = array[0]
+        self._idle_view = view  # a copy that stands still must show something sound
         return view
 
     def step(self, actions: list[np.ndarray]) -> Step:
@@ -109,41 +127,26 @@ class EnvList(Copies):
         view = self.blank_view()
         flags = np.zeros(shape, bool), np.zeros(shape, bool)
         step = Step(view, np.zeros(shape), *flags, {}, view)
+        if self._playing is not None:
+            return self._step_playing(self._playing, actions, step)
         advance = self._advance if self._journals else self.step_one
         for copy, action in enumerate(zip(*actions, strict=True)):
             advance(copy, action, step)
         if step.ended:
             step.view = {name: array.copy() for name, array in view.items()}
             for copy in step.ended:
-                self._begin(copy, step.view, self._next_seed)
+                self._begin(copy, step.view, None)
         return step
 
     def reset_one(self, copy: int, view: Arrays, seed: int | None) -> None:
-        result = reset_checked(self.sources[copy], seed)
-        write_observation(self.task, view, copy, *result)
+        raise NotImplementedError
 
     def step_one(self, copy: int, action: Any, step: Step) -> None:
         """Steps one copy, and fills in its part of `step`."""
-        # Copies, since an env may change an array in place.
-        leaves = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in action]
-        result = self.sources[copy].step(self.task.nest_action(leaves))
-        if not isinstance(result, tuple | list) or len(result) != 5 or result[4] is None:
-            raise TypeError(_bad_step(result))
-        observation, reward, terminated, truncated, info = result
-        write_observation(self.task, step.next_view, copy, observation, info)
-        step.reward[copy] = reward if isinstance(reward, float) else one_number(reward)
-        if info:
-            self.read_signals(copy, info, step)
-        if terminated or truncated:
-            step.terminated[copy], step.truncated[copy] = bool(terminated), bool(truncated)
-            step.ended[copy] = info
+        raise NotImplementedError
 
     def generator(self, copy: int) -> Any:
         return getattr(self.sources[copy].unwrapped, "np_random", None)
-
-    def seed_next_episode(self, seed: int) -> bool:
-        self._next_seed = seed if self.count == 1 else None
-        return self.count == 1
 
     def keep_journals(self) -> None:
         self._journals = self._journals or [None] * self.count
@@ -161,6 +164,21 @@ class EnvList(Copies):
         for copy in lost:
             self._begin(copy, view, seed + copy)
         return view, lost
+
+    def _step_playing(self, playing: list[int], actions: list[np.ndarray], step: Step) -> Step:
+        if len(playing) < self.count:
+            step.real = np.zeros(self.count, bool)
+            step.real[playing] = True
+            for name, array in step.next_view.items():
+                array[~step.real] = self._idle_view[name][~step.real]
+        for copy in playing:
+            self.step_one(copy, [leaf[copy] for leaf in actions], step)
+        if ended := list(step.ended):
+            self._playing = [copy for copy in playing if copy not in step.ended]
+            step.view = {name: array.copy() for name, array in step.next_view.items()}
+            for name, array in step.view.items():
+                array[ended] = self._idle_view[name][ended]
+        return step
 
     def _retrace_one(self, copy: int, journal: Any, saved: Arrays) -> bool:
         if journal is None:
@@ -197,59 +215,28 @@ class EnvList(Copies):
                 self._journals[copy] = None
 
 
-def reset_checked(env: Any, seed: int | None) -> tuple[Any, dict[str, Any]]:
-    try:
-        result = env.reset(seed=seed)
-    except TypeError as error:
-        if "reset() got an unexpected keyword argument" in str(error):
-            raise TypeError(old_interface("`reset` takes no `seed` or `options`")) from error
-        raise
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise TypeError(old_interface("`reset` does not return (observation, info)"))
-    return result
+class PlainCopies(EnvList):
+    """Gymnasium envs."""
 
+    def __init__(self, envs: Sequence[Any], expected: Expected) -> None:
+        spaces = envs[0].observation_space, envs[0].action_space
+        reset = functools.partial(reset_checked, envs[0])
+        super().__init__(envs, for_one_agent(reset, spaces, expected))
+        self._reader = Reader(self.task, expected.masks)
 
-def _bad_step(result: Any) -> str:
-    if isinstance(result, tuple | list) and len(result) != 5:
-        return old_interface(f"`step` returns {len(result)} values instead of 5")
-    return (
-        "The env's `step` must return (observation, reward, terminated, truncated, info), where "
-        f"`info` is a dict such as {{}}, but it returned {result!r:.200}."
-    )
+    def reset_one(self, copy: int, view: Arrays, seed: int | None) -> None:
+        result = reset_checked(self.sources[copy], seed) if copy else self.first_reset(seed)
+        self._reader.write(view, copy, *result)
 
-
-def write_observation(task: Task, view: Arrays, at: Any, observation: Any, info: Any) -> None:
-    """Copies one env's observation and mask into `view[name][at]`."""
-    for leaf in task.leaves:
-        try:
-            value = tree.pick(observation, leaf.path) if leaf.path else observation
-            # Assignment alone would broadcast a value of the wrong shape.
-            if (value.shape if type(value) is np.ndarray else np.shape(value)) != leaf.column.shape:
-                raise ValueError(f"its shape is {np.shape(value)}")
-            view[leaf.name][at] = value
-        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
-            if leaf.path and not isinstance(observation, dict | tuple | list):
-                raise ValueError(
-                    f"The env's observation is a {type(observation).__name__}, but its space is "
-                    f"{task.observation_space!s:.200}. Nest it as the space is: a dict for a Dict."
-                ) from None
-            raise ValueError(
-                f"The env's `{leaf.name}` does not fit its space {leaf.space} ({error!r}). "
-                "Correct the observation or `observation_space`."
-            ) from error
-    if task.mask_source:
-        view[task.mask_name][at] = task.find_mask(observation, info)
-
-
-def one_number(value: Any, what: str = "The env's reward") -> float:
-    if np.size(value) != 1 or np.asarray(value).dtype.kind not in "fiub":
-        raise TypeError(f"{what} must be one number, but is {value!r:.100}.")
-    return float(np.asarray(value).item())
-
-
-def old_interface(symptom: str) -> str:
-    return (
-        f"This env follows the old Gym interface: its {symptom}. Make `reset(seed=, options=)` "
-        "return (observation, info) and `step` return (observation, reward, terminated, truncated, "
-        "info), or wrap it with Shimmy's GymV21CompatibilityV0."
-    )
+    def step_one(self, copy: int, action: Any, step: Step) -> None:
+        # Copies, since an env may change an array in place.
+        leaves = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in action]
+        result = step_checked(self.sources[copy], self.task.nest_action(leaves))
+        observation, reward, terminated, truncated, info = result
+        self._reader.write(step.next_view, copy, observation, info)
+        step.reward[copy] = reward if isinstance(reward, float) else one_number(reward)
+        if info:
+            self.read_signals(copy, info, step)
+        if terminated or truncated:
+            step.terminated[copy], step.truncated[copy] = bool(terminated), bool(truncated)
+            step.ended[copy] = snapshot(info if isinstance(info, dict) else dict(info))

@@ -1,17 +1,21 @@
 """Turns whatever `fit` is given into `Copies`."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium as gym
 
 from kerasrl.base.settings import whole_number
-from kerasrl.envs.copies import Copies, EnvList, old_interface, reset_checked
+from kerasrl.envs.copies import Copies, PlainCopies
+from kerasrl.envs.first_reset import Expected as Expected
 from kerasrl.envs.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
+from kerasrl.envs.reading import old_interface
+from kerasrl.envs.subprocesses import sheltered
 from kerasrl.envs.vector import VectorCopies
-from kerasrl.spaces.task import Task
+
+MOST_COPIES = 2**16  # that are made one by one
+MOST_ROWS = 2**20  # of a table or a vector env, at each step
 
 
 class Env(Protocol):
@@ -22,23 +26,7 @@ class Env(Protocol):
 
 
 Source: TypeAlias = Env | str | Callable[[], Env] | None  # what `fit` and `evaluate` take
-Adapt: TypeAlias = Callable[[list[Any], int | None], Copies]  # from the envs, and `num_envs`
-
-
-def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> gym.vector.VectorEnv:
-    """A vector env with each copy in a process of its own, for envs that are slow to step.
-
-    The processes are spawned, since a fork of a process that runs TensorFlow can hang. A script
-    therefore needs an `if __name__ == "__main__":` guard. Close the env when you are done.
-    """
-    make = functools.partial(gym.make, gym.spec(env)) if isinstance(env, str) else env
-    if not callable(make):
-        raise TypeError(f"Pass an env id or a function that makes an env, not {env!r}.")
-    return gym.vector.AsyncVectorEnv(
-        [make] * whole_number(num_envs, "num_envs"),
-        context="spawn",
-        autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
-    )
+Adapt: TypeAlias = Callable[[list[Any], int | None, Expected], Copies]  # the int is `num_envs`
 
 
 def is_instance(env: Any) -> bool:
@@ -47,9 +35,12 @@ def is_instance(env: Any) -> bool:
 
 
 @contextlib.contextmanager
-def opened(env: Source, num_envs: int | None, adapt: Adapt, in_use: set[int]) -> Iterator[Copies]:
+def opened(
+    env: Source, num_envs: int | None, adapt: Adapt, in_use: set[int], expected: Expected
+) -> Iterator[Copies]:
     """Makes the envs, and afterwards closes those that it made. `adapt` wraps them."""
     count = 1 if num_envs is None else whole_number(num_envs, "num_envs")
+    _require_at_most(MOST_ROWS, count)
     with contextlib.ExitStack() as made:
         envs: list[Any] = []
         for _ in range(count):
@@ -67,8 +58,10 @@ def opened(env: Source, num_envs: int | None, adapt: Adapt, in_use: set[int]) ->
             if envs[-1] is not env:
                 made.callback(getattr(envs[-1], "close", lambda: None))
             if envs[-1] is env or isinstance(envs[-1], gym.vector.VectorEnv):
+                made.enter_context(sheltered(envs[-1]))
                 break
-        copies = adapt(envs, num_envs and count)
+            _require_at_most(MOST_COPIES, count)  # only the first env tells that they are needed
+        copies = adapt(envs, num_envs and count, expected)
         if num_envs is not None and copies.count != count:
             raise ValueError(
                 f"`num_envs` is {count}, but the env given has {copies.count}. For copies, pass an "
@@ -77,10 +70,18 @@ def opened(env: Source, num_envs: int | None, adapt: Adapt, in_use: set[int]) ->
         yield copies
 
 
-def as_copies(envs: list[Any], num_envs: int | None, masks: bool) -> Copies:
+def _require_at_most(limit: int, count: int) -> None:
+    if count > limit:
+        raise ValueError(
+            f"`num_envs` is {count:,}, but at most {MOST_COPIES:,} copies of an env are made, and "
+            f"at most {MOST_ROWS:,} rows of a table are stepped at once. Use fewer."
+        )
+
+
+def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies:
     """For a single agent: through the first adapter that knows this kind of env."""
     for adapter in _ADAPTERS:
-        if copies := adapter(envs, num_envs, masks):
+        if copies := adapter(envs, num_envs, expected):
             return copies
     if hasattr(envs[0], "possible_agents"):
         raise TypeError(
@@ -90,22 +91,17 @@ def as_copies(envs: list[Any], num_envs: int | None, masks: bool) -> Copies:
     raise TypeError(old_interface(f"class {type(envs[0]).__name__} is no `gymnasium.Env`"))
 
 
-def _table(envs: list[Any], num_envs: int | None, masks: bool) -> Copies | None:
+def _table(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
     return RowCopies(envs[0], num_envs or ROWS_PER_STEP) if is_table(envs[0]) else None
 
 
-def _vector(envs: list[Any], num_envs: int | None, masks: bool) -> Copies | None:
-    if not isinstance(env := envs[0], gym.vector.VectorEnv):
-        return None
-    spaces = env.single_observation_space, env.single_action_space
-    return VectorCopies(env, Task.detect(*spaces, lambda: env.reset()[1], masks))
+def _vector(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    return VectorCopies(envs[0], expected) if isinstance(envs[0], gym.vector.VectorEnv) else None
 
 
-def _plain(envs: list[Any], num_envs: int | None, masks: bool) -> Copies | None:
-    if not isinstance(env := envs[0], gym.Env) or hasattr(env, "possible_agents"):
-        return None
-    spaces = env.observation_space, env.action_space
-    return EnvList(envs, Task.detect(*spaces, lambda: reset_checked(env, None)[1], masks))
+def _plain(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    is_plain = isinstance(envs[0], gym.Env) and not hasattr(envs[0], "possible_agents")
+    return PlainCopies(envs, expected) if is_plain else None
 
 
 _ADAPTERS = (_table, _vector, _plain)

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import math
 import numbers
 import os
@@ -15,7 +14,7 @@ import cloudpickle
 import gymnasium as gym
 
 from kerasrl.base.settings import whole_number
-from kerasrl.envs.hosted import HostedEnv, SimulatorError
+from kerasrl.envs.hosted import HostedEnv, SimulatorError, maker_of
 from kerasrl.envs.signals import DISCARD_STEP, EXECUTED_ACTION, FIGURES
 
 _PYTHON_START = 120.0  # seconds; starting Python is no part of the simulator's time
@@ -172,8 +171,8 @@ class Relaunching(gym.Env):
 
 
 def _recipe(make_env: Any) -> bytes:
-    if isinstance(make_env, str):  # the new process has not run this one's `gym.register` calls
-        make_env = functools.partial(gym.make, make_env if ":" in make_env else gym.spec(make_env))
+    if isinstance(make_env, str):
+        make_env = maker_of(make_env)
     if not callable(make_env):
         raise TypeError(
             f"`make_env` must be an env id or a function that makes an env, but got "

@@ -1,6 +1,5 @@
 """PettingZoo parallel envs as `Copies`."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +7,10 @@ import numpy as np
 
 from kerasrl.base.extras import require
 from kerasrl.envs import signals
-from kerasrl.envs.copies import EnvList, Step, one_number, write_observation
+from kerasrl.envs.copies import EnvList, Step
+from kerasrl.envs.first_reset import FirstReset
+from kerasrl.envs.intact import snapshot
+from kerasrl.envs.reading import Reader, as_number, one_number
 from kerasrl.multiagent.task import Group, TeamTask
 from kerasrl.spaces.columns import Arrays, Leaf, check_values
 
@@ -19,8 +21,9 @@ def as_parallel(env: Any) -> Any:
         return env
     if not isinstance(env, pettingzoo.AECEnv):
         raise TypeError(
-            f"A team needs a PettingZoo env, but got {type(env).__name__}. For a Gymnasium env, "
-            "use a single agent such as kerasrl.PPO."
+            f"A team needs a PettingZoo env, but got {type(env).__name__}. For a Gymnasium env "
+            "with one reward, use a single agent such as kerasrl.PPO. If it has a reward for each "
+            "agent, wrap it as a `pettingzoo.ParallelEnv`."
         )
     if not env.metadata.get("is_parallelizable", False):
         raise ValueError(
@@ -51,6 +54,7 @@ class _Seat(NamedTuple):
     action_leaves: slice  # of the team's
     nests_action: bool
     coded: list[Leaf]
+    reader: Reader
 
 
 class _Seats(dict[Any, _Seat]):
@@ -61,24 +65,31 @@ class _Seats(dict[Any, _Seat]):
 class TeamCopies(EnvList):
     """An episode lasts while any agent is left. Only those in `env.agents` are given actions.
 
+    An agent that has ended but stays listed is absent, though the env still gets an action for it.
+
     An agent that a time limit cuts off is still `present` in the step's `next_view`, so that
     critics bootstrap as if it had stayed.
     """
 
     task: TeamTask
 
-    def __init__(self, envs: Sequence[Any], task: TeamTask, fixed_policy: Any) -> None:
-        super().__init__(envs, task)
+    def __init__(
+        self, envs: Sequence[Any], first_reset: FirstReset, masks: bool, fixed_policy: Any
+    ) -> None:
+        super().__init__(envs, first_reset)
+        task, self._reader = self.task, Reader(self.task, masks=False)  # of the env's state
         self._fixed_policy = fixed_policy  # from an agent's name to its FixedPolicy
         self._last_infos: list[dict[Any, Any]] = [{} for _ in envs]  # of the agents that have left
+        self._lingering: list[set[Any]] = [set() for _ in envs]  # ended, but in `env.agents`
         self._seats, first = _Seats(), 0
         by_name = {str(agent): agent for agent in envs[0].possible_agents}
         for group in task.groups:
             leaves = group.task.actions.leaves
             span, nests = slice(first, first + len(leaves)), bool(leaves[0][0])
             coded = [leaf for leaf in group.task.leaves if leaf.is_coded]
+            reader = Reader(group.task, masks)
             for i, name in enumerate(group.agents):
-                seat = _Seat(name, group.start + i, i, group, span, nests, coded)
+                seat = _Seat(name, group.start + i, i, group, span, nests, coded, reader)
                 self._seats[by_name[name]] = seat
             first = span.stop
 
@@ -91,8 +102,8 @@ class TeamCopies(EnvList):
 
     def reset_one(self, copy: int, view: Arrays, seed: int | None) -> None:
         env = self.sources[copy]
-        observations, infos = reset_parallel(env, seed)
-        self._last_infos[copy] = {}
+        observations, infos = reset_parallel(env, seed) if copy else self.first_reset(seed)
+        self._last_infos[copy], self._lingering[copy] = {}, set()
         for array in view.values():
             array[copy] = 0
         self._write(view, copy, env.agents, (), observations, infos)
@@ -107,7 +118,8 @@ class TeamCopies(EnvList):
                 actions[agent] = seat.group.task.nest_action(own)
             else:
                 actions[agent] = given[seat.action_leaves.start][seat.member]
-        acted = list(actions)
+        lingering = self._lingering[copy]
+        acted = [agent for agent in actions if agent not in lingering] if lingering else [*actions]
         observations, rewards, terminations, truncations, infos = env.step(actions)
         if any(infos.values()):
             self._read_signals(copy, action, acted, infos, step)
@@ -115,6 +127,8 @@ class TeamCopies(EnvList):
             value = reward if isinstance(reward, float) else one_number(reward)
             step.reward[copy, seats[agent].number] = value
         staying, cut_off = dict.fromkeys(env.agents), []
+        if lingering or any(terminations.values()) or any(truncations.values()):
+            self._remove_ended(copy, staying, terminations, truncations, observations)
         for agent in acted:
             if terminations.get(agent):
                 step.terminated[copy, seats[agent].number] = True
@@ -123,22 +137,46 @@ class TeamCopies(EnvList):
                 cut_off.append(agent)
             else:
                 continue
-            self._last_infos[copy][agent] = infos.get(agent, {})
+            self._last_infos[copy][agent] = snapshot(infos.get(agent, {}))
         self._write(step.next_view, copy, staying, cut_off, observations, infos)
         if not staying:
             left = self._last_infos[copy]  # in order of leaving
-            step.ended[copy] = _merged({a: i for a, i in infos.items() if a not in left} | left)
-            self.reports_success |= "is_success" in step.ended[copy]
+            last = snapshot({a: info for a, info in infos.items() if a not in left}) | left
+            means = _means(last)
+            step.ended[copy], step.means[copy] = means | last, means
+            self.reports_success |= "is_success" in means
+
+    def _remove_ended(
+        self, copy: int, staying: dict[Any, None], terminations: Any, truncations: Any, seen: Any
+    ) -> None:
+        """One that is observed again, with both flags false, has come back."""
+        before = self._lingering[copy]
+        self._lingering[copy] = ended = {
+            agent
+            for agent in staying
+            if terminations.get(agent)
+            or truncations.get(agent)
+            or (agent in before and not (agent in terminations and agent in seen))
+        }
+        for agent in ended:
+            del staying[agent]
+        if ended and staying:
+            self._reader.warn_once(
+                "lingering",
+                f"The env has ended {min(map(str, ended))}, but keeps it in `env.agents`. It is "
+                "taken as absent, and sent actions that mean nothing, until its flags are false "
+                "again. Remove an agent from `agents` in the step that ends it.",
+            )
 
     def _read_signals(self, copy: int, action: Any, acted: Any, infos: Any, step: Step) -> None:
         infos = {agent: infos[agent] for agent in acted if infos.get(agent)}
         for info in infos.values():
-            self.reported_figures = info.get(signals.FIGURES, self.reported_figures)
+            self.read_figure_names(info)
         key = signals.EXECUTED_ACTION
         replaced = {str(agent): info[key] for agent, info in infos.items() if key in info}
         if replaced:
             chosen = self.task.nest_action([leaf[None] for leaf in action])
-            step.executed[copy] = chosen | replaced
+            step.executed[copy] = chosen | snapshot(replaced)
 
     def _write(
         self, view: Arrays, copy: int, staying: Any, cut_off: Any, observations: Any, infos: Any
@@ -152,13 +190,13 @@ class TeamCopies(EnvList):
                 raise ValueError(f"The env gave no observation for {agent}, nor terminated it.")
             seat, observation, info = seats[agent], observations[agent], infos.get(agent) or {}
             at = copy, seat.member
-            write_observation(seat.group.task, view, at, observation, info)
+            seat.reader.write(view, at, observation, info)
             for leaf in seat.coded:
                 check_values(leaf, view[leaf.name][at])
             if not seat.group.learns:
                 view[seat.group.fixed_action_name][at] = self._fixed(seat, view, at, observation)
         if self.task.leaves:
-            write_observation(self.task, view, copy, self.sources[copy].state(), None)
+            self._reader.write_leaves(view, copy, self.sources[copy].state())
 
     def _fixed(self, seat: _Seat, view: Arrays, at: tuple[int, int], observation: Any) -> Any:
         """A fixed agent's flat action. It is not asked where it has no legal one."""
@@ -180,15 +218,15 @@ class TeamCopies(EnvList):
         return flat.clip(-1, 1) if task.actions.bounded else flat  # as the env will get it
 
 
-def _merged(infos: dict[Any, dict[str, Any]]) -> dict[str, Any]:
-    """Each agent's last info by name, and beside them the mean of each number that they hold."""
+def _means(infos: dict[Any, dict[str, Any]]) -> dict[str, Any]:
+    """The mean of each number in the agents' last infos, and the figures that they report."""
     found: dict[str, list[float]] = {}
     figures: dict[str, Any] = {}  # a wrapper gives every agent the team's, so the last are right
     for info in infos.values():
         for key, value in info.items() if isinstance(info, dict) else ():
-            if isinstance(value, numbers.Real | np.bool_):
-                found.setdefault(key, []).append(float(value))
-            elif key == signals.FIGURES:
+            if key == signals.FIGURES:
                 figures |= value
+            elif (number := as_number(value)) is not None:
+                found.setdefault(key, []).append(number)
     means = {key: sum(values) / len(values) for key, values in found.items()}
-    return means | ({signals.FIGURES: figures} if figures else {}) | infos
+    return means | ({signals.FIGURES: figures} if figures else {})

@@ -3,11 +3,13 @@
 import functools
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kerasrl.base.settings import refuse_unknown
+from kerasrl.envs.first_reset import Expected, FirstReset, Result, assumed_info
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.copies import reset_parallel
 from kerasrl.multiagent.fixed import FixedPolicy
@@ -16,13 +18,28 @@ from kerasrl.spaces import tree
 from kerasrl.spaces.task import Task
 
 
-def team_task(env: Any, config: TeamConfig) -> TeamTask:
+def first_reset(env: Any, config: TeamConfig, expected: Expected) -> FirstReset:
     if not getattr(env, "possible_agents", None):
         raise ValueError(
             "A team needs to know its agents in advance. List every agent that can appear in the "
             "env's `possible_agents`."
         )
-    agents = {str(agent): agent for agent in env.possible_agents}
+    agents: dict[str, Any] = {}
+    for agent in env.possible_agents:
+        if agents.setdefault(str(agent), agent) != agent:
+            raise ValueError(
+                f"The env's agents {agents[str(agent)]!r} and {agent!r} have the same name as "
+                "text, by which a team logs and saves them. Rename one in `possible_agents`."
+            )
+    places = expected.task.places if isinstance(expected.task, TeamTask) else {}
+    infos = {agents[name]: assumed_info(places[name][0].task) for name in agents if name in places}
+    describe = functools.partial(_team_task, env, agents, config)
+    return FirstReset(functools.partial(reset_parallel, env), describe, expected, ({}, infos))
+
+
+def _team_task(
+    env: Any, agents: dict[str, Any], config: TeamConfig, start: Callable[[], Result]
+) -> TeamTask:
     keys = _keys(list(agents), config)
     alike: dict[str, dict[str, list[str]]] = {}  # by key, then by spaces
     for name, agent in agents.items():
@@ -31,8 +48,6 @@ def team_task(env: Any, config: TeamConfig) -> TeamTask:
             tree.to_json(env.action_space(agent)),
         ]
         alike.setdefault(keys[name], {}).setdefault(json.dumps(form), []).append(name)
-
-    start = functools.cache(lambda: reset_parallel(env))
 
     def infos() -> Any:
         return start()[1]

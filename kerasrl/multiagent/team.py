@@ -10,14 +10,14 @@ import tensorflow as tf
 from kerasrl.acting import export
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Nest, Tensors
-from kerasrl.envs.opening import Env
+from kerasrl.envs.opening import Env, Expected
 from kerasrl.learning.inputs import Inputs
 from kerasrl.learning.rewards import RewardScale
 from kerasrl.multiagent.chooser import TeamChooser
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.copies import TeamCopies, as_parallel
 from kerasrl.multiagent.fixed import FixedPolicy
-from kerasrl.multiagent.grouping import team_task
+from kerasrl.multiagent.grouping import first_reset
 from kerasrl.multiagent.inputs import TeamInputs
 from kerasrl.multiagent.networks import Moment, TeamEncoder, joint_action
 from kerasrl.multiagent.policy import TeamPolicy, actor_of, serving_alone
@@ -107,9 +107,10 @@ class Team(Agent):
     def learner(self, group: Group) -> GroupLearner:
         return next(learner for learner in self.learners if learner.group is group)
 
-    def adapt(self, envs: list[Env], num_envs: int | None) -> TeamCopies:
+    def adapt(self, envs: list[Env], num_envs: int | None, expected: Expected) -> TeamCopies:
         envs = [as_parallel(env) for env in envs]
-        return TeamCopies(envs, team_task(envs[0], self.config), self.fixed_policy)
+        reset = first_reset(envs[0], self.config, expected)
+        return TeamCopies(envs, reset, expected.masks, self.fixed_policy)
 
     def build_layers(self, task: Task) -> None:
         assert isinstance(task, TeamTask)

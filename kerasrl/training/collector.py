@@ -1,6 +1,6 @@
 """Steps envs with a policy, checks what they return, and keeps each episode's score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +13,7 @@ from kerasrl.base.types import Mode, State
 from kerasrl.envs.copies import Copies, Step
 from kerasrl.spaces.columns import Arrays, check_values
 from kerasrl.training.logs import Means
-from kerasrl.training.tally import Episode, Tally
+from kerasrl.training.tally import Episode, Info, Tally
 
 
 class PolicyDiverged(FloatingPointError):
@@ -56,6 +56,7 @@ class Collector:
         rng: np.random.Generator,
         info_keys: Sequence[str] = (),
         scaling_gamma: float | None = None,
+        in_fit: bool = True,
     ) -> None:
         self.policy, self.copies, self.progress, self.rng = policy, copies, progress, rng
         self.info_keys, self.count = info_keys, copies.count
@@ -66,7 +67,7 @@ class Collector:
         task = copies.task
         self._view = copies.blank_view()
         self._memory: Arrays = {}
-        self._tally = Tally(copies, progress, info_keys, scaling_gamma)
+        self._tally = Tally(copies, progress, info_keys, scaling_gamma, in_fit)
         self._floats = [name for name, c in task.view_columns.items() if c.dtype.kind == "f"]
         self._coded = [leaf for leaf in task.leaves if leaf.is_coded]
 
@@ -127,7 +128,7 @@ class Collector:
             self._memory[name] = memory if real is None else (memory.T * real).T
         if not step.ended:
             return []
-        episodes = [self.summary(copy, info) for copy, info in step.ended.items()]
+        episodes = [self.summary(i, info, step.means.get(i)) for i, info in step.ended.items()]
         episodes = [e for e in episodes if e["figures"]["episode_length"]]  # not all discarded
         self._begin(list(step.ended))
         return episodes
@@ -136,10 +137,10 @@ class Collector:
         rows, self._rows, self.pending = self._rows, [], 0
         return joined(rows)
 
-    def summary(self, copy: int, info: Mapping[str, object]) -> Episode:
-        """A copy's episode so far."""
+    def summary(self, copy: int, info: Info, means: Info | None = None) -> Episode:
+        """A copy's episode so far. A team's figures come from the `means` of its agents' infos."""
         steps, number = self.progress.steps + self.pending, int(self._tally.numbers[copy])
-        figures = self._tally.figures(copy, info)
+        figures = self._tally.figures(copy, info if means is None else means)
         return Episode(number=number, figures=figures, info=info, copy=copy, steps=steps)
 
     def report(self, means: Means) -> None:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Mode
 from kerasrl.envs.copies import Act, Copies
+from kerasrl.envs.figure_names import FigureNames, Reported
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.collector import Collector, PolicyDiverged
 from kerasrl.training.logs import warn_of_unseen
@@ -44,7 +45,7 @@ class Trial:
             None if seed is None else whole_number(seed, "seed", low=0),
             "best" if deterministic else "explore",
             whole_number(max_episode_steps, "max_episode_steps"),
-            names(info_keys),
+            tuple(map(Reported, _listed(info_keys))),
         )
 
     def figures(self, policy: Policy, progress: Progress, copies: Copies) -> dict[str, float]:
@@ -52,13 +53,24 @@ class Trial:
         if scored := copies.score(on_views(policy, self._scratch(progress), self.mode)):
             return scored
         results = self.play(policy, progress, copies)
-        warn_of_unseen([key for key in self.info_keys if not any(key in r for r in results)])
-        keys = dict.fromkeys([*(key for figures in results for key in figures), *self.info_keys])
+        keys = dict.fromkeys(key for figures in results for key in figures)
+        seen = {name.key for name in keys if isinstance(name, Reported)}
+        unseen = [name for name in self.info_keys if getattr(name, "key", name) not in seen]
+        warn_of_unseen(unseen)
         means = {key: _mean([r[key] for r in results if key in r]) for key in keys}
         if "success_rate" in means:  # an env may report it on successes only
             means["success_rate"] = _mean([r.get("success_rate", 0.0) for r in results])
         spread = float(np.std([figures["return"] for figures in results]))
-        return {"return": means["return"], "return_std": spread} | means
+        found = {"return": means["return"], "return_std": spread}
+        found |= {_as_given(name): mean for name, mean in means.items()}
+        for name in unseen:
+            found.setdefault(getattr(name, "key", name), float("nan"))
+        return found
+
+    def first_seed(self, progress: Progress) -> int:
+        if self.seed is not None:
+            return self.seed
+        return int(self._scratch(progress).rng("evaluation seed").integers(2**30))
 
     def play(
         self,
@@ -72,18 +84,16 @@ class Trial:
         Each round takes the first episode of every copy. Taking whichever end first would favour
         short episodes.
         """
-        scratch, seed = self._scratch(progress), self.seed
-        if seed is None:
-            seed = int(scratch.rng("evaluation seed").integers(2**30))
-        collector = Collector(policy, copies, scratch, scratch.rng("evaluation"), self.info_keys)
+        scratch, seed = self._scratch(progress), self.first_seed(progress)
+        rng = scratch.rng("evaluation")
+        collector = Collector(policy, copies, scratch, rng, self.info_keys, in_fit=False)
         collector.use(self.mode)
         results: list[dict[str, float]] = []
-        capped, has_reset = 0, False
+        capped = 0
         while len(results) < self.episodes:
-            if not has_reset:  # a second reset would skip a scenario of an env that has a cycle
-                collector.reset(seed + len(results))
-            resets_itself = copies.seed_next_episode(seed + len(results) + 1)
             running = set(range(min(copies.count, self.episodes - len(results))))
+            copies.play_once(len(running))
+            collector.reset(seed + len(results))
             numbers, played = collector.open_episodes()[: len(running)], []
             for _ in range(self.step_cap):
                 for episode in collector.step():
@@ -98,7 +108,7 @@ class Trial:
                     break
             if recording is not None:
                 recording += _by_episode(played, numbers)
-            capped, has_reset = capped + len(running), resets_itself and not running
+            capped += len(running)
             results += [collector.summary(copy, {})["figures"] for copy in running]
         if capped:
             warnings.warn(
@@ -130,7 +140,18 @@ def on_views(policy: Policy, progress: Progress, mode: Mode) -> Act:
 
 
 def names(keys: Sequence[str]) -> tuple[str, ...]:
-    return (keys,) if isinstance(keys, str) else tuple(keys)
+    """What a fit logs its `info_keys` as. Each name knows its key."""
+    return tuple(map(FigureNames((), in_fit=True).of, _listed(keys)))
+
+
+def _listed(keys: Sequence[str]) -> Sequence[Hashable]:
+    return [keys] if isinstance(keys, str | int | np.integer) else keys
+
+
+def _as_given(name: str) -> Any:
+    """A figure that has kept its name is returned under its own key, which may be no string."""
+    is_kept = isinstance(name, Reported) and name == Reported(name.key)
+    return getattr(name, "key", name) if is_kept else str(name)
 
 
 def _by_episode(steps: list[Arrays], numbers: list[int]) -> list[Arrays]:

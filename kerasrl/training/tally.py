@@ -1,16 +1,20 @@
 """The episode that each env copy is in, and its score so far."""
 
 from collections.abc import Mapping, Sequence
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import State
 from kerasrl.envs import signals
-from kerasrl.envs.copies import Copies, one_number
+from kerasrl.envs.copies import Copies
+from kerasrl.envs.figure_names import FigureNames, returns_of, warn_of_renaming
+from kerasrl.envs.reading import one_number
 from kerasrl.learning.rewards import RUNNING_RETURN, RunningReturn
 from kerasrl.spaces.columns import Arrays
+
+Info = Mapping[Any, object]
 
 
 class Episode(TypedDict):
@@ -18,7 +22,7 @@ class Episode(TypedDict):
 
     number: int
     figures: NotRequired[dict[str, float]]
-    info: NotRequired[Mapping[str, object]]  # the last
+    info: NotRequired[Info]  # the last
     copy: NotRequired[int]
     steps: NotRequired[int]  # of the whole run, when it ended
     tick: NotRequired[int]  # within a worker's chunk
@@ -28,9 +32,17 @@ class Tally:
     """With a `gamma`, it also keeps the running return that rewards are scaled by."""
 
     def __init__(
-        self, copies: Copies, progress: Progress, info_keys: Sequence[str], gamma: float | None
+        self,
+        copies: Copies,
+        progress: Progress,
+        info_keys: Sequence[str],
+        gamma: float | None,
+        in_fit: bool,
     ) -> None:
-        self._copies, self._progress, self._info_keys = copies, progress, info_keys
+        self._copies, self._progress = copies, progress
+        self._info_keys = [getattr(name, "key", name) for name in info_keys]
+        self._agents_figures = returns_of(copies.task.agents, in_fit)
+        self._names = FigureNames(self._agents_figures, in_fit)
         shape = (copies.count, *copies.task.reward_shape)
         self.numbers = np.zeros(copies.count, np.int64)
         self._returns, self._lengths = np.zeros(shape), np.zeros(copies.count, np.int64)
@@ -54,21 +66,27 @@ class Tally:
             columns[RUNNING_RETURN] = self._running.add(reward)
         return columns
 
-    def figures(self, copy: int, info: Mapping[str, object]) -> dict[str, float]:
+    def figures(self, copy: int, info: Info) -> dict[str, float]:
         returns, agents = self._returns[copy], self._copies.task.agents
         figures = {
             "return": float(returns.mean() if agents else returns),
             "episode_length": int(self._lengths[copy]),
         }
-        figures |= {f"{name}_return": float(returns[i]) for i, name in enumerate(agents)}
+        figures |= {name: float(returns[i]) for i, name in enumerate(self._agents_figures)}
         if self._copies.reports_success:
+            self._names.built_in.add("success_rate")
             figures["success_rate"] = one_number(info.get("is_success", False), "`is_success`")
         reported = info.get(signals.FIGURES)
         for key, value in reported.items() if isinstance(reported, Mapping) else ():
-            figures[key] = one_number(value, f"The logged figure {key!r}")
+            figures[self._names.of(key)] = one_number(value, f"The logged figure {key!r}")
         for key in self._info_keys:
             if key in info:
-                figures[key] = one_number(info[key], f"For `info_keys`, info[{key!r}]")
+                number = one_number(info[key], f"For `info_keys`, info[{key!r}]")
+                name = self._names.of(key)
+                if figures.get(name, number) != number:  # a wrapper reports one of this name
+                    taken, name = name, self._names.of(f"info_{name}")
+                    warn_of_renaming(f"The env's figure {key!r}", taken, name)
+                figures[name] = number
         return figures
 
     def get_state(self) -> State:
