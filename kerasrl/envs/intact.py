@@ -73,7 +73,9 @@ class Intact:
         observation, reward, terminated, truncated, info = self._env.step(action)
         if terminated or truncated:
             observation, info = snapshot((observation, info))
-        return observation, reward, terminated, truncated, self._with_losses(observation, info)
+        if self._integers:
+            info = self._with_losses(observation, info)
+        return observation, reward, terminated, truncated, info
 
     def _with_losses(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
         losses = []

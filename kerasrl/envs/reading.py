@@ -12,6 +12,8 @@ from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays, Leaf
 from kerasrl.spaces.task import MASK_KEY, Task
 
+_SEQUENCES = (tuple, list)
+
 
 class Reader:
     """Copies observations and masks into views, and warns once of whatever is lost on the way."""
@@ -20,7 +22,10 @@ class Reader:
         """`masks` is the agent's `action_masks` setting."""
         self.task = task
         self.misses_masks = bool(masks and not task.mask_source and task.actions.discrete_size)
-        self._leaves = [(leaf, leaf.column.dtype.kind != "f") for leaf in task.leaves]
+        self._leaves = [  # unpacked once, since this is read at every step
+            (leaf, leaf.name, leaf.path, leaf.column.shape, leaf.column.dtype.kind != "f")
+            for leaf in task.leaves
+        ]
         self._warned: set[Hashable] = set()
 
     def write(self, view: Arrays, at: Any, observation: Any, info: Any) -> None:
@@ -33,17 +38,17 @@ class Reader:
 
     def write_leaves(self, view: Arrays, at: Any, observation: Any, rows: int = 0) -> None:
         """With `rows`, the observation is a vector env's batch."""
-        for leaf, is_integer in self._leaves:
+        for leaf, name, path, shape, is_integer in self._leaves:
             try:
-                value = tree.pick(observation, leaf.path) if leaf.path else observation
+                value = tree.pick(observation, path) if path else observation
                 array = value if type(value) is np.ndarray else np.asarray(value)
                 # Assignment alone would broadcast a value of the wrong shape.
-                if array.shape != ((rows, *leaf.column.shape) if rows else leaf.column.shape):
-                    self._check_broadcast(leaf, array, view[leaf.name], rows)
+                if array.shape != ((rows, *shape) if rows else shape):
+                    self._check_broadcast(leaf, array, view[name], rows)
                 loss = None
                 if is_integer and array.dtype != leaf.column.dtype:
                     loss = cast_loss(array, leaf.column.dtype)
-                view[leaf.name][at] = value
+                view[name][at] = value
             except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
                 if leaf.path and not isinstance(observation, dict | tuple | list):
                     raise ValueError(
@@ -107,9 +112,9 @@ def reset_checked(env: Any, seed: int | None) -> tuple[Any, dict[str, Any]]:
 
 def step_checked(env: Any, action: Any) -> Any:
     result = env.step(action)
-    if isinstance(result, tuple | list) and len(result) == 5 and result[4] is not None:
+    if isinstance(result, _SEQUENCES) and len(result) == 5 and result[4] is not None:
         return result
-    if isinstance(result, tuple | list) and len(result) != 5:
+    if isinstance(result, _SEQUENCES) and len(result) != 5:
         raise TypeError(old_interface(f"`step` returns {len(result)} values instead of 5"))
     raise TypeError(
         "The env's `step` must return (observation, reward, terminated, truncated, info), where "

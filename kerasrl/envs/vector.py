@@ -54,9 +54,9 @@ class VectorCopies(Copies):
         done = (terminated | truncated) & real
         view = self._view(observation, info)
         last_info = info.get("final_info", info) if self._mode is AutoresetMode.SAME_STEP else info
-        ended = {i: snapshot(_info_of(last_info, i)) for i in np.flatnonzero(done).tolist()}
+        ended = {i: snapshot(_info_of(last_info, i)) for i in done.nonzero()[0].tolist()}
         step = Step(view, reward, terminated, truncated, ended, view, None if real.all() else real)
-        if any(key in info or key in last_info for key in _SIGNALS):
+        if info and any(key in info or key in last_info for key in _SIGNALS):
             for copy in np.flatnonzero(real).tolist():
                 self.read_signals(copy, ended.get(copy) or _info_of(info, copy, _SIGNALS), step)
         if self._mode is AutoresetMode.NEXT_STEP:
