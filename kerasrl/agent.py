@@ -299,7 +299,7 @@ class Agent(keras.Model):
         trial = evaluation.Trial.checked(
             episodes, seed, deterministic, max_episode_steps, info_keys
         )
-        with self.open(env, num_envs) as copies:
+        with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
             return trial.figures(self.policy, self.progress, copies)
 
     def act(
@@ -386,7 +386,7 @@ class Agent(keras.Model):
             raise TypeError("Minari holds the episodes of a single agent, and this is a team.")
         trial, played = evaluation.Trial.checked(episodes, seed, deterministic), list[Arrays]()
         minari_files.unused_path(dataset_id)
-        with self.open(env, num_envs) as copies:
+        with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
             trial.play(self.policy, self.progress, copies, played)
             metadata = {"algorithm_name": type(self).__name__} | metadata
             return minari_files.write(dataset_id, played, copies.task, copies.sources[0], metadata)
@@ -463,9 +463,15 @@ class Agent(keras.Model):
     # The wiring. A team replaces `adapt`, `build_layers`, `_make_inputs` and `_make_policy`.
 
     @contextlib.contextmanager
-    def open(self, env: opening.Source, num_envs: int | None = None) -> Iterator[Copies]:
-        """Copies of `env`, which the agent is built for or checked against."""
-        expected = opening.Expected(self.config.action_masks, self.task if self.built else None)
+    def open(
+        self, env: opening.Source, num_envs: int | None = None, seed: int | None = None
+    ) -> Iterator[Copies]:
+        """Copies of `env`, which the agent is built for or checked against.
+
+        `seed` is that of the first episode, which can then start from the reset that shows masks.
+        """
+        task = self.task if self.built else None
+        expected = opening.Expected(self.config.action_masks, task, seed)
         with opening.opened(env, num_envs, self.adapt, self._own.envs_in_use, expected) as copies:
             if self.built:
                 self.task.require_same(copies.task)
@@ -608,7 +614,7 @@ class Agent(keras.Model):
         workers: int | Workers | None,
     ) -> Iterator[fitting.Experience]:
         if workers is None:
-            with self.open(env, num_envs) as copies:
+            with self.open(env, num_envs, fitting.first_seed(self.progress)) as copies:
                 yield fitting.collected_here(self._learning, copies, keys)
             return
         if not isinstance(workers, Workers):

@@ -72,7 +72,7 @@ class Collector:
         self._coded = [leaf for leaf in task.leaves if leaf.is_coded]
 
     def reset(self, seed: int | None = None) -> None:
-        self._view = self.copies.reset(self._new_seed() if seed is None else seed)
+        self._view = self.copies.reset(new_seed(self.rng) if seed is None else seed)
         self._begin(list(range(self.count)))
         self._check_view(self._view)
 
@@ -172,9 +172,6 @@ class Collector:
         self._begin(lost)
         return len(lost)
 
-    def _new_seed(self) -> int:
-        return int(self.rng.integers(2**30))
-
     def _begin(self, copies: list[int]) -> None:
         self._tally.begin(copies)
         for name, memory in self._memory.items():
@@ -216,6 +213,10 @@ class Collector:
                 f"{self._step_number(copy):,} ({values[copy]!s:.100}). That step was not stored. "
                 "Correct the env, or clip the value in a wrapper."
             )
+
+
+def new_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**30))
 
 
 def joined(rows: list[Arrays]) -> Arrays:

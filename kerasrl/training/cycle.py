@@ -10,6 +10,7 @@ import keras
 
 from kerasrl.base.types import State, Tensors
 from kerasrl.callbacks.base import Callback, overriding
+from kerasrl.envs.figure_names import returns_of
 from kerasrl.learning.inputs import Inputs
 from kerasrl.learning.updater import Updater, Updaters
 from kerasrl.replay.feeds import Feed
@@ -43,7 +44,7 @@ class EnvSession(Session):
         super().__init__(updaters, store, callbacks)
         self.collector, self.copies, self.plan = collector, collector.copies, plan
         self.means.expect(["return", "episode_length", *collector.info_keys])
-        self.means.expect(f"{name}_return" for name in self.copies.task.agents)
+        self.means.expect(returns_of(self.copies.task.agents, in_fit=True))
         for extension in inputs.extensions:
             extension.on_env(self.copies.sources, store)
             self.means.expect(extension.log_names)

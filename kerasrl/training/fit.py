@@ -9,6 +9,7 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
+from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
 from kerasrl.callbacks import Checkpoint, NoiseDecay, PriorityAnnealing, TargetUpdate
 from kerasrl.callbacks.progress_bar import ProgressBar
@@ -16,7 +17,7 @@ from kerasrl.config import OffPolicyConfig
 from kerasrl.envs.copies import Copies
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import Feed
-from kerasrl.training.collector import Collecting, Collector
+from kerasrl.training.collector import Collecting, Collector, new_seed
 from kerasrl.training.cycle import EnvSession
 from kerasrl.training.keras_loop import WholeHistory, enter_keras, placeholders, running
 from kerasrl.training.learning import Learning
@@ -73,6 +74,11 @@ class Experience(NamedTuple):
 
     collector: Collecting
     make_feed: Callable[[], Feed]
+
+
+def first_seed(progress: Progress) -> int:
+    """The seed with which `collected_here` will reset its envs."""
+    return new_seed(progress.rng("collect"))
 
 
 def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str]) -> Experience:

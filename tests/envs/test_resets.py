@@ -14,6 +14,17 @@ def test_evaluations_go_through_the_scenarios_in_turn(agent, mode):
     assert [agent.evaluate(env, episodes)["return"] for _ in range(2)] == [2, 5]
 
 
+@pytest.mark.filterwarnings("ignore:Nothing has been learned")
+@pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.parametrize("mode", FORMS)
+def test_a_new_agent_starts_with_the_first_scenario(mode, masks):
+    def env():
+        return in_form(mode, lambda: Scenarios(masks), count=1)
+
+    assert tiny("DQN").evaluate(env(), 1, seed=3)["return"] == 1
+    assert fit(tiny("DQN", run_eagerly=True), env(), 3)["return"] == [2]
+
+
 def test_copies_start_only_the_episodes_that_count(agent):
     envs = [Scenarios(), Scenarios()]
     envs[1].length = 4

@@ -98,6 +98,13 @@ def test_a_late_mask_and_a_lossy_cast_warn(pair):
         team().evaluate(env, 1)
 
 
+def test_a_new_team_resets_once_for_its_first_episode():
+    evaluated, trained = Named(), Named()
+    team().evaluate(evaluated, 1)
+    fit(team(), trained, 3)
+    assert evaluated.resets == trained.resets == 1
+
+
 def test_a_built_team_resets_once_for_each_episode_and_checks_the_masks(pair):
     env = Named()
     assert pair.evaluate(env, 3)["a_1_return"] == 10 and env.resets == 3
