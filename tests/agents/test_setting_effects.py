@@ -40,7 +40,9 @@ OTHER = {
     **dict.fromkeys(["n_step", "gradient_steps", "n_critics", "goal_steps", "policy_delay"], 4),
     **dict.fromkeys(["n_epochs", "value_epochs", "auxiliary_epochs", "manager_interval"], 3),
     **dict.fromkeys(["buffer_size", "learning_starts", "rollout_steps"], 3),
-    **dict.fromkeys(["seed", "batch_size", "train_freq", "target_update_interval", "policy_iterations"], 2),
+    **dict.fromkeys(
+        ["seed", "batch_size", "train_freq", "target_update_interval", "policy_iterations"], 2
+    ),
     "activation": "elu",
     "encoder": lambda: keras.Sequential([keras.layers.Dense(2, kernel_initializer="ones")]),
     "recurrent": Recurrent(units=2, length=2, burn_in=0),
