@@ -34,6 +34,8 @@ from kerasrl.agents.sac import SAC
 from kerasrl.agents.sac_v import SACV
 from kerasrl.agents.td3_bc import TD3BC
 from kerasrl.agents.tqc import TQC
+from kerasrl.comparing.comparison import compare
+from kerasrl.comparing.evaluation import evaluate
 from kerasrl.ops.batch import Batch
 from kerasrl.viewing.curves import plot
 from kerasrl.viewing.video import watch
@@ -61,10 +63,12 @@ __all__ = [
     "MaxSQN",
     "Rainbow",
     "callbacks",
+    "compare",
     "config",
     "data",
     "distributed",
     "envs",
+    "evaluate",
     "exploration",
     "heads",
     "metrics",

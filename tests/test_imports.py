@@ -26,6 +26,7 @@ LAYERS = [
     "agents",
     "multiagent",
     "presets viewing",
+    "comparing",
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer.split()}
 SOURCES = {

@@ -1,0 +1,1 @@
+"""Scores policies, and compares them over seeds."""

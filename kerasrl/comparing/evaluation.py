@@ -1,0 +1,175 @@
+"""Scores any kind of policy on the same episodes."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import os
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias, cast
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.acting.policy import Policy
+from kerasrl.agent import Agent
+from kerasrl.base.progress import Progress
+from kerasrl.base.settings import whole_number
+from kerasrl.comparing import players, statistics
+from kerasrl.comparing.players import Export, Player
+from kerasrl.comparing.stand_in import StandIn, adapt
+from kerasrl.envs import opening
+from kerasrl.envs.copies import Copies
+from kerasrl.saving.files import PathLike
+from kerasrl.spaces.task import Task
+from kerasrl.training.evaluation import STEP_CAP, Trial
+from kerasrl.training.logs import warn_of_unseen
+
+RANDOM = "random"
+Playable: TypeAlias = "Agent | Export | PathLike | Callable[..., object] | Mapping[str, Playable]"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evaluation:
+    """Each array has one value for each episode."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    info: dict[str, np.ndarray]
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Student's 95% interval for the mean."""
+        return statistics.mean(self.returns)[1:]
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The means, over the episodes that have each figure."""
+        arrays = {"return": self.returns, "episode_length": self.lengths} | self.info
+        known = {key: values[~np.isnan(values)] for key, values in arrays.items()}
+        return {key: float(k.mean()) if k.size else math.nan for key, k in known.items()}
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        others = "".join(f", {k} {v:.4g}" for k, v in self.figures.items() if k != "return")
+        return (
+            f"<Mean return {self.mean:.6g} (95% interval {low:.6g} to {high:.6g}) over "
+            f"{len(self.returns):,} episodes{others}>"
+        )
+
+
+def evaluate(
+    policy: Playable,
+    env: opening.Source,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    num_envs: int | None = None,
+    max_episode_steps: int = STEP_CAP,
+    info_keys: Sequence[str] = (),
+) -> Evaluation:
+    """Plays whole episodes. The result has `returns`, `mean`, `interval`, `lengths` and `info`.
+
+    Args:
+        policy: An agent or team; the path of a `.keras` file or a SavedModel export, or the loaded
+            export; a function of `(observation)` or `(observation, mask)`; or "random". For a
+            PettingZoo env, also a dict of the last three by agent or group.
+        env: Whatever `fit` takes.
+        episodes: How many to play.
+        seed: Episode i starts from `seed + i`, whatever the policy.
+        num_envs: Copies that play side by side.
+        max_episode_steps: Where an episode is cut, with a warning.
+        info_keys: Numbers in an episode's last `info` to keep.
+    """
+    seed = whole_number(seed, "seed", low=0)
+    trial = Trial.checked(episodes, seed, True, max_episode_steps, info_keys)
+    policy = loaded(policy)
+    with seeded_globals(seed), playing(policy, env, num_envs, seed) as parts:
+        played = trial.play(*parts)
+    keys = dict.fromkeys(key for figures in played for key in figures)
+    warn_of_unseen([key for key in trial.info_keys if key not in keys])
+    absent = {"success_rate": 0.0}  # an env may report it on successes only
+    columns = {
+        key: np.array([figures.get(key, absent.get(key, math.nan)) for figures in played])
+        for key in [*keys, *trial.info_keys]
+    }
+    return Evaluation(columns.pop("return"), columns.pop("episode_length"), columns)
+
+
+def loaded(policy: object) -> Playable:
+    """Opens any path, and refuses what is no policy."""
+    if isinstance(owner := getattr(policy, "__self__", None), Agent) and policy == owner.act:
+        return owner
+    if isinstance(policy, Agent | Export) or (isinstance(policy, str) and policy == RANDOM):
+        return policy
+    if isinstance(policy, Mapping):
+        return {name: loaded(each) for name, each in policy.items()}
+    if isinstance(policy, str | os.PathLike):
+        return _from_file(Path(policy).expanduser())
+    if isinstance(policy, type) or not callable(policy):
+        raise TypeError(
+            "A policy is an agent, a saved or exported one, a function of the observation, or "
+            f'"{RANDOM}", but got {policy!r:.100}.'
+        )
+    return policy
+
+
+@contextlib.contextmanager
+def playing(
+    policy: Playable, env: opening.Source, num_envs: int | None, seed: int
+) -> Iterator[tuple[Policy, Progress, Copies]]:
+    """What a `Trial` or a `Collector` needs."""
+    if isinstance(policy, Agent):
+        with policy.open(env, num_envs) as copies:
+            yield policy.policy, policy.progress, copies
+        return
+    progress = Progress(seed)
+    with opening.opened(env, num_envs, adapt, set()) as copies:
+        player = _player(policy, copies.task, progress.rng("random play"))
+        yield cast(Policy, StandIn(player, copies)), progress, copies
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """For envs, functions and Keras layers that draw from `random` or `np.random`."""
+    python, numpy = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _player(policy: object, task: Task, rng: np.random.Generator) -> Player:
+    if isinstance(policy, Agent):
+        raise TypeError("In a dict by agent, give an agent's export or a function, not the agent.")
+    if isinstance(policy, Export):
+        return players.of_export(policy, task)
+    if isinstance(policy, Mapping):
+        return players.by_member(policy, task, functools.partial(_player, rng=rng))
+    return players.of_function(policy, task) if callable(policy) else players.at_random(task, rng)
+
+
+def _from_file(path: Path) -> Agent | Export:
+    if not path.exists():
+        raise FileNotFoundError(f"There is no saved policy at {path}.")
+    found = None
+    if (path / "saved_model.pb").is_file():
+        found = tf.saved_model.load(str(path))
+    elif path.suffix == ".keras":
+        found = keras.saving.load_model(path)
+    if not isinstance(found, Agent | Export):
+        raise ValueError(
+            f"{path} is neither an agent's `.keras` file nor its SavedModel export. Wrap any other "
+            "model in a function from observation to action."
+        )
+    return found

@@ -1,0 +1,135 @@
+"""Lets the collector step a `Player` as it does an agent's policy."""
+
+import dataclasses
+import warnings
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from kerasrl.acting.policy import Policy
+from kerasrl.base.types import Mode, Nest
+from kerasrl.comparing.players import Player
+from kerasrl.envs import opening
+from kerasrl.envs.copies import Copies
+from kerasrl.multiagent.config import TeamConfig
+from kerasrl.multiagent.copies import TeamCopies, as_parallel
+from kerasrl.multiagent.grouping import team_task
+from kerasrl.multiagent.task import TeamTask
+from kerasrl.spaces import tree
+from kerasrl.spaces.columns import Arrays, Column
+from kerasrl.spaces.task import Task
+
+
+def adapt(envs: list[opening.Env], num_envs: int | None) -> Copies:
+    """For a single agent or a team, whichever the env is for."""
+    if not hasattr(envs[0], "possible_agents"):
+        copies = opening.as_copies(envs, num_envs, masks=True)
+        _keep_precision(copies.task)
+        return copies
+    envs = [as_parallel(env) for env in envs]
+    task = team_task(envs[0], TeamConfig())
+    for group in task.groups:
+        _keep_precision(group.task)
+    return TeamCopies(envs, task, None)
+
+
+def _keep_precision(task: Task) -> None:
+    """A network takes float32, but a function is given what the env's space says."""
+    task.leaves = [
+        dataclasses.replace(leaf, column=dataclasses.replace(leaf.column, dtype=leaf.space.dtype))
+        for leaf in task.leaves
+    ]
+
+
+class StandIn:
+    """The part of `Policy` that a collector uses. It is its own runner."""
+
+    scalars = staticmethod(Policy.scalars)
+
+    def __init__(self, player: Player, copies: Copies) -> None:
+        self._player, self._task = player, copies.task
+        self._agents = {str(a): a for a in getattr(copies.sources[0], "possible_agents", ())}
+        self._has_clipped = False
+
+    def memory(self, mode: Mode) -> dict[str, Column]:
+        return {"state": Column((self._player.state_size,), np.dtype(np.float32))}
+
+    def runner(self, mode: Mode, rows: int | None) -> "StandIn":
+        return self
+
+    def leaves(self, outputs: Arrays) -> list[np.ndarray]:
+        return [array for name, array in outputs.items() if name.startswith("env/")]
+
+    def __call__(self, view: Arrays, rng: np.random.Generator) -> Arrays:
+        act = self._as_team if self._task.agents else self._alone
+        actions, states = zip(*(act(view, row) for row in range(len(view["state"]))), strict=True)
+        outputs = {f"env/{i}": np.stack(leaf) for i, leaf in enumerate(zip(*actions, strict=True))}
+        unused = np.zeros((len(states), self._task.action_size), np.float32)  # nothing is stored
+        return outputs | {"action": unused, "state": np.stack(states)}
+
+    def _alone(self, view: Arrays, row: int) -> tuple[list[np.ndarray], np.ndarray]:
+        action, state = self._player.choose(*_seen(self._task, view, row), view["state"][row])
+        return self._checked(self._task, action), state
+
+    def _as_team(self, view: Arrays, row: int) -> tuple[list[np.ndarray], np.ndarray]:
+        task, observations, masks = self._task, {}, dict[Hashable, Nest]()
+        assert isinstance(task, TeamTask)
+        present = [a for a, here in zip(task.agents, view["present"][row], strict=True) if here]
+        for name in present:
+            (group, member), agent = task.places[name], self._agents[name]
+            observations[agent], mask = _seen(group.task, view, (row, member))
+            masks |= {} if mask is None else {agent: mask}
+        given, state = self._player.choose(observations, masks, view["state"][row])
+        actions = {str(a): each for a, each in given.items()} if isinstance(given, Mapping) else {}
+        if not actions.keys() >= set(present):
+            raise ValueError(
+                f"A team's policy returns {{agent: action}} for {present}, but this one returned "
+                f"{given!r:.100}. For a function of one member's observation, pass "
+                "{agent or group: function}."
+            )
+        leaves: list[np.ndarray] = []
+        for group in task.groups:
+            idle = [np.zeros(space.shape, space.dtype) for _, space in group.task.actions.leaves]
+            each = [
+                self._checked(group.task, actions[a]) if a in present else idle
+                for a in group.agents
+            ]
+            leaves += map(np.stack, zip(*each, strict=True))
+        return leaves, state
+
+    def _checked(self, task: Task, action: Nest) -> list[np.ndarray]:
+        try:
+            return [self._fitted(tree.pick(action, at), leaf) for at, leaf in task.actions.leaves]
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"The policy returned {action!r:.100}, which is no action of {task.action_space} "
+                f"({error})."
+            ) from None
+
+    def _fitted(self, given: Nest, space: Space) -> np.ndarray:
+        value = np.asarray(given, float).reshape(space.shape or ())
+        if not np.isfinite(value).all():
+            raise ValueError("it is not finite")
+        if np.dtype(space.dtype).kind != "f" and (value % 1).any():
+            raise ValueError("it is not whole")
+        if not isinstance(space, spaces.Box):
+            sizes, starts = tree.choices(space)
+            if ((value.ravel() < starts) | (value.ravel() >= starts + sizes)).any():
+                raise ValueError("it is out of range")
+            return value.astype(space.dtype)
+        inside = value.clip(space.low, space.high)
+        if not self._has_clipped and (abs(inside - value) > 1e-6 * abs(value)).any():
+            self._has_clipped = True
+            warnings.warn(
+                f"The policy chose actions outside {space}. They are clipped, as an agent's are.",
+                stacklevel=1,
+            )
+        return np.asarray(inside, space.dtype)
+
+
+def _seen(task: Task, view: Arrays, at: int | tuple[int, int]) -> tuple[Nest, Nest]:
+    """The observation as the env gave it, and any mask as `Space.sample` takes one."""
+    leaves = (view[leaf.name][at].copy() for leaf in task.leaves)
+    mask = view[task.mask_name][at].astype(np.int8) if task.mask_source else None
+    return tree.assemble(task.observation_space, leaves), mask
