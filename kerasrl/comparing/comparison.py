@@ -85,7 +85,9 @@ def compare(
     )
     count = affordable() if processes is None else whole_number(processes, "processes", low=0)
     runs = {(name, s): Run(each, env, terms, s) for name, each in named.items() for s in chosen}
-    samples = {n: _sample(n, each) for n, each in named.items() if isinstance(each, Factory)}
+    samples = {
+        n: _sample(n, each, not count) for n, each in named.items() if isinstance(each, Factory)
+    }
     with playing(RANDOM, env, terms.num_envs, 0):
         pass  # a fault of the env is no one run's
     with contextlib.ExitStack() as stack:
@@ -143,7 +145,7 @@ def _optional(value: int | None, name: str, low: int = 1) -> int | None:
     return None if value is None else whole_number(value, name, low)
 
 
-def _sample(name: str, factory: Factory) -> Agent | None:
+def _sample(name: str, factory: Factory, trains_here: bool) -> Agent | None:
     """One of the factory's agents. A factory that cannot serve is refused before any training."""
     with _blaming(name), seeded_globals(0):
         try:
@@ -154,6 +156,13 @@ def _sample(name: str, factory: Factory) -> Agent | None:
             return None
         if first.config.seed == second.config.seed:
             raise Unsuitable("it gives every agent the same seed. Pass its `seed` on to the agent.")
+        encoder = first.config.encoder
+        is_shared = encoder is second.config.encoder and getattr(encoder, "trainable", False)
+        if trains_here and is_shared:
+            raise Unsuitable(
+                "with `processes=0`, each seed would train the same encoder further. Make the "
+                "encoder inside a factory."
+            )
     return first
 
 
