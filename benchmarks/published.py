@@ -8,12 +8,8 @@ A stopped run resumes from its checkpoint.
 
 import argparse
 import json
-import shutil
-import time
 from pathlib import Path
 from statistics import mean
-
-import keras
 
 import kerasrl
 from kerasrl import presets
@@ -32,31 +28,25 @@ PUBLISHED = {
 ONE_SEED = ("sac-halfcheetah",)  # a run takes most of an hour
 
 
-def record(name: str, seed: int, checkpoints: Path) -> None:
-    path, preset = RESULTS / f"{name}-{seed}.json", presets.load(name)
-    if path.exists():
+def record(name: str, seeds: list[int], checkpoints: Path) -> None:
+    paths, preset = {seed: RESULTS / f"{name}-{seed}.json" for seed in seeds}, presets.load(name)
+    if not (missing := [seed for seed in seeds if not paths[seed].exists()]):
         return
-    agent, directory = preset.agent(seed=seed), checkpoints / path.stem
-    began, clock = time.process_time(), directory / "cpu_seconds"
-    earlier = float(clock.read_text()) if clock.exists() else 0.0
-    callbacks = [
-        kerasrl.callbacks.Checkpoint(directory, every=50_000),
-        keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: clock.write_text(str(earlier + time.process_time() - began))
-        ),
-    ]
-    logs = agent.fit(
-        preset.env, preset.steps, num_envs=preset.num_envs, callbacks=callbacks, verbose=2
-    ).history
-    result = {
-        "cpu_seconds": round(float(clock.read_text())),
-        "return": round(agent.evaluate(preset.env, 50, seed=10_000)["return"], 1),
-        "steps": logs["steps"],
-        "training_returns": [round(v, 1) if v == v else None for v in logs["return"]],
-    }
+    checkpoints /= name
+    terms = {"seeds": missing, "episodes": 50, "evaluation_seed": 10_000, "directory": checkpoints}
+    compared = kerasrl.compare(
+        {name: preset.agent}, preset.env, preset.steps, num_envs=preset.num_envs, **terms
+    )
     RESULTS.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(result) + "\n")
-    shutil.rmtree(directory)
+    for (_, seed), run in compared.outcomes.items():
+        if not run.error:
+            result = {
+                "cpu_seconds": round(run.cpu_seconds),
+                "return": round(run.figures["return"], 1),
+                "steps": run.steps,
+                "training_returns": [round(v, 1) if v == v else None for v in run.training_returns],
+            }
+            paths[seed].write_text(json.dumps(result) + "\n")
 
 
 def table() -> str:
@@ -90,6 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("--table", action="store_true")
     options = parser.parse_args()
     for name in () if options.table else options.names or PUBLISHED:
-        for seed in options.seeds or range(1 if name in ONE_SEED else 3):
-            record(name, seed, options.checkpoints)
+        record(
+            name, options.seeds or [0, 1, 2][: 1 if name in ONE_SEED else 3], options.checkpoints
+        )
     print(table())

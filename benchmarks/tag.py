@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from mpe2 import simple_tag_v4
 
+import kerasrl
 from kerasrl.multiagent import IDDPG, MADDPG
 
 EVADER = "agent_0"
@@ -24,14 +25,13 @@ RATE = {"learning_rate": 1e-3}
 
 def catches(pursuers, evader, episodes: int) -> np.ndarray:
     """For each episode. Both policies map {agent: observation} to {agent: action}."""
-    env, counts = simple_tag_v4.parallel_env(), np.zeros(episodes)
-    for episode in range(episodes):
-        observations, _ = env.reset(seed=EVALUATION_SEED + episode)
-        while env.agents:
-            escape = evader({EVADER: observations.pop(EVADER)})
-            observations, rewards, *_ = env.step(pursuers(observations) | escape)
-            counts[episode] += rewards["adversary_0"] / REWARD_PER_CATCH
-    return counts
+
+    def both(observations):
+        escape = evader({EVADER: observations.pop(EVADER)})
+        return pursuers(observations) | escape
+
+    played = kerasrl.evaluate(both, simple_tag_v4.parallel_env, episodes, seed=EVALUATION_SEED)
+    return played.info["adversary_0_return"] / REWARD_PER_CATCH
 
 
 def main() -> None:
