@@ -15,6 +15,7 @@ nav:
   - Using it:
       - training.md
       - reading-a-run.md
+      - comparing.md
       - spaces.md
       - checkpoints.md
       - export.md
