@@ -16,6 +16,7 @@ nav:
       - training.md
       - reading-a-run.md
       - envs.md
+      - comparing.md
       - spaces.md
       - checkpoints.md
       - export.md

@@ -123,17 +123,14 @@ class EnvList(Copies):
         return view
 
     def step(self, actions: list[np.ndarray]) -> Step:
-        shape = (self.count, *self.task.reward_shape)
-        view = self.blank_view()
-        flags = np.zeros(shape, bool), np.zeros(shape, bool)
-        step = Step(view, np.zeros(shape), *flags, {}, view)
+        step = self._blank_step()
         if self._playing is not None:
             return self._step_playing(self._playing, actions, step)
         advance = self._advance if self._journals else self.step_one
         for copy, action in enumerate(zip(*actions, strict=True)):
             advance(copy, action, step)
         if step.ended:
-            step.view = {name: array.copy() for name, array in view.items()}
+            step.view = {name: array.copy() for name, array in step.view.items()}
             for copy in step.ended:
                 self._begin(copy, step.view, None)
         return step
@@ -165,6 +162,10 @@ class EnvList(Copies):
             self._begin(copy, view, seed + copy)
         return view, lost
 
+    def _blank_step(self) -> Step:
+        shape, view = (self.count, *self.task.reward_shape), self.blank_view()
+        return Step(view, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool), {}, view)
+
     def _step_playing(self, playing: list[int], actions: list[np.ndarray], step: Step) -> Step:
         if len(playing) < self.count:
             step.real = np.zeros(self.count, bool)
@@ -183,16 +184,16 @@ class EnvList(Copies):
     def _retrace_one(self, copy: int, journal: Any, saved: Arrays) -> bool:
         if journal is None:
             return False
-        view, shape = self.blank_view(), (self.count, *self.task.reward_shape)
+        view = self.blank_view()
         self._begin(copy, view, journal["seed"] or 0)
         if journal["seed"] is None:
             self.generator(copy).bit_generator.state = journal["rng"]
             self._begin(copy, view, None)
         if not all(np.array_equal(view[name][copy], journal["first"][name]) for name in view):
             return False  # before any action is repeated
-        step = Step(view, np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool), {}, view)
         for action in zip(*journal["actions"], strict=True):
-            self._advance(copy, action, step)
+            self._advance(copy, action, step := self._blank_step())
+            view = step.view
             if step.ended:
                 return False
         return all(np.array_equal(view[name][copy], saved[name][copy]) for name in view)

@@ -96,12 +96,13 @@ class Trial:
             copies.play_once(len(running))
             collector.reset(seed + len(results))
             numbers, played = collector.open_episodes()[: len(running)], []
+            ended: dict[int, dict[str, float]] = {}
             for _ in range(self.step_cap):
                 self.before_step()
                 for episode in collector.step():
                     if episode["copy"] in running:
                         running.remove(episode["copy"])
-                        results.append(episode["figures"])
+                        ended[episode["copy"]] = episode["figures"]
                 scratch.steps += collector.pending
                 rows = collector.drain()
                 if recording is not None:
@@ -111,7 +112,8 @@ class Trial:
             if recording is not None:
                 recording += _by_episode(played, numbers)
             capped += len(running)
-            results += [collector.summary(copy, {})["figures"] for copy in running]
+            ended |= {copy: collector.summary(copy, {})["figures"] for copy in running}
+            results += [ended[copy] for copy in sorted(ended)]
         if capped:
             warnings.warn(
                 f"{capped} of {self.episodes} evaluation episodes were stopped at "

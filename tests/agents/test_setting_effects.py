@@ -67,7 +67,7 @@ BESIDE = {
     "exploration": {"exploration": EpsilonGreedy(0.1)},
     "random_goals": {"random_goals": 1.0},
     "target_noise_clip": {"target_noise": 0.3},
-    **dict.fromkeys(["clip_range", "target_kl", "double"], {"learning_rate": 0.3}),
+    **{name: {"learning_rate": 0.3} for name in ("clip_range", "target_kl", "double")},
     "recurrent": {"share_encoder": True},
     "exact_expectation": {"actions": spaces.Discrete(3)},
 }

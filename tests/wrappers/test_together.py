@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kerasrl.envs import Relaunching, SafetyLayer
-from kerasrl.envs.opening import gymnasium_copies
+from kerasrl.envs.opening import Expected, as_copies
 from kerasrl.envs.signals import FIGURES
 from tests.wrappers.simulator import LENGTH, Simulated
 
@@ -25,7 +25,7 @@ def make(tmp_path):
 def test_a_resumed_run_finds_its_way_back_into_an_episode(make):
     with make() as first, make() as second:
         saved, resumed = (
-            gymnasium_copies([SafetyLayer(env, too_far, model, samples=16)], masks=False)
+            as_copies([SafetyLayer(env, too_far, model, samples=16)], None, Expected(False))
             for env in (first, second)
         )
         saved.keep_journals(), resumed.keep_journals()
