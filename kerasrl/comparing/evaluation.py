@@ -127,11 +127,11 @@ def playing(
 ) -> Iterator[tuple[Policy, Progress, Copies]]:
     """What a `Trial` or a `Collector` needs."""
     if isinstance(policy, Agent):
-        with policy.open(env, num_envs) as copies:
+        with policy.open(env, num_envs, seed) as copies:
             yield policy.policy, policy.progress, copies
         return
     progress = Progress(seed)
-    with opening.opened(env, num_envs, adapt, set()) as copies:
+    with opening.opened(env, num_envs, adapt, set(), opening.Expected(True, seed=seed)) as copies:
         player = _player(policy, copies.task, progress.rng("random play"))
         yield cast(Policy, StandIn(player, copies)), progress, copies
 

@@ -14,24 +14,25 @@ from kerasrl.envs import opening
 from kerasrl.envs.copies import Copies
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.copies import TeamCopies, as_parallel
-from kerasrl.multiagent.grouping import team_task
+from kerasrl.multiagent.grouping import first_reset
 from kerasrl.multiagent.task import TeamTask
 from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays, Column
 from kerasrl.spaces.task import Task
 
 
-def adapt(envs: list[opening.Env], num_envs: int | None) -> Copies:
+def adapt(envs: list[opening.Env], num_envs: int | None, expected: opening.Expected) -> Copies:
     """For a single agent or a team, whichever the env is for."""
     if not hasattr(envs[0], "possible_agents"):
-        copies = opening.as_copies(envs, num_envs, masks=True)
+        copies = opening.as_copies(envs, num_envs, expected)
         _keep_precision(copies.task)
         return copies
     envs = [as_parallel(env) for env in envs]
-    task = team_task(envs[0], TeamConfig())
-    for group in task.groups:
+    reset = first_reset(envs[0], TeamConfig(), expected)
+    assert isinstance(reset.task, TeamTask)
+    for group in reset.task.groups:
         _keep_precision(group.task)
-    return TeamCopies(envs, task, None)
+    return TeamCopies(envs, reset, expected.masks, None)
 
 
 def _keep_precision(task: Task) -> None:

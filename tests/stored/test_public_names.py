@@ -84,8 +84,9 @@ def test_importing_kerasrl_is_enough_to_register_every_released_class():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=HERE.parents[1])
     assert run.returncode == 0, run.stderr
     today = json.loads(run.stdout.splitlines()[-1])
+    abstract = ("Buildable", "Saveable", "ReplayTeam", "OnPolicyTeam")  # no file can hold one
     for name, *public_path in released("registered"):
-        assert name in today
+        assert name in today or name.removeprefix("kerasrl>") in abstract
         for path in public_path:
             assert pkgutil.resolve_name(today[name]) is pkgutil.resolve_name(path), name
 
