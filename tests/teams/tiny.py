@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import multiagent
-from kerasrl.multiagent.on_policy import OnPolicyTeam
 
+ON_POLICY = multiagent.MAPPO, multiagent.COMA
 VARIANTS = [
     kind.__name__
     for kind in multiagent.MADDPG.__subclasses__()
@@ -19,7 +19,7 @@ def tiny(kind, env=None, *, run_eagerly=False, **settings):
     """Off-policy teams update every fourth step from step 12, and on-policy ones every 16th."""
     kind = getattr(multiagent, kind)
     small = {"seed": 0, "hidden_units": (8,), "batch_size": 8, "activation": "relu", "gamma": 0.9}
-    if issubclass(kind, OnPolicyTeam):
+    if issubclass(kind, ON_POLICY):
         small |= {"rollout_steps": 16, "n_epochs": 1}
     else:
         small |= {"learning_starts": 8, "train_freq": 4, "gradient_steps": 1, "n_step": 1}
@@ -35,7 +35,7 @@ def fit(team, env, steps, *callbacks, **options):
 
 def collect(kind, env, steps, num_envs=None, **settings):
     """A team that has stored `steps` transitions as they came, and has made no update."""
-    on_policy = issubclass(getattr(multiagent, kind), OnPolicyTeam)
+    on_policy = issubclass(getattr(multiagent, kind), ON_POLICY)
     never = {"rollout_steps": steps + 1} if on_policy else {"learning_starts": 10**6}
     plain = {"normalize_observations": False, "normalize_rewards": False}
     team = tiny(kind, run_eagerly=True, **never | plain | settings)
@@ -51,7 +51,7 @@ def stored(team, column):
 
 def rows_of(team):
     """What the team would learn from, for each stored row in order."""
-    if isinstance(team, OnPolicyTeam):
+    if isinstance(team, ON_POLICY):
         return team.replay.in_order() | team.replay.annotated()
     slots = team.replay.latest(len(team.replay))
     return team.replay.transitions(slots) | {"weight": np.ones(len(slots), np.float32)}
