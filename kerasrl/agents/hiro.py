@@ -22,6 +22,7 @@ from kerasrl.networks import ActionDistribution, Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.segments import SegmentReplay
+from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.schedules import Linear, Schedule
 from kerasrl.spaces.actions import Actions
 
@@ -107,7 +108,9 @@ class HIRO(Agent):
         goal_range: float | tuple[float, ...] | None = setting(
             None, "The largest goal. None: half of z's span, or 1 without any.", above=0
         )
-        goal_steps: int = setting(10, "Steps between the manager's decisions.", low=1)
+        goal_steps: int = setting(
+            10, "Steps between the manager's decisions.", low=1, high=LONGEST_SPAN
+        )
         goal_noise: float = setting(0.2, "The manager's noise, as a share of the range.", low=0)
         random_goals: float | Schedule = setting(
             Linear(1.0, 0.1), "Its chance of a random goal.", low=0, high=1
@@ -149,7 +152,8 @@ class HIRO(Agent):
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
         plan = plan.with_floats(carried=(self.state_size,))
-        return plan.stored_in(SegmentReplay, length=self.config.goal_steps)
+        gamma = max(self.config.gamma, 1e-30)  # the worker takes a discount of 0 for a termination
+        return plan.stored_in(SegmentReplay, length=self.config.goal_steps, gamma=gamma)
 
     def z(self, raw: tf.Tensor) -> tf.Tensor:
         """The goal dimensions of raw observations, in units of `goal_range`."""

@@ -61,12 +61,17 @@ class MaxSQN(Agent):
             return self.policy_of(q, mask).sample(self.next_seed())
         return self.actions.best_choices(q, mask)
 
+    def bonus(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        """α H(π), [B]."""
+        policy = self.policy_of(self.q_network.first(observation), mask)
+        return self.soft.alpha() * policy.entropy()
+
     def td_target(self, batch: Batch) -> tf.Tensor:
         """r + γ [min_k max_a Q′_k(s′, a) + α H(π(s′))]."""
         next_q = self.target_network(batch.next_observation)  # [2, B, A]
         best = tf.reduce_min(tf.reduce_max(masked(next_q, batch.next_mask), -1), 0)
-        policy = self.policy_of(self.q_network.first(batch.next_observation), batch.next_mask)
-        return batch.td_target(best + self.soft.alpha() * policy.entropy())
+        next_value = best + self.bonus(batch.next_observation, batch.next_mask)
+        return batch.with_bonus(self.bonus).td_target(next_value)
 
     def train_step(self, batch: Batch) -> Logs:
         target = self.td_target(batch)

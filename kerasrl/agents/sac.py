@@ -38,7 +38,7 @@ class SAC(Agent):
         """r + γ E[min Q′(s′, a′) − α log π(a′|s′)]."""
         policy = self.actor.policy(batch.next_observation, batch.next_mask)
         next_value, _ = self.soft.value(self.target_critic, batch.next_observation, policy)
-        return batch.td_target(next_value)
+        return batch.with_bonus(self.soft.bonus).td_target(next_value)
 
     def actor_loss(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         """E[α log π(a|s) − min Q(s, a)], and the entropy of each row."""

@@ -38,7 +38,8 @@ class SACV(Agent):
 
     def td_target(self, batch: Batch) -> tf.Tensor:
         """r + γ V′(s′)."""
-        return batch.td_target(self.target_value(batch.next_observation))
+        next_value = self.target_value(batch.next_observation)
+        return batch.with_bonus(self.soft.bonus).td_target(next_value)
 
     def train_step(self, batch: Batch) -> Logs:
         target = self.td_target(batch)

@@ -1,6 +1,7 @@
 """What the maximum-entropy actor-critics share: the temperature, and expectations under π."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -10,7 +11,9 @@ from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
 from kerasrl.ops.batch import Batch
+from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.schedules import Schedule
+from kerasrl.spaces.columns import Column
 
 
 class EntropyConfig(OffPolicyConfig):
@@ -20,6 +23,10 @@ class EntropyConfig(OffPolicyConfig):
     target_entropy_fraction: float = setting(
         0.3, "The target for choices, as a share of log(legal options).", above=0, high=1
     )
+
+    def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
+        plan = super().store_plan(columns, rollouts)
+        return plan.with_steps_between() if self.ent_coef else plan
 
 
 class SoftConfig(CriticConfig, EntropyConfig):
@@ -104,6 +111,12 @@ class SoftPolicy(Entropy):
     def sample(self, policy: ActionDistribution) -> tuple[tf.Tensor, tf.Tensor]:
         """A differentiable action and its log-probability."""
         return policy.sample_with_log_prob(self.agent.next_seed(), self.config.gumbel_temperature)
+
+    def bonus(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        """α H(π), [B]. Squashed values have no closed form, so there it is −α log π of a sample."""
+        policy = self.agent.actor.policy(observation, mask)
+        entropy = -self.sample(policy)[1] if self.actions.continuous_size else policy.entropy()
+        return self.alpha() * entropy
 
     def value(
         self, critic: Any, observation: Observation, policy: ActionDistribution

@@ -51,7 +51,7 @@ class TQC(Agent):
         quantiles = self.target_critic(batch.next_observation, action)  # [K, B, Z]
         kept = ops.lowest_atoms(quantiles, self.config.top_quantiles_to_drop_per_net)
         soft = kept - self.soft.alpha() * log_prob[:, None]
-        return batch.target_atoms(soft)
+        return batch.with_bonus(self.soft.bonus).target_atoms(soft)
 
     def train_step(self, batch: Batch) -> Logs:
         atoms = self.target_atoms(batch)

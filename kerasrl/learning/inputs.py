@@ -8,8 +8,9 @@ from kerasrl.base.types import Mask, Observation, Tensors
 from kerasrl.learning.extension import Extension
 from kerasrl.learning.rewards import RewardScale
 from kerasrl.networks.preprocessor import Preprocessor
-from kerasrl.ops.batch import Batch
+from kerasrl.ops.batch import BETWEEN, Batch, StepsBetween
 from kerasrl.replay.plan import Store
+from kerasrl.replay.windows import as_rows
 from kerasrl.spaces.task import Task
 
 
@@ -43,10 +44,20 @@ class Inputs:
             next_observation=next_observation,
             next_mask=next_mask,
             columns=columns,
+            between=self._steps_between(columns, following),
         )
         for extension in self.extensions:
             batch = extension.after_prepare(batch)
         return batch
+
+    def _steps_between(self, columns: Tensors, following: Tensors) -> StepsBetween | None:
+        own = {k.removeprefix(BETWEEN): v for k, v in columns.items() if k.startswith(BETWEEN)}
+        if not own:
+            return None
+        discount = own.pop("discount")
+        # They share a window's sequences with the next view, and replace the rest of it.
+        view = following | {name: as_rows(steps) for name, steps in own.items()}
+        return StepsBetween(*self.observe(view), discount)
 
     def take_in(self, store: Store, slots: np.ndarray) -> dict[str, float]:
         """Moves the normalisers toward these stored rows. Returns figures to log."""

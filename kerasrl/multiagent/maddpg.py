@@ -7,7 +7,7 @@ samples, and trained straight-through, where the paper uses soft samples.
 
 import contextlib
 import functools
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
@@ -25,6 +25,7 @@ from kerasrl.multiagent.site import GroupActor, Site
 from kerasrl.multiagent.team import GroupLearner, Team
 from kerasrl.networks import Target
 from kerasrl.ops.batch import Batch
+from kerasrl.replay.windows import refusal as window_refusal
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.task import Task
 
@@ -34,6 +35,14 @@ _PLAIN = (
     library.ExpectedReturn(),
     library.LogitPenalty(),
 )
+
+
+class Play(NamedTuple):
+    """What the target networks make of a moment."""
+
+    policies: dict[str, Any]  # by group name
+    features: Features
+    joint: tf.Tensor  # [B, J], drawn from the policies
 
 
 class DeterministicLearner(GroupLearner):
@@ -73,26 +82,40 @@ class DeterministicLearner(GroupLearner):
             actions = part.assume(self, moment, actions, q)
         return actions
 
+    def lowest(self, critic: Any, features: Features, actions: tf.Tensor) -> tf.Tensor:
+        """The estimate of the critic whose Q is lowest, [n, B, outputs]."""
+        acting = self.site.task.acting(features.moment.present)  # no part moves the absent
+        each, q = tf.unstack(critic(features, actions * acting)), self.objective.q
+        return functools.reduce(lambda a, b: tf.where((q(a) < q(b))[..., None], a, b), each)
+
     def estimate_at(self, critic: Any, features: Features, joint: tf.Tensor) -> tf.Tensor:
         """What a target bootstraps from: the lowest critic's estimate, [n, B, outputs]."""
         moment, q = features.moment, self.objective.q
-        acting = self.site.task.acting(moment.present)  # no part moves the absent
-
-        def lowest(actions: tf.Tensor) -> tf.Tensor:
-            each = tf.unstack(critic(features, actions * acting))
-            return functools.reduce(lambda a, b: tf.where((q(a) < q(b))[..., None], a, b), each)
-
-        actions = joint[None]
+        lowest, actions = functools.partial(self.lowest, critic, features), joint[None]
         for part in self.parts():
             actions = part.target_actions(self, moment, actions)
         return lowest(self.assumed(moment, actions, lambda actions: q(lowest(actions))))
 
-    def td_target(self, batch: Batch, features: Features, joint: tf.Tensor, policy: Any) -> Any:
+    def assumed_gain(self, features: Features, joint: tf.Tensor) -> tf.Tensor:
+        """What the assumption about the others adds to a step's value, [n, B]."""
+        critic = self.target_critic if self.objective.has_targets else self.critic
+
+        def q(actions: tf.Tensor) -> tf.Tensor:
+            return self.objective.q(self.lowest(critic, features, actions))
+
+        return q(self.assumed(features.moment, joint[None], q)) - q(joint[None])
+
+    def td_target(self, batch: Batch, following: Play, between: Play | None) -> tf.Tensor:
         """y_i = r_i + γ(1 − d_i) Q′_i(x′, π′(o′)), as [n, B, outputs]."""
-        discount = self.group.of(batch.discount)
-        penalty = sum(part.target_penalty(self, policy) for part in self.parts())
+        discount, name = self.group.of(batch.discount), self.group.name
+        penalty = sum(part.target_penalty(self, following.policies[name]) for part in self.parts())
         reward = self.group.of(batch.reward) - discount * penalty
-        return self.objective.target(reward, discount, self.objective.ahead(self, features, joint))
+        if batch.between is not None and between is not None:
+            bonus = self.assumed_gain(between.features, between.joint) if self.assumes else 0.0
+            bonus -= sum(p._penalty_between(self, between.policies[name]) for p in self.parts())
+            reward += batch.between.total(bonus)
+        ahead = self.objective.ahead(self, following.features, following.joint)
+        return self.objective.target(reward, discount, ahead)
 
     def actor_pass(self, batch: Batch, features: Features) -> ActorPass:
         """The loss is −Q_i, with agent i's action fresh and the others' from replay."""
@@ -160,6 +183,8 @@ class MADDPG(Team):
                     "The groups learn from the same windows, so their `burn_in` and `length` must "
                     f"agree, but they are {sorted(windows)}."
                 )
+            if windows and (reason := window_refusal(self.n_step)):
+                raise ValueError(f"This team learns from windows: {reason}.")
 
         def family(self) -> str:
             return "from replay, as MADDPG does"
@@ -174,12 +199,15 @@ class MADDPG(Team):
         super().build_layers(task)
         self.target_encoder = Target(self.encoder, self.config.tau, delay=self.learners[0].delay)
 
-    def td_targets(self, batch: Batch) -> list[tf.Tensor]:
-        following = batch.next_observation
-        policies = {each.group.name: each.target_policy(following) for each in self.learners}
+    def target_play(self, moment: Moment) -> Play:
+        policies = {each.group.name: each.target_policy(moment) for each in self.learners}
         chosen = {name: policy.sample(self.next_seed()) for name, policy in policies.items()}
-        features, joint = self.target_encoder(following), self.joint_action(following, chosen)
-        return [e.td_target(batch, features, joint, policies[e.group.name]) for e in self.learners]
+        return Play(policies, self.target_encoder(moment), self.joint_action(moment, chosen))
+
+    def td_targets(self, batch: Batch) -> list[tf.Tensor]:
+        following = self.target_play(batch.next_observation)
+        between = batch.between and self.target_play(batch.between.observation)
+        return [learner.td_target(batch, following, between) for learner in self.learners]
 
     def train_step(self, batch: Batch) -> Logs:
         logs: Logs = {}

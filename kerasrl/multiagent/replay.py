@@ -49,7 +49,7 @@ class TeamReplay(Replay):
 
     def batch_at(self, slots: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> Arrays:
         if self.window:
-            batch = self._windows(slots, weight, windows.Window(*self.window))
+            batch = self._windows(slots, weight, windows.Window(*self.window), rng)
         else:
             batch = super().batch_at(slots, weight, rng)
         for count in self.latest_counts:
@@ -59,8 +59,14 @@ class TeamReplay(Replay):
             batch |= {latest_prefix(count) + name: array for name, array in now.items()}
         return batch
 
-    def _windows(self, slots: np.ndarray, weight: np.ndarray, window: windows.Window) -> Arrays:
-        rows, steps, ahead = window.draw(self, slots, weight)
+    def _windows(
+        self,
+        slots: np.ndarray,
+        weight: np.ndarray,
+        window: windows.Window,
+        rng: np.random.Generator,
+    ) -> Arrays:
+        rows, steps, ahead = window.draw(self, slots, weight, rng)
         rows |= {POSITIONS: windows.positions(ahead.shape), f"next_{POSITIONS}": ahead}
         for name in ("present", *(name for name in self.columns if name.startswith("observation"))):
             rows[SEQUENCE + name] = windows.sequence(self, name, steps)
@@ -92,6 +98,8 @@ def plan_for_parts(plan: StorePlan, sites: Sequence[Site], tools: UpdateTools) -
     window = next(filter(None, (p.window() for site in sites for p in site.parts.values())), None)
     latest = sorted({part.latest() for site in learning for part in site.parts.values()} - {None})
     plan = plan.with_floats(time=()) if window else plan
+    if any(part._needs_steps_between() for site in learning for part in site.parts.values()):
+        plan = plan.with_steps_between()
     return plan.stored_in(
         TeamReplay, annotate=annotate if notes else None, window=window, latest=latest
     )

@@ -1,13 +1,29 @@
 """What `train_step` is given."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from kerasrl.base.types import Mask, Tensors
+from kerasrl.base.types import Mask, Observation, Tensors
 from kerasrl.ops.distributional import shifted_atoms
 from kerasrl.ops.targets import td_target
+
+BETWEEN = "between/"  # before the names of the columns that `StepsBetween` is made from
+
+
+class StepsBetween(NamedTuple):
+    """The K steps that each n-step transition passes through after its first, as B × K rows."""
+
+    observation: Any  # as the batch's own
+    mask: Mask
+    discount: tf.Tensor  # [B, K]: γ, γ², ..., and 0 past the transition's end
+
+    def total(self, values: tf.Tensor) -> tf.Tensor:
+        """Each transition's discounted sum, [..., B], of `values` [..., B × K]."""
+        terms = values * tf.reshape(self.discount, [-1])
+        return tf.reduce_sum(tf.reshape(terms, [*terms.shape[:-1], -1, self.discount.shape[1]]), -1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +40,17 @@ class Batch:
     next_mask: Mask
     columns: Tensors
     target_range: tuple[float, float] | None = None
+    between: StepsBetween | None = None  # if the agent's `StorePlan` asks, and `n_step` is above 1
+
+    def with_bonus(self, bonus: Callable[[Observation, Mask], tf.Tensor]) -> Self:
+        """Adds to `reward` the discounted `bonus` of the steps in between.
+
+        That of the next observation belongs in its value.
+        """
+        if self.between is None:
+            return self
+        earned = self.between.total(bonus(self.between.observation, self.between.mask))
+        return dataclasses.replace(self, reward=self.reward + earned)
 
     def td_target(self, next_value: tf.Tensor) -> tf.Tensor:
         """r + discount × `next_value`, [B]."""

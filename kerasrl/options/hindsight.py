@@ -1,9 +1,8 @@
 """Hindsight experience replay (Andrychowicz et al., arXiv:1707.01495), for off-policy agents."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +14,7 @@ from kerasrl.base.types import Logs, Scalar
 from kerasrl.learning.extension import Extension, Host
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
+from kerasrl.options.goal_env import GoalEnv
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.replay.relabelling import ACHIEVED, DESIRED, HindsightReplay
 from kerasrl.spaces.columns import Arrays
@@ -36,14 +36,15 @@ class Hindsight(Option):
     target_range: tuple[float, float] | None = setting(None, "Clips the critics' targets.")
     teacher_weight: float = setting(0.0, "The pull toward a teacher, such as 0.01.", low=0)
 
-    def reward(self, env: "GoalEnv", achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    def reward(self, env: GoalEnv, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
         return env("compute_reward", achieved, goal)
 
-    def terminated(self, env: "GoalEnv", achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    def terminated(self, env: GoalEnv, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        """Unless this is overridden, the stored steps may show further ends at the goal."""
         found = (
             env("compute_terminated", achieved, goal) if env.has("compute_terminated") else False
         )
-        return np.broadcast_to(np.asarray(found, bool), len(goal))
+        return np.broadcast_to(np.asarray(found, bool).ravel(), len(goal))
 
     def relabel_observation(self, observation: Arrays, goal: np.ndarray) -> Arrays:
         """The entries that change with the goal. Override it if others are relative to the goal."""
@@ -74,24 +75,6 @@ class Hindsight(Option):
         return _Relabelling(host, self)
 
 
-class GoalEnv:
-    """`env("compute_reward", achieved, goal)` calls that method of an env or a vector env."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = getattr(env.unwrapped, "envs", [env])[0]
-        self.has = functools.cache(self._has)
-
-    def _has(self, name: str) -> bool:
-        if hasattr(self._env, "has_wrapper_attr"):
-            return self._env.has_wrapper_attr(name)
-        return self._env.unwrapped.call("has_wrapper_attr", name)[0]
-
-    def __call__(self, name: str, achieved: np.ndarray, goal: np.ndarray) -> Any:
-        if hasattr(self._env, "get_wrapper_attr"):
-            return self._env.get_wrapper_attr(name)(achieved, goal, {})
-        return self._env.unwrapped.call(name, achieved, goal, {})[0]
-
-
 class _Relabelling(Extension):
     def __init__(self, host: Host, option: Hindsight) -> None:
         super().__init__(host)
@@ -106,7 +89,8 @@ class _Relabelling(Extension):
             preprocessor.pool(ACHIEVED, DESIRED)
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
-        return plan.stored_in(HindsightReplay, hindsight=self.option)
+        infers_ends = type(self.option).terminated is Hindsight.terminated
+        return plan.stored_in(HindsightReplay, hindsight=self.option, infers_ends=infers_ends)
 
     def on_env(self, envs: Sequence[gym.Env | gym.vector.VectorEnv], store: Store) -> None:
         env = GoalEnv(envs[0])

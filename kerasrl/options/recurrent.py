@@ -17,9 +17,11 @@ from kerasrl.learning.extension import Extension, Host
 from kerasrl.networks.encoder import flatten
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
+from kerasrl.replay import windows
 from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.sequences import SequenceReplay, SequenceRollout
-from kerasrl.replay.windows import as_rows
+from kerasrl.replay.storage import LONGEST_SPAN
+from kerasrl.replay.windows import BETWEEN_POSITIONS, as_rows
 
 
 class Recurrent(Option):
@@ -27,8 +29,12 @@ class Recurrent(Option):
 
     cell: Literal["gru", "lstm"] = setting("gru", "The kind of memory.")
     units: int = setting(64, "Its size.", low=1)
-    length: int = setting(8, "The steps of a window that are learned from.", low=1)
-    burn_in: int = setting(8, "Steps before those, which only bring the state up to date.", low=0)
+    length: int = setting(
+        8, "The steps of a window that are learned from.", low=1, high=LONGEST_SPAN
+    )
+    burn_in: int = setting(
+        8, "Steps before those, which only bring the state up to date.", low=0, high=LONGEST_SPAN
+    )
 
     def refusal(self, config: Settings) -> str | None:
         if getattr(config, "hindsight", False):
@@ -37,7 +43,7 @@ class Recurrent(Option):
             return "actor and critic share one memory, so `share_encoder` must be True"
         if getattr(config, "rollout_steps", None) == 1:
             return "one step at a time carries no gradient back in time. Use A2C or PPO"
-        return None
+        return windows.refusal(getattr(config, "n_step", 1))
 
     def extension(self, host: Host) -> Extension:
         return _Memory(host, self)
@@ -122,4 +128,10 @@ class _Memory(Extension):
         now = Window(batch.observation, batch["state"], steps + tf.zeros_like(batch["windows"]))
         ahead = batch.columns.get("next_position")
         following = None if ahead is None else now._replace(positions=ahead)
-        return dataclasses.replace(batch, observation=now, next_observation=following)
+        between = batch.between
+        if between is not None:
+            inside = tf.reshape(batch[BETWEEN_POSITIONS], [batch["windows"].shape[0], -1])
+            between = between._replace(observation=now._replace(positions=inside))
+        return dataclasses.replace(
+            batch, observation=now, next_observation=following, between=between
+        )

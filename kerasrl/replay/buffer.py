@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.settings import whole_number
+from kerasrl.ops.batch import BETWEEN
+from kerasrl.replay.between import chosen_steps
 from kerasrl.replay.priorities import Priorities, Prioritized
 from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays, Column
@@ -20,8 +22,11 @@ class Replay(Storage):
 
     A batch is a dict of arrays: the observation and the next one (an entry per leaf), `action`,
     `reward`, `discount`, `weight`, and each row's `slot`. `discount` is γⁿ, or zero after a true
-    termination, so no loss has to know of time limits.
+    termination, so no loss has to know of time limits. With `steps_between`, it also has the views
+    and discounts of the steps inside each n-step transition, as `between/...` [B, K, ...].
     """
+
+    steps_between = False  # for a pickled replay that lacks it
 
     def __init__(
         self,
@@ -32,10 +37,12 @@ class Replay(Storage):
         n_step: int = 1,
         prioritized: bool | Prioritized = False,
         seed: Any = None,
+        steps_between: bool = False,
     ) -> None:
         super().__init__(columns, capacity)
         self.gamma = gamma
         self.n_step = n_step
+        self.steps_between = steps_between and n_step > 1
         settings = Prioritized() if prioritized is True else prioritized
         self.priorities = Priorities(settings) if settings else None
         self._rng, self._users_rng = np.random.default_rng(seed).spawn(2)
@@ -70,7 +77,8 @@ class Replay(Storage):
         return shape
 
     def batch_at(self, slots: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> Arrays:
-        return self.transitions(slots) | {"weight": weight}
+        batch, lengths = self.n_steps(slots)
+        return batch | self.between(slots, lengths, rng)[0] | {"weight": weight}
 
     def transitions(self, slots: np.ndarray) -> Arrays:
         """The n-step transitions that start at `slots`. One is shorter where its episode ends."""
@@ -92,6 +100,8 @@ class Replay(Storage):
             # A team's window also stops where any one member leaves.
             left = (terminated | self.read("truncated", last)).reshape(*slots.shape, -1).any(-1)
             going = going & (self.successor[last] >= 0) & ~left
+            if not going.any():
+                break
             last, lengths = np.where(going, self.successor[last], last), lengths + going
             further, terminated = outcome(last)
             share = going.reshape(per_row) * discount
@@ -101,6 +111,19 @@ class Replay(Storage):
         batch = {name: self.read(name, slots) for name in self._at_start}
         batch |= {name: self.read(name, last) for name in self._at_end}
         return batch | bonus | {"reward": reward, "discount": discount * ~terminated}, lengths
+
+    def between(
+        self, slots: np.ndarray, lengths: np.ndarray | int, rng: np.random.Generator
+    ) -> tuple[Arrays, np.ndarray | None]:
+        """The steps inside these transitions, if they are asked for, and how far ahead each is."""
+        if not self.steps_between:
+            return {}, None
+        lengths = np.broadcast_to(lengths, slots.shape)
+        ahead, discount = chosen_steps(lengths, self.n_step, self.gamma, rng)
+        at = self.advance(slots[..., None], ahead)  # padding is a step that was acted in, too
+        names = [name.removeprefix("next_") for name in self._at_end]
+        columns = {name: self.read(name, at) for name in names} | {"discount": discount}
+        return {BETWEEN + name: array for name, array in columns.items()}, ahead
 
     def update_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
         if self.priorities is not None:

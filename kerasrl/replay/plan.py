@@ -37,6 +37,10 @@ class StorePlan:
         more = {name: Column(shape, np.dtype(np.float32)) for name, shape in shapes.items()}
         return dataclasses.replace(self, columns={**self.columns, **more})
 
+    def with_steps_between(self) -> Self:
+        """With the steps inside each n-step transition, which `Batch.with_bonus` needs."""
+        return dataclasses.replace(self, options={**self.options, "steps_between": True})
+
     def stored_in(self, kind: type[Store], **options: object) -> Self:
         """With a subclass of the store, which takes further `options`."""
         return dataclasses.replace(self, store=kind, options={**self.options, **options})

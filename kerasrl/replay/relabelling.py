@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from kerasrl.ops.batch import BETWEEN
 from kerasrl.replay.buffer import Replay
+from kerasrl.replay.goal_ends import GoalEnds
 from kerasrl.spaces.columns import Arrays
 
 ACHIEVED, DESIRED = "observation/achieved_goal", "observation/desired_goal"
@@ -15,9 +17,13 @@ ACHIEVED, DESIRED = "observation/achieved_goal", "observation/desired_goal"
 class HindsightReplay(Replay):
     """Goals are replaced as a batch is drawn. The stored rows never change."""
 
-    def __init__(self, *args: Any, hindsight: Any, **kwargs: Any) -> None:
+    infers_ends, _seen = False, GoalEnds()  # also for a pickled replay that lacks them
+
+    def __init__(
+        self, *args: Any, hindsight: Any, infers_ends: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.hindsight = hindsight
+        self.hindsight, self.infers_ends = hindsight, infers_ends
         self.env: Any = None  # whose `compute_reward` is used
         self._episodes: dict[int, list[int]] = {}  # their rows, counted as `added` is
 
@@ -34,10 +40,14 @@ class HindsightReplay(Replay):
 
     def clear(self) -> None:
         super().clear()
-        self._episodes = {}
+        self._episodes, self._seen = {}, GoalEnds()
+
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"goal_ends": self._seen.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
+        self._seen = GoalEnds.from_state(state["goal_ends"]) if "goal_ends" in state else GoalEnds()
         self._episodes = {}
         self._index(self.read("episode", self.latest(len(self))), self.added - len(self))
 
@@ -49,6 +59,8 @@ class HindsightReplay(Replay):
         ratio = self.hindsight.goals_per_step
         relabelled = rng.random(slots.shape) * (ratio + 1) < ratio
         goals = self.read(f"next_{ACHIEVED}", self._goal_slots(slots[relabelled], rng))
+        if len(goals) and self.infers_ends and self._seen.rows_seen < self.added:
+            self._look_for_ends()
 
         def outcome(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             reward, terminated = self.outcome(at)
@@ -59,14 +71,24 @@ class HindsightReplay(Replay):
                 )
             return reward, terminated
 
-        batch, _ = self.n_steps(slots, outcome)
-        for prefix in ("observation/", "next_observation/") if len(goals) else ():
-            names = {name.removeprefix(prefix): name for name in batch if name.startswith(prefix)}
-            rows = {key: batch[name][relabelled] for key, name in names.items()}
-            for key, values in self.hindsight.relabel_observation(rows, goals).items():
-                batch[names[key]] = np.array(batch[names[key]])  # images are read-only
-                batch[names[key]][relabelled] = values
+        batch, lengths = self.n_steps(slots, outcome)
+        between, ahead = self.between(slots, lengths, rng)
+        batch |= between
+        if len(goals):
+            self._relabel(batch, "observation/", relabelled, goals)
+            self._relabel(batch, "next_observation/", relabelled, goals)
+            if ahead is not None:
+                steps = np.broadcast_to(relabelled[..., None], ahead.shape)
+                each = np.repeat(goals, ahead.shape[-1], 0)
+                self._relabel(batch, f"{BETWEEN}observation/", steps, each)
         return batch | {"weight": weight, "relabelled": relabelled.astype(np.float32)}
+
+    def _relabel(self, batch: Arrays, prefix: str, chosen: np.ndarray, goals: np.ndarray) -> None:
+        names = {name.removeprefix(prefix): name for name in batch if name.startswith(prefix)}
+        rows = {key: batch[name][chosen] for key, name in names.items()}
+        for key, values in self.hindsight.relabel_observation(rows, goals).items():
+            batch[names[key]] = np.array(batch[names[key]])  # images are read-only
+            batch[names[key]][chosen] = values
 
     def _goal_slots(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         strategy, oldest = self.hindsight.strategy, self.added - len(self)
@@ -90,15 +112,37 @@ class HindsightReplay(Replay):
 
     def _judge(self, slots: np.ndarray, goals: np.ndarray, reward: Any, terminated: Any) -> Any:
         """The reward and termination of these rows, had `goals` been the goals."""
-        hooks, env = self.hindsight, self.env
         achieved, real_goals = self.read(f"next_{ACHIEVED}", slots), self.read(DESIRED, slots)
-        new_reward = np.asarray(hooks.reward(env, achieved, goals))
-        if new_reward.shape != reward.shape:
+        new_reward = self._reward(achieved, goals)
+        if self.hindsight.keep_other_reward:
+            new_reward = new_reward + reward - self._reward(achieved, real_goals)
+        failed = terminated.copy()  # whatever the goal
+        if terminated.any():
+            failed[terminated] = ~self._ends(achieved[terminated], real_goals[terminated])
+        return new_reward, failed | self._ends(achieved, goals)
+
+    def _reward(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        reward = np.asarray(self.hindsight.reward(self.env, achieved, goals), np.float64)
+        if reward.size != len(goals):
             raise ValueError(
-                f"`compute_reward` must give one reward per row, shape {reward.shape}, "
-                f"but gave {new_reward.shape}. Reduce over the last axis only."
+                f"`compute_reward` must give one reward per row, shape {(len(goals),)}, "
+                f"but gave {reward.shape}. Reduce over the last axis only."
             )
-        if hooks.keep_other_reward:
-            new_reward = new_reward + reward - hooks.reward(env, achieved, real_goals)
-        failed = terminated & ~hooks.terminated(env, achieved, real_goals)  # whatever the goal
-        return new_reward, failed | hooks.terminated(env, achieved, goals)
+        return reward.ravel()
+
+    def _gap(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        return np.maximum(self._reward(goals, goals) - self._reward(achieved, goals), 0)
+
+    def _ends(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        ends, widest = self.hindsight.terminated(self.env, achieved, goals), self._seen.widest_gap
+        return ends if widest is None else ends | (self._gap(achieved, goals) <= widest)
+
+    def _look_for_ends(self) -> None:
+        """Takes in the new rows, but for the ends that the env's own method accounts for."""
+        slots = self.latest(self.added - self._seen.rows_seen)
+        achieved, goals = self.read(f"next_{ACHIEVED}", slots), self.read(DESIRED, slots)
+        gaps, ended = self._gap(achieved, goals), self.read("terminated", slots)
+        ending = gaps[ended]
+        if len(ending):
+            ending = ending[~self.hindsight.terminated(self.env, achieved[ended], goals[ended])]
+        self._seen = self._seen.after(self.added, gaps[~ended], ending)

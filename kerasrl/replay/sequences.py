@@ -32,7 +32,7 @@ class SequenceReplay(Replay):
         return windows.Window(self.burn_in, self.length).batch_shape(shape)
 
     def batch_at(self, slots: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> Arrays:
-        drawn = windows.Window(self.burn_in, self.length).draw(self, slots, weight)
+        drawn = windows.Window(self.burn_in, self.length).draw(self, slots, weight, rng)
         return _with_sequences(self, *drawn)
 
 

@@ -10,6 +10,8 @@ import psutil
 from kerasrl.replay.frames import Frames
 from kerasrl.spaces.columns import Arrays, Column
 
+LONGEST_SPAN = 10_000  # of a setting that `follow` pads to, however short the episodes are
+
 
 class Storage:
     """Keeps the latest `capacity` rows, in order of arrival from any number of envs.
@@ -115,8 +117,17 @@ class Storage:
         for _ in range(int(np.max(steps))):
             previous = self._predecessor[slots]
             moves = (self.successor[previous] == slots) & (back < steps)
+            if not moves.any():
+                break
             slots, back = np.where(moves, previous, slots), back + moves
         return slots, back
+
+    def advance(self, slots: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The slots that are `steps` rows later in their episodes, which must be stored."""
+        slots = np.broadcast_to(slots, steps.shape)
+        for step in range(steps.max()):
+            slots = np.where(step < steps, self.successor[slots], slots)
+        return slots
 
     def blank(self) -> Self:
         """A copy that holds one row of zeros, from which the form of a batch can be read."""

@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.ops.batch import BETWEEN
 from kerasrl.replay.buffer import Replay
-from kerasrl.replay.storage import Storage
+from kerasrl.replay.storage import LONGEST_SPAN, Storage
 from kerasrl.spaces.columns import Arrays
+
+BETWEEN_POSITIONS = f"{BETWEEN}positions"  # [..., L, K]: where the steps in between are
 
 
 class Window(NamedTuple):
@@ -25,7 +28,7 @@ class Window(NamedTuple):
         return (*shape[:-1], -(-shape[-1] // self.length))
 
     def draw(
-        self, store: Replay, slots: np.ndarray, weight: np.ndarray
+        self, store: Replay, slots: np.ndarray, weight: np.ndarray, rng: np.random.Generator
     ) -> tuple[Arrays, np.ndarray, np.ndarray]:
         """Windows that begin `burn_in` steps before `slots`, or where their episodes do.
 
@@ -40,7 +43,17 @@ class Window(NamedTuple):
         rows, lengths = store.n_steps(steps[..., :size])
         share = learned / learned.mean(axis=(-2, -1), keepdims=True)
         rows["weight"] = (weight[..., None] * share).astype(np.float32)
-        return rows, steps, positions(learned.shape, lengths)
+        between, ahead = store.between(steps[..., :size], lengths, rng)
+        if ahead is not None:
+            between[BETWEEN_POSITIONS] = (np.arange(size)[:, None] + ahead).astype(np.float32)
+        return rows | between, steps, positions(learned.shape, lengths)
+
+
+def refusal(n_step: int) -> str | None:
+    """Why windows cannot hold transitions this long, if they cannot."""
+    if n_step <= LONGEST_SPAN:
+        return None
+    return f"each window is padded by `n_step` steps, so that must be at most {LONGEST_SPAN}"
 
 
 def positions(shape: tuple[int, ...], ahead: np.ndarray | int = 0) -> np.ndarray:

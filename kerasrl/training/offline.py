@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from kerasrl.base.types import Tensors
 from kerasrl.learning.updater import Updaters
+from kerasrl.ops.batch import BETWEEN
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import block_length
 from kerasrl.replay.plan import Store
@@ -44,7 +45,9 @@ class DatasetSession(Session):
 
     def _checked(self, batch: Mapping[str, np.ndarray]) -> Arrays:
         expected = _forms.get(self.store) or _forms.setdefault(self.store, self.store.example(1))
-        missing = [name for name in expected if not isinstance(batch, dict) or name not in batch]
+        given = batch if isinstance(batch, dict) else {}
+        expected = _with_steps_between_of(given, expected)
+        missing = [name for name in expected if name not in given]
         if missing:
             raise ValueError(
                 "A batch must be a dict like those of `agent.replay.as_dataset`, but this one "
@@ -60,6 +63,18 @@ class DatasetSession(Session):
         return arrays | {
             name: np.asarray(batch[name]) for name in _NOT_FOR_THE_UPDATE if name in batch
         }
+
+
+def _with_steps_between_of(batch: Mapping[str, np.ndarray], form: Arrays) -> Arrays:
+    """A batch may have any number of steps in between, or none: it may be another agent's."""
+    plain = {name: like for name, like in form.items() if not name.startswith(BETWEEN)}
+    discount = f"{BETWEEN}discount"
+    if discount not in batch or discount not in form:
+        return plain
+    axis, steps = form[discount].ndim - 1, np.zeros(np.shape(batch[discount])[-1:], int)
+    return plain | {
+        name: like.take(steps, axis) for name, like in form.items() if name not in plain
+    }
 
 
 class LogsSession(Session):

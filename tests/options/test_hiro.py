@@ -70,3 +70,8 @@ def test_a_discrete_worker_trains():
     logs = fit(agent, Counter(5), 40)
     assert np.isfinite([logs["manager_actor_loss"], logs["worker_actor_loss"]]).all()
     assert agent.act(np.zeros(2), agent.initial_state())[0] in spaces.Discrete(2)
+
+
+def test_the_worker_looks_ahead_even_if_the_manager_does_not():
+    rows = collected(Counter(5, continuous=True), 10, gamma=0.0).replay.sample(16)
+    assert np.sign(rows["discount"]).all() and rows["segment/discount"].max() < 1e-20

@@ -121,8 +121,20 @@ class Part(Settings):
         return 0.0
 
     def target_penalty(self, learner: Learner, policy: Any) -> Any:
-        """Taken from the next value in the target, [n, B]. `policy` is the next step's."""
+        """Taken from the next value in the target, [n, B]. `policy` is the next step's.
+
+        With `n_step` above 1 it is asked about the steps in between too, as further rows.
+        """
         return 0.0
+
+    def _needs_steps_between(self) -> bool:
+        """Whether batches must carry the steps in between, since it changes their worth."""
+        kind = type(self)
+        return kind.target_penalty is not Part.target_penalty or kind.assume is not Part.assume
+
+    def _penalty_between(self, learner: Learner, policy: Any) -> Any:
+        """All that the part takes from the return at a step which no value stands for."""
+        return self.target_penalty(learner, policy)
 
     def update(self, learner: Learner, step: ActorPass) -> Logs:
         """Runs after each step of the actor, to train the part's layer. Returns figures to log."""

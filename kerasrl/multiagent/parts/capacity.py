@@ -76,6 +76,9 @@ class CapacityLimit(Part):
     def target_penalty(self, learner: Learner, policy: Any) -> Any:
         return self.actor_penalty(learner, policy)
 
+    def _needs_steps_between(self) -> bool:
+        return not self.sleep or type(self) is not CapacityLimit  # a subclass may charge even then
+
     def update(self, learner: Learner, step: ActorPass) -> Logs:
         marginal, weight = learner.site.layer(self), learner.weight(step.batch)
         logs = {"information": ops.mean(self.information(learner, step.policy), weight)}

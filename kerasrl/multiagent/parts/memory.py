@@ -11,6 +11,7 @@ from kerasrl.multiagent.parts.base import Part
 from kerasrl.multiagent.replay import POSITIONS, SEQUENCE
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import side_by_side, swap
+from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.spaces.actions import concat, reshape_last
 
 
@@ -84,8 +85,12 @@ class Recurrence(Part):
 
     slot: ClassVar[str | None] = "memory"
     units: int = setting(32, "The size of the memory.", low=1)
-    length: int = setting(8, "The steps of a window that are learned from.", low=1)
-    burn_in: int = setting(8, "Steps before those, which only bring the state up to date.", low=0)
+    length: int = setting(
+        8, "The steps of a window that are learned from.", low=1, high=LONGEST_SPAN
+    )
+    burn_in: int = setting(
+        8, "Steps before those, which only bring the state up to date.", low=0, high=LONGEST_SPAN
+    )
     prediction: float = setting(0.1, "The weight of the prediction's mean squared error.", low=0)
 
     def window(self) -> tuple[int, int]:
@@ -141,7 +146,7 @@ class _Memory(Stage):
         """The memory at each row of the batch, [n, windows × steps, units]."""
         site, group, view = self.site(), self.site().group, reading.moment.view
         sequence = {k.removeprefix(SEQUENCE): v for k, v in view.items() if k.startswith(SEQUENCE)}
-        length, steps = sequence["present"].shape[1], view[POSITIONS].shape[1]
+        (count, length), steps = sequence["present"].shape[:2], sum(self.part.window())
 
         def in_time(rows: tf.Tensor) -> tf.Tensor:
             """[n, windows × length, D] as [length, n, windows, D]."""
@@ -172,6 +177,6 @@ class _Memory(Stage):
             error = tf.reduce_mean(error * present[1 : steps + 1], -1)
             error = tf.reshape(tf.transpose(error, [1, 2, 0]), [group.size, -1])
             reading.losses["prediction_loss"] = self.part.prediction, error
-        chosen = tf.one_hot(tf.cast(view[POSITIONS], tf.int32), length)
+        chosen = tf.one_hot(tf.cast(tf.reshape(view[POSITIONS], [count, -1]), tf.int32), length)
         memory = tf.einsum("wtl,lnwu->nwtu", chosen, memory)
         return tf.reshape(memory, [group.size, -1, self.part.units])

@@ -137,6 +137,13 @@ class SoftValue(ExpectedReturn):
     def actor_penalty(self, learner: Learner, policy: Any) -> Any:
         return -learner.site.team.scheduled(self.alpha) * policy.entropy()
 
+    def _needs_steps_between(self) -> bool:
+        return True
+
+    def _penalty_between(self, learner: Learner, policy: Any) -> Any:
+        """V holds the entropy of its own step and of the later ones only."""
+        return self.target_penalty(learner, policy) + self.actor_penalty(learner, policy)
+
     def update(self, learner: Learner, step: ActorPass) -> Logs:
         team, moment, weight = learner.site.team, step.batch.observation, learner.weight(step.batch)
         policies = {e: step.policy if e is learner else e.policy(moment) for e in team.learners}
