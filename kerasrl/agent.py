@@ -31,7 +31,7 @@ from kerasrl.learning.compiling import Compilation
 from kerasrl.learning.extension import Extension, Host
 from kerasrl.learning.inputs import Inputs, SingleInputs
 from kerasrl.learning.optimizers import Request, RoleOptimizers
-from kerasrl.learning.rewards import RUNNING_RETURN, RewardScale
+from kerasrl.learning.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
 from kerasrl.learning.tools import UpdateTools
 from kerasrl.learning.updater import Updaters
 from kerasrl.networks import Builder, Target
@@ -492,7 +492,10 @@ class Agent(keras.Model):
             self.build_layers(task)
             scales_rewards = config.normalize_rewards
             self.reward_normalizer = Normalizer(task.reward_shape) if scales_rewards else None
-        inputs = self._make_inputs(RewardScale(self.reward_normalizer))
+        scaled = RewardScale(self.reward_normalizer)
+        if self.reward_normalizer is not None and isinstance(config, configs.OffPolicyConfig):
+            scaled = BoundedRewardScale(self.reward_normalizer, config.gamma)
+        inputs = self._make_inputs(scaled)
         policy, plan = self._make_policy(inputs), self._make_store_plan()
         store = plan.make_store(self.progress.rng("replay"))
         updaters = Updaters(tools, self._update, store.priorities is not None)

@@ -46,7 +46,7 @@ class Config(Settings):
     activation: str = setting("relu", "The name of their Keras activation.")
     encoder: keras.Layer | None = setting(None, "A Keras model from observations to features.")
     normalize_observations: bool = setting(True, "Standardise Box observations, except images.")
-    normalize_rewards: bool = setting(False, "Divide rewards by the deviation of the return.")
+    normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
     action_masks: bool = setting(True, "Honour an `action_mask` in the info or the observation.")
     recurrent: bool | Recurrent = setting(False, "Give the agent a memory.")
     curiosity: Curiosity | None = setting(None, "A bonus for novelty: `RND()` or `ICM()`.")

@@ -1,4 +1,4 @@
-"""Scales rewards by the deviation of the return. Replay keeps them raw."""
+"""Scales rewards by the size of the return. Replay keeps them raw."""
 
 import numpy as np
 import tensorflow as tf
@@ -7,6 +7,7 @@ from kerasrl.networks.preprocessor import Normalizer
 from kerasrl.replay.storage import Storage
 
 RUNNING_RETURN = "running_return"  # the stored column that the scale is measured on
+_LARGEST_SCALED_RETURN = 5.0  # half of Rainbow's support, which leaves room for better play
 
 
 class RunningReturn:
@@ -41,3 +42,52 @@ class RewardScale:
     def take_in(self, store: Storage, slots: np.ndarray) -> None:
         if self._normalizer is not None:
             self._normalizer.observe(store.read(RUNNING_RETURN, slots))
+
+    def keep_up(self, store: Storage) -> None:
+        """Called before every round of updates, also where no `take_in` is due."""
+
+
+class BoundedRewardScale(RewardScale):
+    """For replay: divides by max(std G, max |G| / 5), as SimbaV2 does (arXiv:2502.15280).
+
+    The deviation alone is tiny where rewards are rare or constant. Rewards are never centred, so
+    the normalizer's `shift` holds max |G|. A file may have the mean of G there, which is no larger.
+    """
+
+    def __init__(self, normalizer: Normalizer, gamma: float) -> None:
+        super().__init__(normalizer)
+        self._weights, self._gamma = normalizer, gamma
+        self._rows_seen = 0  # counted as the store's `added` is
+
+    def take_in(self, store: Storage, slots: np.ndarray) -> None:
+        peak = np.maximum(np.abs(self._weights.shift.numpy()), self._peak_of_new_rows(store))
+        super().take_in(store, slots)
+        self._rescale(peak)
+
+    def keep_up(self, store: Storage) -> None:
+        """A row can be drawn as soon as it is stored, so a new peak cannot wait."""
+        peak, new = np.abs(self._weights.shift.numpy()), self._peak_of_new_rows(store)
+        if (new > peak).any():
+            self._rescale(np.maximum(peak, new))
+
+    def _rescale(self, peak: np.ndarray) -> None:
+        _, _, variance = self._weights.moments.numpy()
+        size = np.maximum(np.sqrt(variance), peak / _LARGEST_SCALED_RETURN)
+        self._weights.shift.assign(np.asarray(peak, np.float32))
+        self._weights.scale.assign(np.asarray(1 / np.where(size > 1e-30, size, 1.0), np.float32))
+
+    def _peak_of_new_rows(self, store: Storage) -> np.ndarray:
+        slots, self._rows_seen = store.latest(store.added - self._rows_seen), store.added
+        sizes = np.abs(store.read(RUNNING_RETURN, slots))
+        cut = store.read("truncated", slots) & ~store.read("terminated", slots)
+        if self._gamma < 1 and cut.any():
+            rows = np.nonzero(cut)[0]
+            sizes[cut] /= self._share_before_time_limit(store, slots[rows])
+        return sizes.max(0, initial=0)
+
+    def _share_before_time_limit(self, store: Storage, last: np.ndarray) -> np.ndarray:
+        """Targets look past a time limit, and T steps hold 1 − γᵀ of a return that goes on so."""
+        first, back = store.rewind(last, len(store))
+        age = (store.added - 1 - first) % store.capacity
+        is_whole = (store.added <= store.capacity) | (age < store.capacity // 2)  # surely
+        return np.where(is_whole, 1 - self._gamma ** (back + 1), 1.0)

@@ -186,6 +186,7 @@ class EnvSession(Session):
             )
             self.means.add({name: (value, 1) for name, value in logs.items()})
             progress.observed_at = progress.steps
+        self._inputs.scaled.keep_up(self.store)
         for blocks in self.feed.passes():
             for block in blocks:
                 updater = self._by_batch_size.get(block["weight"].shape[1])

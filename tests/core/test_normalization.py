@@ -43,7 +43,7 @@ def test_networks_see_standardised_observations_and_scaled_rewards(run):
     batch = prepared(agent, transitions(agent))
     np.testing.assert_allclose(np.mean(batch.observation, 0), 0, atol=0.01)
     np.testing.assert_allclose(np.std(batch.observation, 0), [1, 1, 0], atol=0.01)
-    np.testing.assert_allclose(batch.reward, 100 / np.std([100, 150, 175, 187.5, 193.75]), 1e-5)
+    np.testing.assert_allclose(batch.reward, 2.5, 1e-5)  # the return, 200, becomes 5
 
 
 def test_what_is_logged_and_stored_is_raw(run):
