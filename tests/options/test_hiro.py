@@ -73,5 +73,5 @@ def test_a_discrete_worker_trains():
 
 
 def test_the_worker_looks_ahead_even_if_the_manager_does_not():
-    rows = collected(Counter(5, continuous=True), 10, gamma=0.0).replay.sample(16)
+    rows = collected(lambda: Counter(5, continuous=True), 10, gamma=0.0).replay.sample(16)
     assert np.sign(rows["discount"]).all() and rows["segment/discount"].max() < 1e-20

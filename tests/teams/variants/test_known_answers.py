@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.optimized_graphs]
 
 def trained(kind, env, steps, *given, rate=3e-3, **settings):
     """An update for each 4 steps, with rates that fall to nothing, so that the result is steady."""
-    small = {"seed": 0, "hidden_units": (32, 32), "batch_size": 128, "n_step": 1, "tau": 0.05}
+    small = {"seed": 0, "hidden_units": (32, 32), "batch_size": 128, "tau": 0.05}
     small |= {"learning_starts": 400, "train_freq": 40, "gradient_steps": 10, "parts": given}
     small |= {"learning_rate": Linear(rate, 0), "critic_learning_rate": Linear(1e-2, 0)}
     team = getattr(multiagent, kind)(**small | settings)
@@ -68,9 +68,8 @@ def test_the_value_of_a_gift_follows_what_the_giver_is_assumed_to_do(kind, part,
         games.Gift,
         seed=0,
         parts=[part],
-        n_step=1,
         tau=0.1,
-        learning_starts=400,
+        learning_starts=0,  # an n-step return would count the gifts of a random giver
         train_freq=2,
         **still,
     )
@@ -152,7 +151,7 @@ def test_a_soft_value_adds_the_entropy_of_every_later_step():
     env = functools.partial(games.Bandit, lambda action, rng: 0, length=2)
     team = trained("SoftMADDPG", env, 2400, parts.SoftValue(1.0), gamma=0.9)
     batch = prepared(team, team.replay.sample(256))
-    first = batch.discount.numpy()[:, 0] > 0
+    first = batch["observation/a"].numpy().ravel() == 0
     assert estimates(team, batch)[0, first].mean() == approx(0.9 * np.log(2), abs=0.04)
     assert estimates(team, batch)[0, ~first].mean() == approx(0, abs=0.02)
 

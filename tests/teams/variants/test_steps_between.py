@@ -101,7 +101,7 @@ def test_a_soft_value_gets_the_entropy_that_v_does_not_hold():
     ("part", "gain"), [(parts.Minimax(0.2), -0.1), (parts.FollowLeaders(0.2), 0)]
 )
 def test_what_is_assumed_of_the_others_counts_at_every_step(part, gain):
-    """The taker's Q is the giver's action, 0.5, which a minimax taker expects to be a fifth less."""
+    """The taker's Q is the giver's action, 0.5, and minimax assumes a fifth less."""
     team = collect("MADDPG", games.Gift, 3, parts=[part], n_step=3, gamma=0.5, hidden_units=())
     taker, giver = team.learners
     for layer in (taker.critic, giver.actor):
