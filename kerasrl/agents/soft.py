@@ -1,7 +1,7 @@
 """What the maximum-entropy actor-critics share: the temperature, and expectations under π."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -12,7 +12,9 @@ from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.learning import unused
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
 from kerasrl.ops.batch import Batch
+from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.schedules import Schedule
+from kerasrl.spaces.columns import Column
 
 
 class EntropyConfig(OffPolicyConfig):
@@ -33,6 +35,10 @@ class EntropyConfig(OffPolicyConfig):
             yield "α is not learned", "initial_ent_coef target_entropy target_entropy_fraction"
         elif self.target_entropy is not None:
             yield "`target_entropy` is given", "target_entropy_fraction"
+
+    def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
+        plan = super().store_plan(columns, rollouts)
+        return plan.with_steps_between() if self.ent_coef else plan
 
 
 class SoftConfig(CriticConfig, EntropyConfig):
@@ -123,6 +129,12 @@ class SoftPolicy(Entropy):
     def sample(self, policy: ActionDistribution) -> tuple[tf.Tensor, tf.Tensor]:
         """A differentiable action and its log-probability."""
         return policy.sample_with_log_prob(self.agent.next_seed(), self.config.gumbel_temperature)
+
+    def bonus(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        """α H(π), [B]. Squashed values have no closed form, so there it is −α log π of a sample."""
+        policy = self.agent.actor.policy(observation, mask)
+        entropy = -self.sample(policy)[1] if self.actions.continuous_size else policy.entropy()
+        return self.alpha() * entropy
 
     def value(
         self, critic: Any, observation: Observation, policy: ActionDistribution
