@@ -15,7 +15,7 @@ from kerasrl import config as configs
 from kerasrl.acting import export
 from kerasrl.acting.chooser import SingleChooser
 from kerasrl.acting.policy import Policy
-from kerasrl.base import habits, internals
+from kerasrl.base import habits
 from kerasrl.base.progress import Clock, Progress
 from kerasrl.base.settings import refuse_unknown, register, whole_number
 from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, State, Tensors
@@ -28,9 +28,10 @@ from kerasrl.envs.copies import Copies
 from kerasrl.envs.labelled_rows import is_table, table_scores
 from kerasrl.learning import restoring, summary, unused
 from kerasrl.learning.compiling import Compilation
+from kerasrl.learning.construction import Construction
 from kerasrl.learning.extension import Extension, Host
 from kerasrl.learning.inputs import Inputs, SingleInputs
-from kerasrl.learning.optimizers import Request, RoleOptimizers
+from kerasrl.learning.optimizers import Request
 from kerasrl.learning.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
 from kerasrl.learning.tools import UpdateTools
 from kerasrl.learning.updater import Updaters
@@ -42,7 +43,6 @@ from kerasrl.replay.plan import RolloutHooks, Store, StorePlan
 from kerasrl.saving import files, formats
 from kerasrl.saving import weights as saved
 from kerasrl.schedules import Schedule
-from kerasrl.spaces import tree
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
@@ -54,17 +54,6 @@ from kerasrl.training.offline import DatasetSession
 from kerasrl.training.validation import Validation
 
 _OPTIONS_ARE_FOR = "it is for flat, single agents that learn from their own play"
-
-
-@dataclasses.dataclass
-class _Own:
-    """Working state, in an object that Keras neither tracks nor saves."""
-
-    given: frozenset[str]  # the names of the settings that were not left out
-    compilation: Compilation = dataclasses.field(default_factory=Compilation)
-    envs_in_use: set[int] = dataclasses.field(default_factory=set)
-    learning: Learning | None = None
-    building: bool = False
 
 
 class Agent(keras.Model):
@@ -83,6 +72,7 @@ class Agent(keras.Model):
     task_type: ClassVar[type[Task]] = Task
 
     config: Any  # of the subclass's own `Config`
+    _learning: Learning  # once it is built
     extensions: Sequence[Extension] = ()
     state_size = 0  # of the memory that `choose_with_state` carries
 
@@ -104,7 +94,8 @@ class Agent(keras.Model):
         self.config = config = self.Config(**self.Config.implied(settings), **settings)
         # Python's generator is the one that `keras.utils.set_random_seed` seeds for layers.
         self.progress = Progress(random.getrandbits(31) if config.seed is None else config.seed)
-        self._tools, self._own = UpdateTools(self, self.progress), _Own(frozenset(settings))
+        self._tools, self._opener = UpdateTools(self, self.progress), opening.Opener(self.adapt)
+        self._construction = Construction(self._tools, frozenset(settings))
         self.built = False
         for key, option in config.options().items():
             reason = _OPTIONS_ARE_FOR if key in self.refused_options else option.refusal(config)
@@ -273,7 +264,9 @@ class Agent(keras.Model):
             unused.warn("validation_episodes", "there is no `validation_data`")
         length = steps, epochs, num_envs, workers is not None, steps_per_epoch, initial_epoch
         if self.built and not self.optimizer.covers_trainable_weights():
-            self._compile(self._own.compilation)
+            scheduled = self.optimizer.scheduled  # a loaded agent's compilation lacks them
+            self._compile(self._construction.compilation)
+            self.optimizer.scheduled = scheduled
         request = fitting.Request(*length, callbacks, validation, keys, verbose)
         if isinstance(env, tf.data.Dataset) or filling.is_logs(env):
             return self._fit_offline(env, request)
@@ -422,7 +415,7 @@ class Agent(keras.Model):
         compilation = Compilation(optimizer, jit_compile, run_eagerly)
         if self.built:
             self._compile(compilation)
-        self._own.compilation = compilation
+        self._construction.compilation = compilation
         for name, why in compilation.overridden(self.config):
             unused.warn(name, why)
 
@@ -507,11 +500,11 @@ class Agent(keras.Model):
         """
         task = self.task if self.built else None
         expected = opening.Expected(self.config.action_masks, task, seed)
-        with opening.opened(env, num_envs, self.adapt, self._own.envs_in_use, expected) as copies:
+        with self._opener.opened(env, num_envs, expected) as copies:
             if self.built:
                 self.task.require_same(copies.task)
             else:
-                self._build_new(copies.task, self.table_defaults if copies.shows_rows else {})
+                self._build_new(copies.task, copies.shows_rows)
             yield copies
 
     def adapt(
@@ -526,62 +519,29 @@ class Agent(keras.Model):
                 f"with `{type(self).__name__}(env)`."
             )
 
-    def build_for(self, task: Task, defaults: Mapping[str, object] | None = None) -> None:
-        """`defaults` stand for settings that were left out. A failure leaves the agent unbuilt."""
-        if "float64" in (keras.config.floatx(), self.compute_dtype):
-            raise ValueError(
-                "An agent computes in float32, but Keras's `floatx` or dtype policy is float64. "
-                'Call `keras.config.set_floatx("float32")` and `set_dtype_policy("float32")`.'
-            )
-        try:
-            with internals.attributes_kept_on_failure(self):
-                changes = {k: v for k, v in (defaults or {}).items() if k not in self._own.given}
-                self.config = (
-                    dataclasses.replace(self.config, **changes) if changes else self.config
-                )
-                self._build(task)
-        except BaseException:
-            self._own.learning, self._tools.roles, self._tools.targets = None, {}, []
-            raise
+    def build_for(self, task: Task) -> None:
+        with self._construction.all_or_nothing():
+            with self._construction.scope(), Target.collected() as self._tools.targets:
+                self.build_layers(task)
+                scales_rewards = self.config.normalize_rewards
+                self.reward_normalizer = Normalizer(task.reward_shape) if scales_rewards else None
+            self._learning = self._make_learning()
+            self.state_size, self.built = self.policy.state_size, True
+            self._tools.watch.follow(self.weights)
+            self._compile(self._construction.compilation)
 
-    def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
-        return unused.chosen_in_vain(self.config, [self.actions])
-
-    def _build_new(self, task: Task, defaults: Mapping[str, object] | None = None) -> None:
-        """A load builds too, and then nobody has just chosen the settings."""
-        self.build_for(task, defaults)
+    def _build_new(self, task: Task, is_table: bool = False) -> None:
+        """A load builds too, but then nobody has just chosen the settings."""
+        left_out = self.table_defaults.keys() - self._construction.given if is_table else ()
+        with self._construction.all_or_nothing():
+            if changes := {name: self.table_defaults[name] for name in left_out}:
+                self.config = dataclasses.replace(self.config, **changes)
+            self.build_for(task)
         for name, why in self._chosen_in_vain():
             unused.warn(name, why)
 
-    def _build(self, task: Task) -> None:
-        config, tools = self.config, self._tools
-        with self._as_constructed(), Target.collected() as tools.targets:
-            self.build_layers(task)
-            scales_rewards = config.normalize_rewards
-            self.reward_normalizer = Normalizer(task.reward_shape) if scales_rewards else None
-        scaled = RewardScale(self.reward_normalizer)
-        if self.reward_normalizer is not None and isinstance(config, configs.OffPolicyConfig):
-            scaled = BoundedRewardScale(self.reward_normalizer, config.gamma)
-        inputs = self._make_inputs(scaled)
-        policy, plan = self._make_policy(inputs), self._make_store_plan()
-        store = plan.make_store(self.progress.rng("replay"))
-        updaters = Updaters(tools, self._update, store.priorities is not None)
-        self._own.learning = Learning(
-            self,
-            config,
-            task,
-            self.progress,
-            plan,
-            store,
-            policy,
-            inputs,
-            updaters,
-            self.open,
-            config.implied({k: getattr(config, k) for k in self._own.given}),
-        )
-        self.state_size, self.built = policy.state_size, True
-        tools.watch.follow(self.weights)
-        self._compile(self._own.compilation)
+    def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
+        return unused.chosen_in_vain(self.config, [self.actions])
 
     def build_layers(self, task: Task) -> None:
         self._require_supported(task.actions)
@@ -609,6 +569,19 @@ class Agent(keras.Model):
                 f"Use {'SAC or ' if actions.bounded else ''}PPO."
             )
 
+    def _make_learning(self) -> Learning:
+        config, progress = self.config, self.progress
+        scaled = RewardScale(self.reward_normalizer)
+        if self.reward_normalizer is not None and isinstance(config, configs.OffPolicyConfig):
+            scaled = BoundedRewardScale(self.reward_normalizer, config.gamma)
+        inputs = self._make_inputs(scaled)
+        policy, plan = self._make_policy(inputs), self._make_store_plan()
+        store = plan.make_store(progress.rng("replay"))
+        updaters = Updaters(self._tools, self._update, store.priorities is not None)
+        implied = config.implied({name: getattr(config, name) for name in self._construction.given})
+        parts = plan, store, policy, inputs, updaters
+        return Learning(self, config, self.task, progress, *parts, self.open, implied)
+
     def _make_inputs(self, scaled: RewardScale) -> Inputs:
         return SingleInputs(self.task, self.preprocessor, scaled, self.extensions)
 
@@ -632,41 +605,10 @@ class Agent(keras.Model):
         return self.store_plan(plan)
 
     def _compile(self, asked: Compilation) -> None:
-        if not self._tools.roles:
-            raise TypeError("`build_networks` must call `add_role` for the networks to train.")
         has_images = any(column.image_axes for column in self.task.view_columns.values())
-        xla = asked.uses_xla(
-            self.distribute_strategy, not has_images and self.config.encoder is None
-        )
+        self._construction.compile(asked, not has_images and self.config.encoder is None)
         self._learning.updaters.clear()
-        with self._as_constructed():
-            scales_loss = self.compute_dtype == "float16"
-            optimizers = RoleOptimizers(
-                self._tools.roles, asked.optimizer, scales_loss, self.progress
-            )
-            super().compile(
-                optimizers, jit_compile=xla, run_eagerly=asked.run_eagerly, auto_scale_loss=False
-            )
         self._for_tf = restoring.for_tf_checkpoints(self, self.progress, self._forget_old_policy)
-
-    @contextlib.contextmanager
-    def _as_constructed(self) -> Iterator[None]:
-        """Weights are made later than the agent, but under its strategy and dtype policy."""
-        current = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(self.dtype_policy)
-        self._own.building = True
-        try:
-            with self.distribute_strategy.scope():
-                yield
-        finally:
-            keras.config.set_dtype_policy(current)
-            self._own.building = False
-
-    @property
-    def _learning(self) -> Learning:
-        if self._own.learning is None:
-            raise AttributeError("This agent has not seen an env yet. Call `fit(env, steps)`.")
-        return self._own.learning
 
     def _update(self, columns: Tensors) -> Logs:
         """`train_step` on stored columns, with whatever the options add."""
@@ -713,17 +655,6 @@ class Agent(keras.Model):
         self.fill_replay(data)
         return fitting.on_logs(self._learning, self.default_callbacks(), request)
 
-    def _meaning(self) -> State:
-        """What decides, besides their shapes, how the weights act."""
-        return {
-            "the action space and its bounds": tree.to_json(self.task.action_space),
-            "the observation's parts": list(self.task.view_columns),
-            **{
-                name: getattr(self.config, name)
-                for name in ("activation", "normalize_observations")
-            },
-        }
-
     def _forget_old_policy(self) -> None:
         if self.built and self._learning.plan.on_policy:  # its rows came from that policy
             self.replay.clear()
@@ -732,8 +663,8 @@ class Agent(keras.Model):
 
     def __setattr__(self, name: str, value: object) -> None:
         """`agent.gamma = 0.9` would change nothing. Networks may have a setting's name."""
-        is_setting = name in self.Config.defaults() and "_own" in vars(self)
-        is_new = is_setting and not (self._own.building or name in vars(self))
+        is_setting = name in self.Config.defaults() and "_construction" in vars(self)
+        is_new = is_setting and not (self._construction.is_under_way or name in vars(self))
         if is_new and value is not getattr(self.config, name):
             raise AttributeError(habits.settings_are_fixed(type(self).__name__, name))
         super().__setattr__(name, value)
@@ -742,20 +673,20 @@ class Agent(keras.Model):
         """Keras copies and pickles a model by saving it, which needs it built."""
         if self.built:
             return super().__reduce__()
-        given = {name: getattr(self.config, name) for name in self._own.given}
+        given = {name: getattr(self.config, name) for name in self._construction.given}
         made = type(self), given | {"name": self.name}, self.dtype_policy.name
-        return _unbuilt, (*made, tuple(vars(self._own.compilation).values()))
+        return _unbuilt, (*made, tuple(vars(self._construction.compilation).values()))
 
     def make_train_function(self, force: bool = False) -> None:
         """The session of each fit brings its own."""
 
     def save_own_variables(self, store: saved.Store) -> None:
         super().save_own_variables(store)
-        saved.save_extras(self, self.progress, self._meaning(), store)
+        saved.save_extras(self, self.progress, restoring.meaning(self.task, self.config), store)
 
     def load_own_variables(self, store: saved.Store) -> None:
         super().load_own_variables({key: store[key] for key in store.keys() if key.isdigit()})  # noqa: SIM118
-        saved.load_extras(self, self.progress, self._meaning(), store)
+        saved.load_extras(self, self.progress, restoring.meaning(self.task, self.config), store)
 
     def get_config(self) -> State:
         own = {"format_version": formats.VERSION, "name": self.name}
@@ -784,8 +715,7 @@ class Agent(keras.Model):
     def compile_from_config(self, config: State) -> None:
         options = {name: config[name] for name in ("jit_compile", "run_eagerly")}
         roles = keras.saving.deserialize_keras_object(config["roles"])
-        self._own.compilation = Compilation(roles, **options)
-        self._compile(self._own.compilation)
+        self._compile(Compilation(roles, **options))
         self.optimizer.scheduled = tuple(config["scheduled"])
 
 
@@ -796,7 +726,7 @@ habits.show_settings(Agent, Agent.Config)
 def _unbuilt(kind: type[Agent], settings: State, dtype: str, compiled: tuple[Any, ...]) -> Agent:
     """Pickles name this function."""
     agent = kind(**settings)
-    agent.dtype_policy, agent._own.compilation = dtype, Compilation(*compiled)
+    agent.dtype_policy, agent._construction.compilation = dtype, Compilation(*compiled)
     return agent
 
 

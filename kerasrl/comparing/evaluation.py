@@ -131,7 +131,7 @@ def playing(
             yield policy.policy, policy.progress, copies
         return
     progress = Progress(seed)
-    with opening.opened(env, num_envs, adapt, set(), opening.Expected(True, seed=seed)) as copies:
+    with opening.Opener(adapt).opened(env, num_envs, opening.Expected(True, seed=seed)) as copies:
         player = _player(policy, copies.task, progress.rng("random play"))
         yield cast(Policy, StandIn(player, copies)), progress, copies
 

@@ -34,40 +34,46 @@ def is_instance(env: Any) -> bool:
     return not isinstance(env, type) and hasattr(env, "reset") and hasattr(env, "step")
 
 
-@contextlib.contextmanager
-def opened(
-    env: Source, num_envs: int | None, adapt: Adapt, in_use: set[int], expected: Expected
-) -> Iterator[Copies]:
-    """Makes the envs, and afterwards closes those that it made. `adapt` wraps them."""
-    count = 1 if num_envs is None else whole_number(num_envs, "num_envs")
-    _require_at_most(MOST_ROWS, count)
-    with contextlib.ExitStack() as made:
-        envs: list[Any] = []
-        for _ in range(count):
-            envs.append(env if is_instance(env) else _make(env))
-            if is_table(envs[-1]):  # it is only read, so any number of runs may share it
-                break
-            identity = id(getattr(envs[-1], "unwrapped", envs[-1]))
-            if identity in in_use:
+class Opener:
+    """It knows which envs its owner has open. `adapt` wraps them."""
+
+    def __init__(self, adapt: Adapt) -> None:
+        self._adapt, self._in_use = adapt, set[int]()
+
+    @contextlib.contextmanager
+    def opened(self, env: Source, num_envs: int | None, expected: Expected) -> Iterator[Copies]:
+        """Makes the envs, and afterwards closes those that it made."""
+        count = 1 if num_envs is None else whole_number(num_envs, "num_envs")
+        _require_at_most(MOST_ROWS, count)
+        with contextlib.ExitStack() as made:
+            envs: list[Any] = []
+            for _ in range(count):
+                envs.append(env if is_instance(env) else _make(env))
+                if is_table(envs[-1]):  # it is only read, so any number of runs may share it
+                    break
+                identity = id(getattr(envs[-1], "unwrapped", envs[-1]))
+                if identity in self._in_use:
+                    raise ValueError(
+                        "This env object is already in use, and resetting it would corrupt those "
+                        "episodes. Pass an id, or a function that makes a new env at each call."
+                    )
+                self._in_use.add(identity)
+                made.callback(self._in_use.discard, identity)
+                if envs[-1] is not env:
+                    made.callback(getattr(envs[-1], "close", lambda: None))
+                if envs[-1] is env or isinstance(envs[-1], gym.vector.VectorEnv):
+                    made.enter_context(sheltered(envs[-1]))
+                    break
+                _require_at_most(
+                    MOST_COPIES, count
+                )  # only the first env tells that they are needed
+            copies = self._adapt(envs, num_envs and count, expected)
+            if num_envs is not None and copies.count != count:
                 raise ValueError(
-                    "This env object is already in use, and resetting it would corrupt those "
-                    "episodes. Pass an id, or a function that makes a new env at each call."
+                    f"`num_envs` is {count}, but the env given has {copies.count}. For copies, pass an "
+                    "id or a function that makes an env; otherwise leave out `num_envs`."
                 )
-            in_use.add(identity)
-            made.callback(in_use.discard, identity)
-            if envs[-1] is not env:
-                made.callback(getattr(envs[-1], "close", lambda: None))
-            if envs[-1] is env or isinstance(envs[-1], gym.vector.VectorEnv):
-                made.enter_context(sheltered(envs[-1]))
-                break
-            _require_at_most(MOST_COPIES, count)  # only the first env tells that they are needed
-        copies = adapt(envs, num_envs and count, expected)
-        if num_envs is not None and copies.count != count:
-            raise ValueError(
-                f"`num_envs` is {count}, but the env given has {copies.count}. For copies, pass an "
-                "id or a function that makes an env; otherwise leave out `num_envs`."
-            )
-        yield copies
+            yield copies
 
 
 def _require_at_most(limit: int, count: int) -> None:

@@ -10,11 +10,23 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.progress import Progress
+from kerasrl.base.settings import Settings
 from kerasrl.base.types import State
+from kerasrl.spaces import tree
+from kerasrl.spaces.task import Task
 
 
 def all_variables(model: keras.Model) -> list[keras.Variable]:
     return [*model.variables, *model.optimizer.all_variables()]
+
+
+def meaning(task: Task, config: Settings) -> State:
+    """What decides, besides their shapes, how weights act."""
+    return {
+        "the action space and its bounds": tree.to_json(task.action_space),
+        "the observation's parts": list(task.view_columns),
+        **{name: getattr(config, name) for name in ("activation", "normalize_observations")},
+    }
 
 
 @contextlib.contextmanager
@@ -80,17 +92,17 @@ def state_tree(model: keras.Model, progress: Progress, value_format: str) -> Sta
     formats = {"backend_tensor": tf.convert_to_tensor, "numpy_array": keras.ops.convert_to_numpy}
     if value_format not in formats:
         raise ValueError(f"`value_format` must be one of {list(formats)}, not {value_format!r}.")
-    tree = _groups(model)
-    tree["optimizer_variables"] |= progress.to_arrays()
-    return keras.tree.map_structure(formats[value_format], tree)
+    found = _groups(model)
+    found["optimizer_variables"] |= progress.to_arrays()
+    return keras.tree.map_structure(formats[value_format], found)
 
 
-def set_state_tree(model: keras.Model, progress: Progress, tree: Mapping[str, State]) -> None:
+def set_state_tree(model: keras.Model, progress: Progress, given: Mapping[str, State]) -> None:
     """Takes any part of a `state_tree`, or one by Keras's paths."""
     known = {place: v for group in _groups(model).values() for place, v in group.items()}
     known |= {variable.path: variable for variable in model.variables}
     known |= {variable.path: variable for variable in model.optimizer.variables[:2]}
-    values = {"/".join(path[1:]): value for path, value in keras.tree.flatten_with_path(tree)}
+    values = {"/".join(path[1:]): value for path, value in keras.tree.flatten_with_path(given)}
     counters = {name: values.pop(name) for name in progress.to_arrays() if name in values}
     if unknown := [name for name in values if name not in known]:
         raise ValueError(f"This agent has no variable {unknown[0]!r}: the tree is another model's.")

@@ -18,6 +18,9 @@ class GoalEnv:
         self._for_batches: dict[str, Method] = {}
         self.has = functools.cache(self._has)
 
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return type(self), (self._env,)
+
     def __call__(self, name: str, achieved: np.ndarray, goal: np.ndarray) -> Any:
         if name not in ("compute_reward", "compute_terminated"):
             return self._method(name)(achieved, goal)

@@ -28,7 +28,11 @@ class SumTree:
         while not self._levels or size > _WIDEST_TOP:
             size = max(-(-size // _BRANCHES), 1)
             self._levels.append(np.zeros((size, _BRANCHES)))
-        self._top = np.zeros(size)
+        self.__setstate__({"_levels": self._levels, "_top": np.zeros(size)})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The sums are views of the levels, which pickling turns into copies."""
+        self._levels, self._top = state["_levels"], state["_top"]
         self.values, *sums = (level.reshape(-1) for level in self._levels)
         self._sums = [*sums, self._top]
 

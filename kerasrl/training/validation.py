@@ -61,8 +61,9 @@ class Validation(keras.callbacks.Callback):
         self._session.stop_if_interrupted()
         logs.update({f"val_{key}": value for key, value in means.items()})
         for name, figures in results.items():
-            if name:
-                logs.update({f"val_{name}_{key}": value for key, value in figures.items()})
+            if name and any(f"{name}_{key}" in means for key in figures):  # as a member's name can
+                name = f"env_{name}"
+            logs.update({f"val_{name}_{key}": v for key, v in figures.items() if name != ""})
 
     def _play(self) -> dict[str, dict[str, float]]:
         interrupt, progress = self._session.interrupt, self._session.progress

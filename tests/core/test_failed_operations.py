@@ -1,5 +1,6 @@
 """An operation that is refused or interrupted loses nothing, and loading keeps the settings."""
 
+import pickle
 import resource
 import signal
 import warnings
@@ -14,6 +15,7 @@ from tests.agents.discovery import tiny, toy
 from tests.agents.test_keras_habits import act, encoder, made, state, train
 from tests.core.tiny import assert_same_run, at_epoch_end, fit, flat
 from tests.core.toys import box
+from tests.teams.toys import Shifts
 
 
 @pytest.fixture(autouse=True)
@@ -182,3 +184,29 @@ def test_only_a_third_ctrl_c_breaks_into_a_callback(presses, saved, tmp_path):
     with pytest.raises(KeyboardInterrupt), warnings.catch_warnings(action="ignore"):
         train(made("DQN"), press, Checkpoint(tmp_path), epochs=2)
     assert len(list(tmp_path.glob("*.zip"))) == saved
+
+
+def test_an_unpickled_replay_follows_new_priorities():
+    agent = made("DQN", prioritized=True)
+    train(agent)
+    replay = pickle.loads(pickle.dumps(agent.replay))
+    replay.update_priorities(np.arange(7), np.float32([0, 0, 0, 1e9, 0, 0, 0]))
+    assert set(replay.sample(20)["slot"]) == {3}
+
+
+def test_a_hindsight_replay_can_be_pickled():
+    agent = tiny("DQN", hindsight=True, run_eagerly=True)
+    fit(agent, kerasrl.envs.BitFlipping(3), 10)
+    copy = pickle.loads(pickle.dumps(agent.replay))
+    np.testing.assert_array_equal(copy.sample(20)["reward"], agent.replay.sample(20)["reward"])
+
+
+def test_a_team_resumes_an_episode_that_a_member_has_left(tmp_path):
+    def run(steps, *callbacks):
+        team = tiny("MADDPG", run_eagerly=True)
+        fit(team, Shifts(), steps, *callbacks)
+        return team
+
+    with warnings.catch_warnings(action="ignore"):  # that nothing has been learned
+        run(4, Checkpoint(tmp_path))
+    assert_same_run(run(9, Checkpoint(tmp_path)), run(9))
