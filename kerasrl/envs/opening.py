@@ -70,8 +70,8 @@ class Opener:
             copies = self._adapt(envs, num_envs and count, expected)
             if num_envs is not None and copies.count != count:
                 raise ValueError(
-                    f"`num_envs` is {count}, but the env given has {copies.count}. For copies, pass an "
-                    "id or a function that makes an env; otherwise leave out `num_envs`."
+                    f"`num_envs` is {count}, but the env given has {copies.count}. For copies, "
+                    "pass an id or a function that makes an env; otherwise leave out `num_envs`."
                 )
             yield copies
 
