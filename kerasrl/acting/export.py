@@ -4,17 +4,19 @@ import contextlib
 import functools
 import io
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
+from kerasrl.acting import export_names
 from kerasrl.base import replicas
 from kerasrl.base.extras import require
 from kerasrl.base.types import Nest, Tensors
 from kerasrl.saving import files
+from kerasrl.spaces import keys
 
 FORMATS = ("tf_saved_model", "litert", "onnx")
 _BY_SUFFIX = {".tflite": "litert", ".onnx": "onnx"}
@@ -57,23 +59,38 @@ def write(
 
     Variables would be freed under `tf.saved_model.load(path).serve(...)` written on one line.
     """
-    (serve, signature), state_size = serving.function(), serving.state_size
+    (serve, arguments), state_size = serving.function(), serving.state_size
+    signature = tuple(arguments)
     if format is None:
         if str(path).endswith((".keras", ".h5")):
             raise ValueError(f"An export holds only the policy. To write {path}, use `save`.")
         format = _BY_SUFFIX.get(Path(path).suffix.lower(), "tf_saved_model")
     if format not in FORMATS:
         raise ValueError(f"`format` must be one of {FORMATS}, but got {format!r}.")
-    traced = tf.function(serve, autograph=False).get_concrete_function(*signature)
-    weights = [(weight, weight.numpy()) for weight in replicas.read_by(traced, all_weights)]
 
     @functools.wraps(serve)  # keeps the names of its arguments
+    def by_text(*inputs: Nest) -> Nest:
+        """A SavedModel holds no keys but strings."""
+        return keys.with_text_keys(serve(*keys.with_keys_of(signature, inputs)))
+
+    def nested(flat: Sequence[Nest]) -> Nest:
+        return keys.with_text_keys(tf.nest.pack_sequence_as(signature, flat))
+
+    wanted = tf.nest.flatten(signature)
+    unnamed = [tf.TensorSpec(spec.shape, spec.dtype) for spec in wanted]
+    traced = tf.function(by_text, autograph=False).get_concrete_function(*nested(unnamed))
+    weights = [(weight, weight.numpy()) for weight in replicas.read_by(traced, all_weights)]
+    outputs = export_names.flat_outputs(traced.structured_outputs, bool(state_size), format)
+    names = export_names.of_inputs([spec.name for spec in wanted], list(outputs), format)
+    specs = [tf.TensorSpec(s.shape, s.dtype, name) for s, name in zip(wanted, names, strict=True)]
+
+    @functools.wraps(serve)
     def frozen(*inputs: Nest) -> Nest:
         with keras.StatelessScope(weights, initialize_variables=False):
-            return serve(*inputs)
+            return by_text(*inputs)
 
     module = tf.Module()
-    module.serve = tf.function(frozen, input_signature=signature, autograph=False)
+    module.serve = tf.function(frozen, input_signature=nested(specs), autograph=False)
     if state_size:
         module.initial_state = tf.function(
             lambda batch_size: tf.zeros([batch_size, state_size]), [tf.TensorSpec([], tf.int32)]
@@ -81,16 +98,12 @@ def write(
 
     def flat(*inputs: tf.Tensor) -> Tensors:
         """Runtimes outside Python take and give flat, named tensors."""
-        outputs = module.serve(*tf.nest.pack_sequence_as(signature, inputs))
-        return {
-            "_".join(map(str, path if state_size else ["action", *path])): value
-            for path, value in keras.tree.flatten_with_path(outputs)
-        }
+        return export_names.flat_outputs(module.serve(*nested(inputs)), bool(state_size), format)
 
     if format == "tf_saved_model":
-        _write_saved_model(module, flat, tf.nest.flatten(signature), Path(path).expanduser())
+        _write_saved_model(module, flat, specs, Path(path).expanduser())
     else:
-        _convert(flat, tf.nest.flatten(signature), path, format)
+        _convert(flat, specs, path, format)
 
 
 def _write_saved_model(
@@ -131,8 +144,7 @@ class _FlatPolicy(keras.Model):
         self.built = True
 
     def call(self, inputs: list[tf.Tensor]) -> Tensors:
-        # In ONNX an output cannot have the name of an input.
-        return {k.replace("state", "next_state"): v for k, v in self._flat(*inputs).items()}
+        return self._flat(*inputs)
 
 
 def _convert(

@@ -113,7 +113,7 @@ def _actions(task: Task, actions: Any, mask: Any, count: int) -> np.ndarray:
             values, size = np.asarray(tree.pick(actions, path)), int(np.prod(leaf.shape))
         except (KeyError, IndexError, TypeError):
             raise ValueError(
-                f"The logged `actions` have no part {'/'.join(map(str, path))}. Nest them as "
+                f"The logged `actions` have no part {tree.joined(path)}. Nest them as "
                 f"{task.action_space} is, with an array of all the steps for each part."
             ) from None
         if values.shape[:1] != (count,) or values.size != count * size:

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from kerasrl.base.extras import require
 from kerasrl.data.episodes import Episodes
-from kerasrl.spaces import tree
+from kerasrl.spaces import keys, tree
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import MASK_KEY, Task
 
@@ -87,19 +87,34 @@ def write(
     buffer_type = require("minari.data_collector", "data").EpisodeBuffer
     buffers = [buffer_type(**_fields(rows, task)) for rows in episodes]
     options = {"env": _remakeable(env), "jpeg_encoding": False} | metadata
+    paths = [leaf.path for leaf in task.leaves] + [place for place, _ in task.actions.leaves]
+    if any(name in ("", ".") or "/" in name for place in paths for name in map(keys.text, place)):
+        options.setdefault("data_format", "arrow")  # HDF5 would take such a key for a path
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"`?\w+`? is (set to )?None")  # optional metadata
             return require("minari", "data").create_dataset_from_buffers(
                 dataset_id,
                 buffers,
-                observation_space=task.observation_space,
-                action_space=task.action_space,
+                observation_space=_storable(task.observation_space),
+                action_space=_storable(task.action_space),
                 **options,
             )
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)  # half a dataset would hold on to the id
         raise
+
+
+def _storable(space: gym.Space) -> gym.Space:
+    """With strings for keys, and without the text that the agent never saw."""
+    if isinstance(space, gym.spaces.Dict):
+        parts = dict(tree.parts(space))
+        return gym.spaces.Dict(
+            {name: _storable(parts[key]) for key, name in keys.as_texts(parts).items()}
+        )
+    if isinstance(space, gym.spaces.Tuple):
+        return gym.spaces.Tuple(_storable(part) for _, part in tree.parts(space))
+    return space
 
 
 def _fields(rows: Arrays, task: Task) -> dict[str, Any]:
@@ -111,8 +126,8 @@ def _fields(rows: Arrays, task: Task) -> dict[str, Any]:
     truncations = rows["truncated"].copy()
     truncations[-1] |= not rows["terminated"][-1]  # as when the step cap ended it
     return {
-        "observations": tree.assemble(task.observation_space, seen),
-        "actions": task.nest_action(actions),
+        "observations": keys.with_text_keys(tree.assemble(task.observation_space, seen)),
+        "actions": keys.with_text_keys(task.nest_action(actions)),
         "rewards": rows["reward"],
         "terminations": rows["terminated"],
         "truncations": truncations,

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Hashable, Mapping
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -18,7 +19,9 @@ from kerasrl.multiagent.inputs import observe_group
 from kerasrl.multiagent.networks import Moment
 from kerasrl.multiagent.site import GroupActor, Learner
 from kerasrl.multiagent.task import TeamTask
+from kerasrl.spaces import keys
 from kerasrl.spaces.actions import concat
+from kerasrl.spaces.masks import MASK_KEY
 
 ByAgent = Mapping[Hashable, Nest]
 
@@ -64,8 +67,11 @@ class TeamPolicy(Policy):
             if rows is None:
                 found[agent] = policy(name, observation, mask)
             else:
+                if isinstance(mask, list):  # of rows, or of choices
+                    task = self.task.places[name][0].task
+                    mask = task.find_mask(observation, {MASK_KEY: mask}).astype(np.int8)
                 each = [policy(name, _row(observation, i), _row(mask, i)) for i in range(rows)]
-                found[agent] = tf.nest.map_structure(lambda *parts: np.stack(parts), *each)
+                found[agent] = keras.tree.map_structure(lambda *parts: np.stack(parts), *each)
         return found
 
     def serving(self) -> Serving:
@@ -78,24 +84,25 @@ class TeamPolicy(Policy):
             if group.learns and mask:
                 masks[agent] = mask[0]
             if not group.learns and self._reads_actions:
-                name = re.sub(r"\W", "_", f"{agent}_action")
-                observations[f"{agent}_action"] = tf.TensorSpec(
-                    (None, group.task.action_size), name=name
-                )
+                key, shape = self._action_key(agent), (None, group.task.action_size)
+                observations[key] = tf.TensorSpec(shape, name=re.sub(r"\W", "_", key))
         return Serving(self._served, [observations, *[masks] * bool(masks)], self.state_size)
+
+    def _action_key(self, agent: str) -> str:
+        """Where an export takes a fixed agent's action, among the agents' observations."""
+        return keys.distinct([f"{agent}_action"], reserved=self.task.agents)[0]
 
     def _served(self, observation: ByAgent, memory: Tensors, mask: ByAgent | None) -> Served:
         """Every agent counts as present. What no actor reads is left at zero."""
         view = dict(memory)
+        given, masks = ({str(a): x for a, x in (d or {}).items()} for d in (observation, mask))
         for group in self.task.groups:
             if group.learns or self._reads_observations:
-                masks = [(mask or {}).get(agent) for agent in group.agents]
-                pairs = zip(group.agents, masks, strict=True)
-                each = [group.task.view_of_tensors(observation[a], legal) for a, legal in pairs]
-                names = [name for name, value in each[0].items() if value is not None]
-                view |= {name: tf.stack([own[name] for own in each], 1) for name in names}
+                read = group.task.view_of_tensors
+                each = [read(given[a], masks.get(a), group.learns) for a in group.agents]
+                view |= {name: tf.stack([own[name] for own in each], 1) for name in each[0]}
             if not group.learns and self._reads_actions:
-                taken = [observation[f"{agent}_action"] for agent in group.agents]
+                taken = [given[self._action_key(agent)] for agent in group.agents]
                 view[group.fixed_action_name] = tf.stack(taken, 1)
         rows = tf.shape(next(iter(view.values())))[0]
         for name, column in self.task.view_columns.items():
@@ -142,6 +149,8 @@ def serving_alone(actor: GroupActor) -> Serving:
 
 
 def _row(batch: Nest, row: int) -> Nest:
-    if isinstance(batch, dict | tuple):
-        return tf.nest.map_structure(lambda leaf: leaf[row], batch)
+    if isinstance(batch, dict):
+        return {key: _row(part, row) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_row(part, row) for part in batch)
     return None if batch is None else batch[row]

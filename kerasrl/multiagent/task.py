@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -54,6 +54,19 @@ class Group:
         return swap(tf.reshape(own, [-1, self.size, size]))
 
 
+def _with_own_columns(groups: list[Group]) -> Iterator[Group]:
+    """Renames a group "a/b" if another, "a", has the key "b", since both would name one column."""
+    names, taken = {group.name for group in groups}, set[str]()
+    for group in groups:
+        name, task = group.name, group.task
+        while taken & task.view_columns.keys() or (name != group.name and name in names):
+            name += "_"
+            task = Task(task.observation_space, task.action_space, task.mask_source, f"/{name}")
+        names.add(name)
+        taken |= task.view_columns.keys()
+        yield dataclasses.replace(group, name=name, task=task)
+
+
 def swap(tensor: tf.Tensor) -> tf.Tensor:
     """Between [B, n, ...], as stored, and [n, B, ...], as networks take it."""
     return tf.transpose(tensor, [1, 0, *range(2, len(tensor.shape))])
@@ -87,7 +100,7 @@ class TeamTask(Task):
         self.position = position
         self.groups: list[Group] = []
         start = self.action_size = 0
-        for group in groups:
+        for group in _with_own_columns(groups):
             self.groups.append(
                 dataclasses.replace(group, start=start, action_start=self.action_size)
             )
@@ -198,7 +211,7 @@ class TeamTask(Task):
                 "Use the same env, or make a new team."
             )
         for agent, (group, _) in self.places.items():
-            group.task.require_same(other.places[agent][0].task)
+            group.task.require_alike(other.places[agent][0].task, tree.to_json)
         if [leaf.column for leaf in self.leaves] != [leaf.column for leaf in other.leaves]:
             raise ValueError(f"The team was built for the state space {self.state_space}.")
 

@@ -24,6 +24,7 @@ class Encoder(keras.Layer):
 
     def __init__(self, leaves: list[Leaf], rng: np.random.Generator) -> None:
         super().__init__()
+        leaves = [leaf for leaf in leaves if leaf.column.size]
         self._leaves = lambda: leaves  # hidden from Keras's attribute tracking
         self.cnns = [cnn_for(leaf, rng) for leaf in leaves if leaf.column.image_axes]
         self.built = True

@@ -64,6 +64,10 @@ class Actor(Network):
         super().__init__(encoder, head, [self.output_size(actions, spread)])
         self.actions, self.squash, self.log_std_range = actions, squash, log_std_range
         self.spread = spread if actions.continuous_size else None
+        if actions.start.any():  # or every action would be clipped to the bound
+            bias = head.output_bias.numpy()
+            bias[..., : actions.continuous_size] += actions.start
+            head.output_bias.assign(bias)
         if self.spread == "learned":
             start = np.full((*([copies, 1] if copies else []), actions.continuous_size), log_std)
             self.log_std = add_weight(self, "log_std", start, autocast=False)

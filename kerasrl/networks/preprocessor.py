@@ -1,5 +1,6 @@
 """Raw observations to what networks see, with the running statistics that this needs."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,8 @@ import tensorflow as tf
 from gymnasium import Space, spaces
 
 from kerasrl.networks.dense import add_weight
-from kerasrl.spaces import tree
+from kerasrl.saving.weights import Store
+from kerasrl.spaces import keys, tree
 from kerasrl.spaces.actions import concat, reshape_last
 from kerasrl.spaces.columns import Leaf, observation_leaves
 
@@ -17,10 +19,14 @@ _CLIP = 10.0
 
 
 class Normalizer(keras.Layer):
-    """A running mean and variance. They are weights, so they travel with the policy."""
+    """A running mean and variance. They are weights, so they travel with the policy.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    With `keeps_flags`, an entry passes unchanged for as long as it has only been 0 or 1.
+    """
+
+    def __init__(self, shape: tuple[int, ...], keeps_flags: bool = False) -> None:
         super().__init__(dtype="float32")
+        self._keeps_flags = keeps_flags
         fixed = {"trainable": False, "autocast": False}
         # Count, mean and variance. float32 would stop counting at 2²⁴.
         self.moments = add_weight(self, "moments", np.zeros((3, *shape)), dtype="float64", **fixed)
@@ -33,6 +39,7 @@ class Normalizer(keras.Layer):
         if not len(values):
             return
         count, mean, variance = self.moments.numpy()
+        flags = self._keeps_flags and self._still_flags(values, mean, variance)
         share = len(values) / (count + len(values))
         gap = values.mean(axis=0, dtype=np.float64) - mean
         spread = values.var(axis=0, dtype=np.float64)
@@ -41,27 +48,51 @@ class Normalizer(keras.Layer):
         deviation = np.sqrt(variance)
         constant = deviation <= 1e-7 * np.abs(mean) + 1e-12
         self.moments.assign(np.stack([count + len(values), mean, variance]))
-        self.shift.assign(np.asarray(mean, np.float32))
-        self.scale.assign(np.asarray(1 / np.where(constant, 1.0, deviation), np.float32))
+        self.shift.assign(np.asarray(np.where(flags, 0.0, mean), np.float32))
+        self.scale.assign(np.asarray(1 / np.where(constant | flags, 1.0, deviation), np.float32))
+
+    def _still_flags(self, new: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        """An entry has been a flag if it is passed unchanged, and has the variance of one."""
+        flags = ((new == 0) | (new == 1)).all(axis=0)
+        if not flags.any():
+            return flags
+        unchanged = (self.shift.numpy() == 0) & (self.scale.numpy() == 1)
+        return flags & unchanged & (np.abs(variance - mean * (1 - mean)) < 1e-6)
 
     def standardize(self, values: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value((values - self.shift) * self.scale, -_CLIP, _CLIP)
+
+
+class NamesakeNormalizer(Normalizer):
+    """Of a leaf whose keys join to another's name. Files of the first release have none for it."""
+
+    def load_own_variables(self, store: Store) -> None:
+        if len(store.keys()):
+            super().load_own_variables(store)
 
 
 class Preprocessor(keras.Layer):
     """Nests a view's arrays as the space does, all as float32.
 
     Discrete values become one-hot, uint8 images are divided by their upper bound, and other Box
-    values are standardised if `normalize` is set.
+    values are standardised if `normalize` is set. Text is left out.
     """
 
     def __init__(self, space: Space, normalize: bool, prefix: str = "observation") -> None:
         super().__init__(dtype="float32")
         leaves = observation_leaves(space, prefix)
-        self._layout = lambda: (space, leaves)  # hidden from Keras's attribute tracking
+        if texts := tree.texts(space):
+            warnings.warn(
+                f"The agent cannot read text, so it does not see "
+                f"{', '.join(f'`{tree.joined((prefix, *path))}`' for path in texts)}. If the task "
+                "depends on that, turn it into numbers with a wrapper.",
+                stacklevel=2,
+            )
+        outline = keys.sortable(tree.outline(space))
+        self._layout = lambda: (outline, leaves)  # hidden from Keras's attribute tracking
         self._pooled: tuple[str, ...] = ()
         self.normalizers = {
-            leaf.name: Normalizer(leaf.column.shape)
+            leaf.name: _normalizer_for(leaf, prefix)
             for leaf in leaves
             if normalize and isinstance(leaf.space, spaces.Box) and not leaf.column.image_axes
         }
@@ -86,11 +117,11 @@ class Preprocessor(keras.Layer):
         return self.prepare({leaf.name: tf.constant(leaf.column.zeros(1)) for leaf in self.leaves})
 
     def prepare(self, view: dict[str, tf.Tensor]) -> Any:
-        space, leaves = self._layout()
-        return tree.assemble(space, [self._prepare(leaf, view[leaf.name]) for leaf in leaves])
+        outline, leaves = self._layout()
+        return tree.fill(outline, (self._prepare(leaf, view[leaf.name]) for leaf in leaves))
 
     def _prepare(self, leaf: Leaf, raw: tf.Tensor) -> tf.Tensor:
-        if leaf.is_coded:
+        if leaf.is_coded and leaf.column.size:
             sizes, starts = tree.choices(leaf.space)
             entries = reshape_last(tf.cast(raw, tf.int64), len(leaf.column.shape), [len(sizes)])
             if len(set(sizes)) == 1:
@@ -104,3 +135,8 @@ class Preprocessor(keras.Layer):
         if leaf.column.image_axes and leaf.column.dtype == np.uint8:
             return values * (1 / max(float(leaf.space.high.max()), 1))
         return values
+
+
+def _normalizer_for(leaf: Leaf, prefix: str) -> Normalizer:
+    kind = Normalizer if leaf.name == tree.joined((prefix, *leaf.path)) else NamesakeNormalizer
+    return kind(leaf.column.shape, keeps_flags=True)

@@ -20,12 +20,22 @@ class Actions:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.leaves = tree.leaves(space)
+        if tree.texts(space):
+            raise ValueError(
+                f"No agent writes text, and the action space {space} has some. Wrap the env to "
+                "choose among texts with a Discrete."
+            )
         boxes = [leaf for _, leaf in self.leaves if isinstance(leaf, spaces.Box)]
         low = np.concatenate([np.zeros(0), *(box.low.ravel() for box in boxes)])
         high = np.concatenate([np.zeros(0), *(box.high.ravel() for box in boxes)])
         bounded = np.concatenate([np.zeros(0, bool), *(_is_bounded(box).ravel() for box in boxes)])
+        # Where a policy begins: at 0, or one unit inside a lone bound that is too near or past it.
+        self.start = np.where(bounded, 0, np.clip(0, low + 1, high - 1)).astype(np.float32)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self._middle, self._radius = (high + low) / 2, (high - low) / 2
+        whole = [box.dtype.kind != "f" for box in boxes for _ in range(box.low.size)]
+        # Rounding gives each end of an integer range half a share, so draws reach 0.5 beyond it.
+        self._reach = (1 + 0.5 * np.array(whole) / self._radius.clip(0.5)).astype(np.float32)
         self.bounded = bool(bounded.all())
         self.continuous_size = len(low)
         self.choice_sizes = [
@@ -79,10 +89,10 @@ class Actions:
         """Uniformly random legal actions, [*rows, A]."""
         draws = tf.random.stateless_uniform(tf.concat([rows, [self.size]], 0), seed)
         values, scores = self.split(draws)
-        return self.join(
-            None if values is None else 2 * values - 1,
-            None if scores is None else self.best_choices(scores, mask),
-        )
+        values = None if values is None else 2 * values - 1
+        if (self._reach > 1).any():
+            values = tf.clip_by_value(values * self._reach, -1.0, 1.0)
+        return self.join(values, None if scores is None else self.best_choices(scores, mask))
 
     def decode(self, action: Any) -> list[Any]:
         """Env-ready tensors for flat actions [..., A], one for each of `leaves`."""
@@ -91,7 +101,9 @@ class Actions:
             values = values * self._radius.astype(np.float32) + self._middle.astype(np.float32)
         decoded, value_at, code_at = [], 0, 0
         for _, leaf in self.leaves:
-            if isinstance(leaf, spaces.Box):
+            if 0 in leaf.shape:
+                decoded.append(tf.cast(reshape_last(action[..., :0], 1, leaf.shape), leaf.dtype))
+            elif isinstance(leaf, spaces.Box):
                 part = _columns(values, value_at, leaf.low.size)
                 value_at += leaf.low.size
                 decoded.append(_into_box(reshape_last(part, 1, leaf.shape), leaf))
@@ -112,6 +124,8 @@ class Actions:
         """Flat vectors [B, A] for a batch of the env's actions."""
         values, codes = [], []
         for path, leaf in self.leaves:
+            if 0 in leaf.shape:
+                continue
             part = np.asarray(tree.pick(action, path)).reshape(-1, int(np.prod(leaf.shape)))
             if isinstance(leaf, spaces.Box):
                 values.append(part)
@@ -126,22 +140,6 @@ class Actions:
     def to_unit_range(self, values: np.ndarray) -> np.ndarray:
         radius = np.where(self._radius > 0, self._radius, 1)
         return ((values - self._middle) / radius).astype(np.float32)
-
-    def read_mask(self, mask: Any) -> np.ndarray:
-        """A mask as booleans [..., D]. It may be flat, or have one array per choice."""
-        if isinstance(mask, dict):
-            parts = [mask[key] for key in sorted(mask, key=str) if mask[key] is not None]
-            flat = np.concatenate(tf.nest.flatten(parts), -1)
-        elif isinstance(mask, tuple) and len(self.choice_sizes) > 1:
-            flat = np.concatenate([p for p in tf.nest.flatten(mask) if p is not None], -1)
-        else:
-            flat = np.asarray(mask)
-        if flat.shape[-1:] != (self.discrete_size,):
-            raise ValueError(
-                f"An action mask for {self.space} needs {self.discrete_size} flags, one for each "
-                f"option of each choice (two for a binary one), but got shape {flat.shape}."
-            )
-        return flat.astype(bool)
 
     def is_stuck(self, mask: np.ndarray) -> Any:
         """For masks [..., D], whether some choice has no legal option."""
@@ -161,6 +159,9 @@ def concat(parts: list[Any]) -> Any:
 def reshape_last(tensor: Any, axes: int, shape: Any) -> Any:
     """Gives the last `axes` axes of `tensor` a new shape. At most one other may be unknown."""
     kept = tensor.shape[: len(tensor.shape) - axes]
+    if 0 in tuple(shape) and not kept.is_fully_defined():  # no size follows from zero values
+        known = tf.shape(tensor)[: len(kept)]
+        return tf.ensure_shape(tf.reshape(tensor, tf.concat([known, shape], 0)), [*kept, *shape])
     return tf.reshape(tensor, [-1 if size is None else size for size in kept] + list(shape))
 
 

@@ -1,12 +1,16 @@
 """Observations as named arrays of fixed shape."""
 
 import dataclasses
+import math
+import warnings
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from gymnasium import Space, spaces
 
-from kerasrl.spaces import tree
+from kerasrl.base.types import Nest
+from kerasrl.spaces import keys, tree
 
 Arrays = dict[str, np.ndarray]
 _SMALLEST_IMAGE = 5
@@ -20,6 +24,10 @@ class Column:
     dtype: np.dtype
     image_axes: tuple[int, int] | None = None  # height and width, counted from the end
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     def zeros(self, *rows: int) -> np.ndarray:
         return np.zeros((*rows, *self.shape), self.dtype)
 
@@ -30,7 +38,7 @@ def image_axes(space: Any) -> tuple[int, int] | None:
     An image is a Box of rank 3 or 4, or a uint8 Box of rank 2, at least 5 by 5. Two equal sides
     are the height and width. Otherwise the channels are at whichever end is shorter.
     """
-    if not isinstance(space, spaces.Box):
+    if not isinstance(space, spaces.Box) or 0 in space.shape:
         return None
     shape = space.shape
     if not (len(shape) in (3, 4) or (len(shape) == 2 and space.dtype == np.uint8)):
@@ -58,13 +66,15 @@ class Leaf:
 
 
 def observation_leaves(space: Space, prefix: str = "observation") -> list[Leaf]:
-    found = []
-    for path, leaf in tree.leaves(space):
+    found, inside = [], tree.leaves(space)
+    names = keys.distinct([tree.joined((prefix, *path)) for path, _ in inside])
+    for name, (path, leaf) in zip(names, inside, strict=True):
         dtype = np.dtype(np.float32) if leaf.dtype.kind == "f" else leaf.dtype
-        name = "/".join([prefix, *map(str, path)])
         found.append(Leaf(name, path, leaf, Column(tuple(leaf.shape), dtype, image_axes(leaf))))
-    if not found:
-        raise ValueError(f"The observation space {space} is empty. Give it at least one value.")
+    if not any(leaf.column.size for leaf in found):
+        raise ValueError(
+            f"The observation space {space} is empty of numbers. Give it at least one."
+        )
     return found
 
 
@@ -73,8 +83,9 @@ def read_observation(leaves: list[Leaf], observation: Any) -> tuple[Arrays, bool
     arrays, batches = {}, set()
     for leaf in leaves:
         try:
-            value = np.asarray(tree.pick(observation, leaf.path), leaf.column.dtype)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+            given = tree.pick(observation, leaf.path)
+            value = np.asarray(given, leaf.column.dtype)
+        except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
             raise ValueError(_unreadable(leaf, observation)) from error
         shape = leaf.column.shape
         if value.shape != shape and value.shape[1:] != shape:
@@ -83,6 +94,8 @@ def read_observation(leaves: list[Leaf], observation: Any) -> tuple[Arrays, bool
                 "one observation of that shape, or a batch with one more axis in front."
             )
         check_values(leaf, value)
+        if value is not given and value.dtype.kind != "f":
+            warn_if_changed(leaf, given, value)
         batches.add(None if value.shape == shape else len(value))
         arrays[leaf.name] = value[None] if value.shape == shape else value
     if len(batches) > 1:
@@ -90,15 +103,48 @@ def read_observation(leaves: list[Leaf], observation: Any) -> tuple[Arrays, bool
     return arrays, batches != {None}
 
 
+def read_tensor(leaf: Leaf, observation: Nest) -> tf.Tensor:
+    """One leaf of a batch of observations, [B, *shape]."""
+    try:
+        given = tf.convert_to_tensor(tree.pick(observation, leaf.path))
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(_unreadable(leaf, observation)) from error
+    value, shape = tf.cast(given, leaf.column.dtype), leaf.column.shape
+    if tf.executing_eagerly() and leaf.column.dtype.kind != "f":
+        warn_if_changed(leaf, given.numpy(), np.asarray(value))
+    if value.shape.is_compatible_with([None, *shape]):
+        return value
+    if not value.shape.rank or value.shape[1:].num_elements() != leaf.column.size:
+        raise ValueError(
+            f"An agent is called on a batch, so `{leaf.name}` must have shape {('batch', *shape)}, "
+            f"but it has {value.shape}. For one observation, use `agent.act`."
+        )
+    return tf.reshape(value, [-1, *shape])
+
+
 def check_values(leaf: Leaf, value: np.ndarray) -> None:
     """A one-hot code would turn a value outside its space into zeros, silently."""
     if leaf.is_coded:
         sizes, starts = tree.choices(leaf.space)
-        offsets = value.reshape(-1, len(sizes)) - starts
+        offsets = value.reshape(-1, len(sizes) or 1) - starts
         if ((offsets < 0) | (offsets >= sizes)).any():
             raise ValueError(f"`{leaf.name}` is {value}, which is outside its space {leaf.space}.")
     elif value.dtype.kind == "f" and not np.isfinite(value).all():
         raise ValueError(f"`{leaf.name}` holds NaN or infinity. Pass finite values.")
+
+
+def warn_if_changed(leaf: Leaf, given: object, cast: np.ndarray) -> None:
+    """A cast to integers drops fractions, and wraps what is too large."""
+    if cast.shape == () and cast.item() == given:  # the usual case, at a tenth of the cost
+        return
+    changed = np.asarray(given) != cast
+    if changed.any():
+        warnings.warn(
+            f"`{leaf.name}` holds {np.asarray(given)[changed][0]}, which its space {leaf.space} "
+            f"cannot, so it is read as {cast[changed][0]}. Pass raw observations, as the env "
+            "gives them.",
+            stacklevel=2,
+        )
 
 
 def _unreadable(leaf: Leaf, observation: Any) -> str:

@@ -1,21 +1,23 @@
 """What an agent needs to know about an env."""
 
+import dataclasses
 import functools
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import Space, spaces
 
-from kerasrl.spaces import names, tree
-from kerasrl.spaces.actions import Actions, concat
-from kerasrl.spaces.columns import Arrays, Column, observation_leaves, read_observation
-
-MASK_KEY = "action_mask"
+from kerasrl.base.extras import require
+from kerasrl.base.types import Nest, Tensors
+from kerasrl.spaces import keys, masks, names, tree
+from kerasrl.spaces.actions import Actions
+from kerasrl.spaces.columns import Arrays, Column, observation_leaves, read_observation, read_tensor
+from kerasrl.spaces.masks import MASK_KEY
 
 
 class Task:
@@ -44,7 +46,9 @@ class Task:
         self.mask_name = f"mask{suffix}"
         self.actions = Actions(action_space)
         self.action_size = self.actions.size
-        self._is_plain = not isinstance(action_space, spaces.Dict | spaces.Tuple)
+        self._action_outline = tree.outline(action_space)
+        self._casts_actions = False
+        self._own_mask = masks.InObservation(self.actions, self.leaves)
 
     @classmethod
     def detect(
@@ -85,8 +89,10 @@ class Task:
 
     def find_mask(self, observation: Any, info: Any) -> Any:
         """The mask that came with `observation`. Envs may leave it out at an episode's end."""
-        mask = observation[MASK_KEY] if self.mask_source == "observation" else info.get(MASK_KEY)
-        return False if mask is None else self.actions.read_mask(mask)
+        if self.mask_source == "observation":
+            return self._own_mask.read(observation)
+        mask = info.get(MASK_KEY)
+        return False if mask is None else masks.read(self.actions, mask)
 
     def stuck(self, view: Arrays) -> np.ndarray | None:
         """Which rows of `view` leave no legal action, or None without masks."""
@@ -94,34 +100,43 @@ class Task:
 
     def read_view(self, observation: Any, mask: Any) -> tuple[Arrays, bool]:
         """Checks a user's observation or batch. Returns a view, and whether it was a batch."""
-        if self.columns and hasattr(observation, "iloc"):  # pandas has names, so go by them
-            given = list(map(str, observation.keys()))
-            positions = names.find(self.columns, given, "The table")
-            observation = observation.take(positions, axis=observation.ndim - 1)
+        if self.columns and type(observation) is not np.ndarray:
+            observation = _by_name(observation, self.columns)
         view, batched = read_observation(self.leaves, observation)
         if mask is not None and self.mask_source != "info":
             raise ValueError("This agent did not train with masks from `info`. Leave out `mask`.")
-        if mask is None and self.mask_source == "info":
-            raise ValueError(f'This agent trained with masks. Pass `mask=info["{MASK_KEY}"]`.')
+        self._require_mask(mask)
         if self.mask_source:
             shape = (len(view[self.leaves[0].name]), self.actions.discrete_size)
-            view[self.mask_name] = np.broadcast_to(
-                self.find_mask(observation, {MASK_KEY: mask}), shape
-            )
+            legal = self.find_mask(observation, {MASK_KEY: mask})
+            if legal.shape[:-1] not in ((), (1,), shape[:1]):
+                raise ValueError(
+                    f"The masks have shape {legal.shape}, for {shape[0]:,} observations. Pass one "
+                    "mask, or one for each."
+                )
+            view[self.mask_name] = np.broadcast_to(legal, shape)
             if self.actions.is_stuck(view[self.mask_name]).any():
                 raise ValueError("The action mask allows no action. Has the episode ended?")
         return view, batched
 
-    def view_of_tensors(self, observation: Any, mask: Any) -> dict[str, Any]:
-        """`read_view` for a batch of tensors, in an export."""
-        view = {
-            x.name: tf.cast(tree.pick(observation, x.path), x.column.dtype) for x in self.leaves
-        }
+    def view_of_tensors(self, observation: Nest, mask: Nest, acts: bool = True) -> Tensors:
+        """`read_view` for a batch of tensors, in an export or a call of the agent.
+
+        There is no mask unless the agent `acts` on it.
+        """
+        view = {leaf.name: read_tensor(leaf, observation) for leaf in self.leaves}
+        if not acts:
+            return view
+        self._require_mask(mask)
         if self.mask_source == "observation":
-            mask = concat(
-                [tf.cast(part, tf.bool) for part in tf.nest.flatten(observation[MASK_KEY])]
-            )
-        return view | ({self.mask_name: mask} if self.mask_source else {})
+            view[self.mask_name] = self._own_mask.read_tensors(view)
+        elif self.mask_source:
+            view[self.mask_name] = masks.read_tensors(self.actions, mask)
+        return view
+
+    def _require_mask(self, mask: Nest) -> None:
+        if mask is None and self.mask_source == "info":
+            raise ValueError(f'This agent trained with masks. Pass `mask=info["{MASK_KEY}"]`.')
 
     def signature(self, name: str = "") -> list[Any]:
         """What an export takes: a batch of raw observations, and a mask if `info` had one."""
@@ -129,7 +144,7 @@ class Task:
             tf.TensorSpec(
                 (None, *leaf.column.shape),
                 leaf.space.dtype,
-                re.sub(r"\W", "_", "_".join(map(str, [name or "observation", *leaf.path]))),
+                re.sub(r"\W", "_", tree.joined((name or "observation", *leaf.path))),
             )
             for leaf in self.leaves
         ]
@@ -137,17 +152,35 @@ class Task:
             (None, self.actions.discrete_size), tf.int8, f"{name}_mask".lstrip("_")
         )
         return [
-            tree.assemble(self.observation_space, specs),
+            keys.sortable(tree.assemble(self.observation_space, specs)),
             *[mask] * (self.mask_source == "info"),
         ]
 
     def nest_action(self, leaves: list[Any], row: int | None = None) -> Any:
         """Nests the leaves as the action space is. With a `row`, that one of a batch."""
         leaves = leaves if row is None else [leaf[row] for leaf in leaves]
-        return leaves[0] if self._is_plain else tree.assemble(self.action_space, leaves)
+        if self._casts_actions:
+            pairs = zip(leaves, self.actions.leaves, strict=True)
+            leaves = [leaf.astype(space.dtype) for leaf, (_, space) in pairs]
+        outline = self._action_outline
+        return leaves[0] if outline is self.action_space else tree.fill(outline, iter(leaves))
 
     def require_same(self, other: Any) -> None:
-        """Refuses an env that differs in more than the bounds of its observations."""
+        """Refuses an env or logs of other spaces, and bridges the differences that do not count.
+
+        Those are the bounds of observations, the types of keys, and the integer type of choices.
+        `other` then makes views with this task's columns, and takes this task's actions.
+        """
+        self.require_alike(other, tree.as_logged)
+        other.leaves = [
+            dataclasses.replace(theirs, name=ours.name, column=ours.column)
+            for ours, theirs in zip(self.leaves, other.leaves, strict=True)
+        ]
+        vars(other).pop("view_columns", None)
+        pairs = zip(self.actions.leaves, other.actions.leaves, strict=True)
+        other._casts_actions = any(ours.dtype != theirs.dtype for (_, ours), (_, theirs) in pairs)
+
+    def require_alike(self, other: "Task", described: Callable[[Space, bool], object]) -> None:
         if self.columns and other.columns:
             self._require_same_columns(self.columns, other.columns)
         pairs = {
@@ -155,7 +188,7 @@ class Task:
             "action space": (self.action_space, other.action_space, True),
         }
         for name, (ours, theirs, bounds) in pairs.items():
-            if tree.to_json(ours, bounds) != tree.to_json(theirs, bounds):
+            if described(ours, bounds) != described(theirs, bounds):
                 raise ValueError(
                     f"The agent was built for the {name} {ours}, but this env has {theirs}. Give "
                     "the env the same wrappers, or make a new agent."
@@ -195,3 +228,13 @@ class Task:
     def from_json(cls, found: dict[str, Any], suffix: str = "") -> Self:
         observation, action = (tree.from_json(found[key]) for key in ("observation", "action"))
         return cls(observation, action, found["mask_source"], suffix, found.get("columns"))
+
+
+def _by_name(table: Any, columns: Sequence[str]) -> object:
+    """Just those columns, in order, of a table that has names. Anything else stays as it is."""
+    if not hasattr(table, "iloc"):
+        if not (hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns")):
+            return table
+        table = require("pyarrow", "data").table(table).to_pandas(ignore_metadata=True)
+    positions = names.find(columns, list(map(str, table.keys())), "The table")
+    return table.take(positions, axis=table.ndim - 1)
