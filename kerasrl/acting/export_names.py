@@ -23,6 +23,8 @@ def flat_outputs(outputs: Nest, has_state: bool, format: str) -> Tensors:
     paths, values = zip(*keras.tree.flatten_with_path(action)[::-1], strict=True)
     names = keys.distinct(["_".join(["action", *map(keys.text, path)]) for path in paths])
     flat = dict(zip(names, values, strict=True))
+    if format == "litert":  # whose runner raises at an empty output
+        flat = {name: value for name, value in flat.items() if 0 not in value.shape[1:].as_list()}
     # Programs written for the first release read the action `state` as `action_next_state`.
     aliases = {name.replace("state", state): value for name, value in flat.items()}
     return aliases | flat | ({state: tree.pick(outputs, ("state",))} if has_state else {})

@@ -102,7 +102,7 @@ class Actions:
         decoded, value_at, code_at = [], 0, 0
         for _, leaf in self.leaves:
             if 0 in leaf.shape:
-                decoded.append(tf.cast(reshape_last(action[..., :0], 1, leaf.shape), leaf.dtype))
+                decoded.append(tf.cast(reshape_last(action, 1, leaf.shape), leaf.dtype))
             elif isinstance(leaf, spaces.Box):
                 part = _columns(values, value_at, leaf.low.size)
                 value_at += leaf.low.size
@@ -159,9 +159,9 @@ def concat(parts: list[Any]) -> Any:
 def reshape_last(tensor: Any, axes: int, shape: Any) -> Any:
     """Gives the last `axes` axes of `tensor` a new shape. At most one other may be unknown."""
     kept = tensor.shape[: len(tensor.shape) - axes]
-    if 0 in tuple(shape) and not kept.is_fully_defined():  # no size follows from zero values
-        known = tf.shape(tensor)[: len(kept)]
-        return tf.ensure_shape(tf.reshape(tensor, tf.concat([known, shape], 0)), [*kept, *shape])
+    if 0 in tuple(shape):  # no size follows from zero values, and to ONNX a 0 means "as before"
+        rows = [tf.shape(tensor)[i] if size is None else size for i, size in enumerate(kept)]
+        return tf.zeros([*rows, *shape], tensor.dtype)
     return tf.reshape(tensor, [-1 if size is None else size for size in kept] + list(shape))
 
 
@@ -186,8 +186,10 @@ def _is_bounded(box: Any) -> np.ndarray:
 
 
 def _into_box(values: Any, box: Any) -> Any:
-    if box.dtype.kind == "f":
-        return tf.maximum(tf.minimum(tf.cast(values, box.dtype), box.high), box.low)
-    low, high = box.low.astype(np.float64), box.high.astype(np.float64)
-    whole = tf.round(tf.cast(values, tf.float64))
-    return tf.cast(tf.maximum(tf.minimum(whole, high), low), box.dtype)
+    """In float32 where that holds the bounds exactly, since LiteRT clips no other floats."""
+    with np.errstate(over="ignore"):
+        is_exact = all((bound.astype(np.float32) == bound).all() for bound in (box.low, box.high))
+    dtype = np.float32 if is_exact else np.float64
+    values = tf.cast(values if box.dtype.kind == "f" else tf.round(values), dtype)
+    clipped = tf.maximum(tf.minimum(values, box.high.astype(dtype)), box.low.astype(dtype))
+    return tf.cast(clipped, box.dtype)

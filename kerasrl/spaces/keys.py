@@ -1,6 +1,7 @@
 """The keys of Dict spaces, which may be anything hashable, for libraries that are less tolerant."""
 
 import dataclasses
+import enum
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Self
@@ -22,6 +23,8 @@ def in_order(keys: Iterable[Hashable]) -> list[Hashable]:
 def to_json(key: Hashable) -> object:
     """A key that JSON cannot hold, such as a member of a plain Enum, becomes its text."""
     plain = key.item() if isinstance(key, np.generic) else key
+    if isinstance(key, enum.Enum) and isinstance(key, str | int):
+        return key.value
     if isinstance(plain, tuple):
         return [to_json(part) for part in plain]
     return plain if isinstance(plain, str | int | float | None) else str(plain)

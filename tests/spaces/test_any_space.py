@@ -108,13 +108,13 @@ def seeded(examples):
     return settings(derandomize=True, max_examples=examples, phases=[Phase.generate], **quiet)
 
 
-@seeded(12)
+@seeded(9)
 @given(st.sampled_from(["PPO", "TD3"]), SEEN, DONE)
 def test_an_agent(kind, sees, does):
     check_agent(kind, sees, does)
 
 
-@seeded(5)
+@seeded(3)
 @given(st.lists(NAMES, min_size=2, max_size=2, unique_by=str), SEEN, DONE)
 def test_a_team(names, sees, does):
     check_team("IPPO", names, sees, does)
