@@ -503,6 +503,7 @@ class Agent(keras.Model):
         with self._opener.opened(env, num_envs, expected) as copies:
             if self.built:
                 self.task.require_same(copies.task)
+                copies.task.bridge_to(self.task)
             else:
                 self._build_new(copies.task, copies.shows_rows)
             yield copies

@@ -108,6 +108,7 @@ def plan_for_parts(plan: StorePlan, sites: Sequence[Site], tools: UpdateTools) -
 def as_rows(columns: Tensors) -> Tensors:
     """A batch of windows as one of rows. Both its views get the sequences."""
     sequences = {k: v for k, v in columns.items() if k.startswith(SEQUENCE)}
-    whole = {k: v for k, v in columns.items() if k.startswith("latest_") or k.endswith(POSITIONS)}
+    places = POSITIONS, f"next_{POSITIONS}", windows.BETWEEN_POSITIONS
+    whole = {k: v for k, v in columns.items() if k.startswith("latest_") or k in places}
     whole |= sequences | {f"next_{name}": column for name, column in sequences.items()}
     return {k: windows.as_rows(v) for k, v in columns.items() if k not in whole} | whole

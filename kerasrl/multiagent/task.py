@@ -215,6 +215,9 @@ class TeamTask(Task):
         if [leaf.column for leaf in self.leaves] != [leaf.column for leaf in other.leaves]:
             raise ValueError(f"The team was built for the state space {self.state_space}.")
 
+    def bridge_to(self, agents: Task) -> None:
+        """A team's spaces must match exactly, so there is nothing to bridge."""
+
     def to_json(self) -> dict[str, Any]:
         groups = [[g.name, g.key, list(g.agents), g.task.to_json(), g.learns] for g in self.groups]
         state = None if self.state_space is None else tree.to_json(self.state_space)

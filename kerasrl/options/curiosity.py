@@ -5,6 +5,7 @@ are scored before the model trains on them, and old rows in replay are rescored 
 """
 
 import dataclasses
+import warnings
 
 import keras
 import numpy as np
@@ -19,7 +20,6 @@ from kerasrl.networks.preprocessor import Normalizer, Preprocessor
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
 from kerasrl.replay.plan import Store, StorePlan
-from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays
 
 _BATCH = 128
@@ -60,7 +60,8 @@ class _Bonus(Extension):
 
     def add_networks(self) -> None:
         make = self.host.make
-        self.preprocessor = Preprocessor(self.host.task.observation_space, normalize=False)
+        with warnings.catch_warnings(action="ignore"):  # the agent's own has told of any text
+            self.preprocessor = Preprocessor(self.host.task.observation_space, normalize=False)
         example = tf.nest.flatten(self.preprocessor.example())
         self.normalizers = [Normalizer(tuple(leaf.shape[1:])) for leaf in example]
         self.error_statistics = Normalizer(())
@@ -122,11 +123,10 @@ class _Bonus(Extension):
     def _inputs(self, columns: Tensors) -> tuple[Observation, tf.Tensor, Observation]:
         def standardized(prefix: str) -> Observation:
             view = {leaf.name: columns[prefix + leaf.name] for leaf in self.preprocessor.leaves}
-            pairs = zip(
-                self.normalizers, tf.nest.flatten(self.preprocessor.prepare(view)), strict=True
-            )
+            prepared = self.preprocessor.prepare(view)
+            pairs = zip(self.normalizers, tf.nest.flatten(prepared), strict=True)
             leaves = [tf.clip_by_value(each.standardize(x), -5.0, 5.0) for each, x in pairs]
-            return tree.assemble(self.host.task.observation_space, leaves)
+            return tf.nest.pack_sequence_as(prepared, leaves)
 
         return standardized(""), columns["action"], standardized("next_")
 

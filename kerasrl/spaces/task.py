@@ -166,19 +166,21 @@ class Task:
         return leaves[0] if outline is self.action_space else tree.fill(outline, iter(leaves))
 
     def require_same(self, other: Any) -> None:
-        """Refuses an env or logs of other spaces, and bridges the differences that do not count.
+        """Refuses an env or logs of other spaces.
 
-        Those are the bounds of observations, the types of keys, and the integer type of choices.
-        `other` then makes views with this task's columns, and takes this task's actions.
+        The bounds of observations, the types of keys and the integer type of choices may differ.
         """
         self.require_alike(other, tree.as_logged)
-        other.leaves = [
-            dataclasses.replace(theirs, name=ours.name, column=ours.column)
-            for ours, theirs in zip(self.leaves, other.leaves, strict=True)
+
+    def bridge_to(self, agents: "Task") -> None:
+        """From now on, makes views with the columns of `agents`, and takes its actions."""
+        self.leaves = [
+            dataclasses.replace(ours, name=theirs.name, column=theirs.column)
+            for ours, theirs in zip(self.leaves, agents.leaves, strict=True)
         ]
-        vars(other).pop("view_columns", None)
-        pairs = zip(self.actions.leaves, other.actions.leaves, strict=True)
-        other._casts_actions = any(ours.dtype != theirs.dtype for (_, ours), (_, theirs) in pairs)
+        vars(self).pop("view_columns", None)
+        pairs = zip(self.actions.leaves, agents.actions.leaves, strict=True)
+        self._casts_actions = any(ours.dtype != theirs.dtype for (_, ours), (_, theirs) in pairs)
 
     def require_alike(self, other: "Task", described: Callable[[Space, bool], object]) -> None:
         if self.columns and other.columns:
