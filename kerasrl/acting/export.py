@@ -4,11 +4,12 @@ import contextlib
 import functools
 import io
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting import export_names
@@ -16,7 +17,7 @@ from kerasrl.base import replicas
 from kerasrl.base.extras import require
 from kerasrl.base.types import Nest, Tensors
 from kerasrl.saving import files
-from kerasrl.spaces import keys
+from kerasrl.spaces import keys, tree
 
 FORMATS = ("tf_saved_model", "litert", "onnx")
 _BY_SUFFIX = {".tflite": "litert", ".onnx": "onnx"}
@@ -50,6 +51,15 @@ class Serving(NamedTuple):
         if masks:
             return lambda observation, mask: serve(observation, None, mask), self.inputs
         return lambda observation: serve(observation, None, None), self.inputs
+
+
+def batch_of_one(spec: Nest, value: Nest) -> Nest:
+    """One observation or mask as an export takes it: with its keys and types, and no text."""
+    if isinstance(spec, Mapping):
+        return {key: batch_of_one(part, tree.pick(value, (key,))) for key, part in spec.items()}
+    if isinstance(spec, tuple | list):
+        return tuple(batch_of_one(part, tree.pick(value, (i,))) for i, part in enumerate(spec))
+    return np.asarray(value, tf.as_dtype(spec.dtype).as_numpy_dtype)[None]
 
 
 def write(

@@ -1,17 +1,18 @@
 """Functions, exports and random play, as ways to choose an action for one observation."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
+from kerasrl.acting.export import batch_of_one
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.base.types import Nest
 from kerasrl.multiagent.task import TeamTask
-from kerasrl.spaces import tree
+from kerasrl.spaces import keys, tree
 from kerasrl.spaces.task import Task
 
 # From an observation, a mask or None, and the state, to the action and the next state. For a team,
@@ -81,9 +82,7 @@ def of_export(export: Export, task: Task) -> Player:
             assert isinstance(value, Mapping)
             blank = tf.nest.map_structure(lambda s: np.full(s.shape[1:], fill), spec)
             value = blank | {str(agent): own for agent, own in value.items() if str(agent) in spec}
-        return tf.nest.map_structure(
-            lambda s, v: np.asarray(v, s.dtype.as_numpy_dtype)[None], spec, value
-        )
+        return batch_of_one(spec, value)
 
     def choose(observation: Nest, mask: Nest, state: np.ndarray) -> tuple[Nest, np.ndarray]:
         memory = [state[None]] if state_size else []
@@ -162,5 +161,7 @@ def _has_masks(task: Task) -> bool:
     return any(each.mask_source for each in tasks)
 
 
-def _shapes(specs: Nest) -> Nest:
-    return tf.nest.map_structure(lambda spec: str(spec.shape[1:]), specs)
+def _shapes(specs: Sequence[Nest]) -> Nest:
+    return tf.nest.map_structure(
+        lambda spec: str(spec.shape[1:]), keys.with_text_keys(tuple(specs))
+    )

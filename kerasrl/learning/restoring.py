@@ -115,10 +115,12 @@ def set_state_tree(model: keras.Model, progress: Progress, given: Mapping[str, S
 
 def for_tf_checkpoints(
     model: keras.Model, progress: Progress, on_restore: Callable[[], None]
-) -> tf.train.Checkpoint:
+) -> tf.Module:
     """TensorFlow cannot see into the lists and dicts that Keras tracks."""
-    variables = [*model.variables, *model.optimizer.variables]
-    return tf.train.Checkpoint(variables=variables, progress=_Counters(progress, on_restore))
+    module = tf.Module()
+    module.values = [*model.variables, *model.optimizer.variables]
+    module.progress = _Counters(progress, on_restore)
+    return module
 
 
 class _Counters(tf.train.experimental.PythonState):

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.acting.export import batch_of_one
 from kerasrl.agent import Agent
 
 
@@ -54,7 +55,7 @@ class FixedPolicy:
             if saved.task.agents:
                 return saved.act({agent: observation}, mask={agent: mask})[agent]
             return saved.act(observation, **masks)
-        except (TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError) as error:
             raise ValueError(
                 f"The policy at {self.path} cannot play {agent}. Give one that trained on its "
                 f"spaces, and if it is a team's export, `export(path, agent=...)`. {error!s:.300}"
@@ -105,13 +106,6 @@ class FixedPolicy:
 
 
 def _served(export: Any, observation: Any, mask: Any) -> Any:
-    inputs = [_batch_of_one(observation), *([] if mask is None else [np.asarray([mask], np.int8)])]
+    seen = batch_of_one(export.serve.input_signature[0], observation)
+    inputs = [seen, *([] if mask is None else [np.asarray([mask], np.int8)])]
     return tf.nest.map_structure(lambda action: action.numpy()[0], export.serve(*inputs))
-
-
-def _batch_of_one(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _batch_of_one(part) for key, part in value.items()}
-    if isinstance(value, tuple):
-        return tuple(map(_batch_of_one, value))
-    return np.asarray(value)[None]

@@ -6,12 +6,18 @@ import keras
 import minari
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
+import kerasrl
+from kerasrl import multiagent
 from kerasrl.callbacks import Checkpoint
+from kerasrl.multiagent import parts
+from kerasrl.options import RND
 from kerasrl.spaces import keys
 from kerasrl.spaces.task import Task
-from tests.core.tiny import assert_same_run, fit, stored, tiny
+from tests.agents import discovery
+from tests.core.tiny import assert_same_run, fit, flat, stored, tiny
 from tests.spaces.toys import (
     Sampled,
     SampledTeam,
@@ -63,6 +69,7 @@ def test_a_stored_task_reads_the_same_values_in_the_same_order(names):
     loaded = Task.from_text(task.to_text())
     assert_same(*(list(each.read_view(seen, None)[0].values()) for each in (loaded, task)))
     loaded.require_same(task)
+    task.bridge_to(loaded)
     assert task.view_columns == loaded.view_columns
 
 
@@ -135,3 +142,39 @@ def test_recorded_episodes_fit_the_agent_that_played_them(names, tmp_path, monke
     assert agent.fill_replay(minari.load_dataset("names-v0")) == 5
     played = [agent.actions.encode(action)[0] for action in env.actions]
     np.testing.assert_allclose(stored(agent, "action"), played, atol=1e-6)
+
+
+def test_an_export_with_such_keys_plays_as_a_policy_and_as_a_fixed_member(tmp_path):
+    def env():
+        return Sampled(spaces.Dict({2: box(1), 10: box(2), "note": spaces.Text(3)}), keyed(1, 2))
+
+    with pytest.warns(UserWarning, match="cannot read text"):
+        agent = kerasrl.PPO(env(), hidden_units=(4,), seed=0)
+    agent.export(tmp_path)
+    for_agent, for_export, member = env(), env(), env()
+    kerasrl.evaluate(agent, for_agent, 1)
+    kerasrl.evaluate(tmp_path, for_export, 1)
+    with pytest.warns(UserWarning, match="cannot read text"):
+        team = multiagent.IPPO(groups={"a": tmp_path}, hidden_units=(4,))
+        team.evaluate(SampledTeam({"a": member, "b": Sampled()}), 1, seed=0)
+    for played in (for_export, member):
+        np.testing.assert_allclose(
+            *(flat(tf.nest.flatten(each.actions)) for each in (played, for_agent)), atol=1e-6
+        )
+
+
+def test_curiosity_keeps_integer_keys_apart():
+    agent = discovery.tiny(
+        "A2C", batch_size=None, curiosity=RND(hidden_units=(), features=2), run_eagerly=True
+    )
+    fit(agent, Sampled(keyed(2, 10)), 16)
+    columns = {f"observation/{key}": tf.ones([1, size]) for key, size in ((2, 1), (10, 2))}
+    columns |= {f"next_{name}": value for name, value in columns.items()} | {"action": None}
+    seen = agent.extensions[0]._inputs(columns)[0]
+    assert {key: value.shape[1] for key, value in seen.items()} == {2: 1, 10: 2}
+
+
+def test_a_team_with_memory_takes_a_key_named_positions():
+    team = discovery.tiny("RecurrentMADDPG", parts=[parts.Recurrence(2, 2, 0)], run_eagerly=True)
+    fit(team, SampledTeam({"a": Sampled(keyed("positions"))}), 9)
+    assert team.progress.updates == 1
