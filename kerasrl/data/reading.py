@@ -30,7 +30,9 @@ def read_table(
         raise ValueError(f'`separator` must be one character, such as ";", not {separator!r}.')
     parts, label = sources.parts_of(source, label, separator, encoding)
     first, labels = next(parts), Labels(positive)
-    drop = [*_several(drop), *first.label_copies]  # as features, they would give the answer away
+    columns = None if columns is None else list(map(first.named, _several(columns)))
+    # As features, copies of the label would give the answer away.
+    drop = [*map(first.named, _several(drop)), *first.label_copies]
     features = _features(first, label, columns, drop)
     rows, title = Rows(len(features)), first.title
     _read_part(first, features, label, decimal, labels, rows)

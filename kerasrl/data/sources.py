@@ -36,6 +36,7 @@ class Frame(Part):
 
     def __init__(self, source: Any, labels: Any) -> None:
         self.title = "The DataFrame" if isinstance(source, pd.DataFrame) else "The table"
+        self._has_positions = _is_arrow(source)
         if _is_arrow(source):
             table = _arrow_table(source)
             self.require_narrow(table.num_columns)
@@ -61,6 +62,17 @@ class Frame(Part):
                 )
             self.names.append(LABELS)
             self._columns.append(pd.Series(np.ravel(labels)))
+
+    def named(self, column: object) -> object:
+        """Arrow's columns also go by position."""
+        width = len(self.names)
+        if (
+            self._has_positions
+            and isinstance(column, int | np.integer)
+            and -width <= column < width
+        ):
+            return self.names[column]
+        return column
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[Any]]:
         size = max(BATCH_CELLS // len(positions), 256)
@@ -95,11 +107,9 @@ def parts_of(
     if _is_arrow(label) and not hasattr(label, "__array__"):
         label = pa.chunked_array(label)
     frame = Frame(source, label if np.ndim(label) else None)
-    width = len(frame.names)
-    if isinstance(label, int) and _is_arrow(source) and -width <= label < width:
-        label = frame.names[label]  # Arrow's columns also go by position
+    label = frame.named(label)
     if not frame.is_named and isinstance(label, int) and label < 0:
-        label += width
+        label += len(frame.names)
     return iter([frame]), LABELS if np.ndim(label) else label
 
 

@@ -30,7 +30,8 @@ class LabelledRows(gym.Env, gym.utils.EzPickle):
     `evaluate` and `validation_data` score every row, and add `hit_rate`.
 
     Args:
-        source: A CSV or Parquet file, a glob or list of them, a DataFrame, or an array.
+        source: A CSV or Parquet file, a glob or list of them, a DataFrame, an Arrow table or
+            an array.
         label: The name of the label column, or for a table in memory the labels themselves.
         columns: The features, in this order. None: all but the label, in the table's order.
         drop: Columns to leave out, such as an id.

@@ -63,3 +63,8 @@ def test_each_form_gives_the_same_rows(form):
 def test_faults_are_named(source, label, said):
     with pytest.raises((TypeError, ValueError), match=said):
         LabelledRows(source, label)
+
+
+@pytest.mark.parametrize("chosen", [{"drop": [0]}, {"columns": [1]}, {"columns": -2}])
+def test_features_also_go_by_position(chosen):
+    assert LabelledRows(Foreign(TABLE), 2, **chosen).columns == ("n",)

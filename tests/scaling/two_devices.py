@@ -13,7 +13,7 @@ tf.config.set_logical_device_configuration(
 )
 
 import kerasrl  # noqa: E402
-from kerasrl import replicas  # noqa: E402
+from kerasrl.base import replicas  # noqa: E402
 from kerasrl.multiagent.networks import member_mean  # noqa: E402
 from tests.agents.discovery import ALGORITHMS, STEPS, fixed_batch, tiny, toy  # noqa: E402
 from tests.teams.variants.test_together import STACKS  # noqa: E402
