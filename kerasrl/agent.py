@@ -36,7 +36,7 @@ from kerasrl.learning.rewards import RUNNING_RETURN, BoundedRewardScale, RewardS
 from kerasrl.learning.tools import UpdateTools
 from kerasrl.learning.updater import Updaters
 from kerasrl.networks import Builder, Target
-from kerasrl.networks.preprocessor import Normalizer, Preprocessor
+from kerasrl.networks.preprocessor import Normalizer
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import RolloutHooks, Store, StorePlan
@@ -48,9 +48,11 @@ from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 from kerasrl.training import evaluation, filling
 from kerasrl.training import fit as fitting
+from kerasrl.training.health import Health
 from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.learning import Learning
 from kerasrl.training.offline import DatasetSession
+from kerasrl.training.resuming import ItsOwnSettings
 from kerasrl.training.validation import Validation
 
 _OPTIONS_ARE_FOR = "it is for flat, single agents that learn from their own play"
@@ -246,7 +248,8 @@ class Agent(keras.Model):
                 that `fill_replay` takes, which are stored and then drawn from.
             steps: Transitions over all copies. The overshoot is less than `num_envs`.
             epochs: Reporting periods, 20 by default (1 for a dataset).
-            num_envs: Copies to make from an id or a function, or a table's rows per step.
+            num_envs: Copies to make from an id or a function, or a table's rows per step. By
+                default, the setting of that name.
             validation_data: Whatever `env` may be, or a dict of several by name.
             callbacks: Keras or kerasrl callbacks. One of the same kind replaces a default.
             verbose: 0 is silent, 1 shows a progress bar, and 2 a line per epoch.
@@ -276,8 +279,13 @@ class Agent(keras.Model):
                 "`kerasrl.data.Episodes` to `fit`, and any env as `validation_data`."
             )
         request.length_on_env()  # refused before any env is made
-        with self._experience(env, num_envs, keys, workers) as experience:
-            return fitting.on_env(self._learning, experience, self.default_callbacks(), request)
+        try:
+            return self._fit_on_env(env, workers, request)
+        except ItsOwnSettings as run:
+            self._construction.undo()
+            self.config = dataclasses.replace(self.config, **run.settings)
+            self.build_for(self.task)
+            return self._fit_on_env(env, workers, request)
 
     @habits.explained
     def evaluate(
@@ -473,11 +481,15 @@ class Agent(keras.Model):
     def summary(
         self, print_fn: Callable[[str], object] | None = print, **keras_options: object
     ) -> None:
-        """Lists the networks by role."""
+        """Lists the networks by role, and what `kerasrl.auto` chose."""
         self.require_built()
         for name in (name for name, value in keras_options.items() if value):
             unused.warn(name, "an agent's summary has one form")
-        (print_fn or print)(summary.of_networks(type(self).__name__, self._tools))
+        reason = self._construction.reason
+        choice = f"\n{reason}\n{self!r}"
+        (print_fn or print)(
+            summary.of_networks(type(self).__name__, self._tools) + choice * bool(reason)
+        )
 
     def __repr__(self) -> str:
         return summary.signature(type(self).__name__, self.config)
@@ -540,6 +552,11 @@ class Agent(keras.Model):
             self.build_for(task)
         for name, why in self._chosen_in_vain():
             unused.warn(name, why)
+        side, sides = self.config.smallest_image, [c.side for c in task.view_columns.values()]
+        if side != self.config.defaults()["smallest_image"] and not any(
+            0 < s < side for s in sides
+        ):
+            unused.warn("smallest_image", "no image is smaller")
 
     def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         return unused.chosen_in_vain(self.config, [self.actions])
@@ -547,7 +564,7 @@ class Agent(keras.Model):
     def build_layers(self, task: Task) -> None:
         self._require_supported(task.actions)
         self.task = task
-        self.preprocessor = Preprocessor(task.observation_space, self.config.normalize_observations)
+        self.preprocessor = self.config.preprocessor(task.observation_space)
         make = Builder(self.config, self.preprocessor, task.actions, self.progress.rng("weights"))
         host = Host(task, self._tools, make, self.preprocessor)
         extensions = [option.extension(host) for option in self.config.options().values()]
@@ -580,8 +597,11 @@ class Agent(keras.Model):
         store = plan.make_store(progress.rng("replay"))
         updaters = Updaters(self._tools, self._update, store.priorities is not None)
         implied = config.implied({name: getattr(config, name) for name in self._construction.given})
-        parts = plan, store, policy, inputs, updaters
-        return Learning(self, config, self.task, progress, *parts, self.open, implied)
+        former = {name: config.defaults()[name] for name in implied} | dict(config.former_defaults)
+        left_open = functools.partial(self._construction.left_open, former)
+        parts = plan, store, policy, inputs, updaters, self.open
+        health = Health(config, self.task, progress, scaled)
+        return Learning(self, config, self.task, progress, *parts, health, left_open)
 
     def _make_inputs(self, scaled: RewardScale) -> Inputs:
         return SingleInputs(self.task, self.preprocessor, scaled, self.extensions)
@@ -606,7 +626,9 @@ class Agent(keras.Model):
         return self.store_plan(plan)
 
     def _compile(self, asked: Compilation) -> None:
-        has_images = any(column.image_axes for column in self.task.view_columns.values())
+        has_images = any(
+            c.side >= self.config.smallest_image for c in self.task.view_columns.values()
+        )
         self._construction.compile(asked, not has_images and self.config.encoder is None)
         self._learning.updaters.clear()
         self._for_tf = restoring.for_tf_checkpoints(self, self.progress, self._forget_old_policy)
@@ -622,26 +644,30 @@ class Agent(keras.Model):
             logs |= extension.train_step(batch)
         return logs
 
-    @contextlib.contextmanager
-    def _experience(
-        self,
-        env: opening.Source,
-        num_envs: int | None,
-        keys: Sequence[str],
-        workers: int | Workers | None,
-    ) -> Iterator[fitting.Experience]:
-        if workers is None:
-            with self.open(env, num_envs, fitting.first_seed(self.progress)) as copies:
-                yield fitting.collected_here(self._learning, copies, keys)
-            return
-        if not isinstance(workers, Workers):
-            workers = Workers(whole_number(workers, "workers"))
-        with self.open(env) as copies:
-            twin = functools.partial(
-                _twin, type(self), self.config.values(), self.get_build_config()
-            )
-            with hired(self._learning, copies, Job(twin, env, num_envs, keys), workers) as found:
-                yield found
+    def _fit_on_env(
+        self, env: opening.Source, workers: int | Workers | None, request: fitting.Request
+    ) -> keras.callbacks.History:
+        num_envs, keys = request.num_envs, request.info_keys
+        if num_envs is None and (is_table(env) or not opening.is_instance(env)):
+            num_envs = self.config.num_envs
+        elif num_envs is None and self.config.num_envs and "num_envs" in self._construction.given:
+            unused.warn("num_envs", "copies are made only from an id or a function")
+        with contextlib.ExitStack() as stack:
+            if workers is None:
+                copies = stack.enter_context(
+                    self.open(env, num_envs, fitting.first_seed(self.progress))
+                )
+                experience = fitting.collected_here(self._learning, copies, keys)
+            else:
+                if not isinstance(workers, Workers):
+                    workers = Workers(whole_number(workers, "workers"))
+                copies = stack.enter_context(self.open(env))
+                twin = functools.partial(
+                    _twin, type(self), self.config.values(), self.get_build_config()
+                )
+                job = Job(twin, env, num_envs, keys)
+                experience = stack.enter_context(hired(self._learning, copies, job, workers))
+            return fitting.on_env(self._learning, experience, self.default_callbacks(), request)
 
     def _fit_offline(self, data: object, request: fitting.Request) -> keras.callbacks.History:
         request.length_on_dataset()  # refused before anything is stored

@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import ClassVar, Literal, TypeAlias
 
 import keras
+from gymnasium import Space
 
 from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import State
 from kerasrl.exploration import Noise
 from kerasrl.learning.optimizers import Rate
+from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.options import Hindsight, Recurrent
 from kerasrl.options.base import Option
 from kerasrl.options.curiosity import Curiosity
@@ -33,6 +35,7 @@ __all__ = [
 ]
 
 
+BodyName: TypeAlias = Literal["plain", "normalized", "residual"]
 OF_A_CRITIC = "critic_learning_rate critic_weight_decay critic_hidden_units share_encoder vf_coef"
 
 
@@ -40,16 +43,26 @@ class Config(Settings):
     """Settings of every agent."""
 
     keyword_only: ClassVar[bool] = True
+    # Where a release had another default. Its checkpoints go on with that one.
+    former_defaults: ClassVar[Mapping[str, object]] = {}
     sends_gradients: ClassVar[bool] = False  # whether workers, if there are any, compute them
     seed: int | None = setting(None, "Fixes weights, noise, sampling and env resets.", low=0)
+    num_envs: int | None = setting(None, "Copies that `fit` makes of an id or a function.", low=1)
     gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
     learning_rate: Rate = setting(3e-4, "A number, or a kerasrl or Keras schedule.", low=0)
     weight_decay: float = setting(0.0, "Decoupled weight decay.", low=0)
     max_grad_norm: float | None = setting(None, "Clips each role's gradient norm.", above=0)
     hidden_units: tuple[int, ...] = setting((64, 64), "The sizes of the dense layers.", low=1)
+    body: BodyName = setting(
+        "plain", "Those layers as they are, with LayerNorm, or as SimBa's blocks."
+    )
+    unit_norm: bool = setting(False, "Each hidden unit's incoming weights keep the norm 1.")
     activation: str = setting("relu", "The name of their Keras activation.")
     encoder: keras.Layer | None = setting(None, "A Keras model from observations to features.")
-    normalize_observations: bool = setting(True, "Standardise Box observations, except images.")
+    normalize_observations: bool | tuple[str | int, ...] = setting(
+        True, "Standardise Box observations, except images. Or just those under these keys."
+    )
+    smallest_image: int = setting(5, "A grid with a shorter side is read as plain numbers.", low=5)
     normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
     action_masks: bool = setting(True, "Honour an `action_mask` in the info or the observation.")
     recurrent: bool | Recurrent = setting(False, "Give the agent a memory.")
@@ -65,9 +78,14 @@ class Config(Settings):
         """Defaults that follow from the settings given, in place of the declared ones."""
         return {}
 
+    def preprocessor(self, space: Space, prefix: str = "observation") -> Preprocessor:
+        return Preprocessor(space, self.normalize_observations, prefix, self.smallest_image)
+
     def unused(self) -> Iterator[tuple[str, str]]:
         if not (self.hidden_units or getattr(self, "critic_hidden_units", None) or self.options()):
-            yield "there is no hidden layer", "activation"
+            yield "there is no hidden layer", "activation body unit_norm"
+        elif self.body == "plain":
+            yield '`body` is "plain"', "unit_norm"
 
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""

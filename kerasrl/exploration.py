@@ -4,16 +4,31 @@ Noise acts on actions rescaled to [-1, 1], so a `scale` of 0.1 is a twentieth of
 range. `scale` may be a schedule, which the `NoiseDecay` callback follows.
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.settings import Settings, setting
+from kerasrl.base.types import Mask, Mode, Tensors
+from kerasrl.ops import holding
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.actions import Actions
 
-__all__ = ["EpsilonGreedy", "Gaussian", "Noise", "OrnsteinUhlenbeck", "PriorPull"]
+__all__ = [
+    "EpsilonGreedy",
+    "Gaussian",
+    "HeldEpsilonGreedy",
+    "HeldGaussian",
+    "HeldSampling",
+    "Noise",
+    "OrnsteinUhlenbeck",
+    "PriorPull",
+]
+
+Seeds = Callable[[], tf.Tensor]
+Explored = tuple[tf.Tensor, Tensors]  # an action [..., A], and what to carry to the next step
 
 
 class Noise(Settings):
@@ -22,6 +37,27 @@ class Noise(Settings):
     changes_choices: ClassVar[bool] = False
     persists: ClassVar[bool] = False  # whether `offset` reads `previous`
     scale: float | Schedule = setting(0.1, "The deviation of the noise.", low=0)
+
+    def memory(self, mode: Mode) -> tuple[str, ...]:
+        """The arrays, shaped as the action, that each env copy carries within an episode."""
+        return ("noise",) if self.persists and mode == "explore" else ()
+
+    def warm_up(
+        self, actions: Actions, uniform: tf.Tensor, mask: Mask, view: Tensors, seed: Seeds
+    ) -> Explored:
+        """What is played before learning starts, given a uniformly random action."""
+        return uniform, {}
+
+    def explore(
+        self,
+        actions: Actions,
+        choose: Callable[[], tf.Tensor],
+        mask: Mask,
+        view: Tensors,
+        seed: Seeds,
+    ) -> Explored:
+        """Lets the policy `choose`, and perturbs its action."""
+        return self.perturb(actions, choose(), mask, view, seed())
 
     def offset(self, actions: Actions, values: Any, normal: Any, scale: Any, previous: Any) -> Any:
         """What to add to `values`, given standard normal draws and this episode's last offset."""
@@ -92,3 +128,117 @@ class EpsilonGreedy(Noise):
         coin = tf.random.stateless_uniform(tf.concat([rows, [1]], 0), coin_seed)
         random = actions.uniform(rows, mask, action_seed)
         return tf.where(coin < inputs["noise_scale"], random, action), {}
+
+
+class _Held(Noise):
+    """Keeps a draw for n steps, with P(n) ∝ 1 / n², and so do the random actions of the warm-up.
+
+    Each env copy has a run of its own, which ends with its episode.
+    """
+
+    longest: int = setting(100, "The most steps that one draw is kept.", low=1, high=10_000)
+
+    def memory(self, mode: Mode) -> tuple[str, ...]:
+        return () if mode == "best" else ("noise", "noise_steps")
+
+    def warm_up(
+        self, actions: Actions, uniform: tf.Tensor, mask: Mask, view: Tensors, seed: Seeds
+    ) -> Explored:
+        return self._hold(uniform, _repeatable(actions, mask, view), view, seed())
+
+    def _hold(self, new: tf.Tensor, goes_on: tf.Tensor, view: Tensors, seed: tf.Tensor) -> Explored:
+        """The held draw where a run `goes_on`, and elsewhere `new`, which starts one."""
+        lengths = holding.run_lengths(tf.shape(goes_on), self.longest, seed)
+        kept = tf.where(goes_on, view["noise"], new)
+        left = tf.where(goes_on, view["noise_steps"], lengths) - 1
+        return kept, {"noise": kept, "noise_steps": left}
+
+    def _held_normal(self, view: Tensors, seed: Seeds) -> Explored:
+        normal = tf.random.stateless_normal(tf.shape(view["noise"]), seed())
+        return self._hold(normal, view["noise_steps"][..., :1] > 0, view, seed())
+
+
+class HeldEpsilonGreedy(_Held):
+    """εz-greedy (Dabney et al., arXiv:2006.01782): a random action is repeated for some steps.
+
+    A run also ends once its action is illegal.
+    """
+
+    changes_choices: ClassVar[bool] = True
+    scale: float | Schedule = setting(0.1, "ε, the chance that a run starts.", low=0, high=1)
+
+    def explore(
+        self,
+        actions: Actions,
+        choose: Callable[[], tf.Tensor],
+        mask: Mask,
+        view: Tensors,
+        seed: Seeds,
+    ) -> Explored:
+        action, goes_on = choose(), _repeatable(actions, mask, view)
+        uniform = actions.uniform(tf.shape(action)[:-1], mask, seed())
+        random, carried = self._hold(uniform, goes_on, view, seed())
+        coin = tf.random.stateless_uniform(tf.shape(goes_on), seed())
+        is_random = goes_on | (coin < view["noise_scale"])
+        carried["noise_steps"] *= tf.cast(is_random, tf.float32)
+        return tf.where(is_random, random, action), carried
+
+
+class HeldGaussian(_Held):
+    """Normal noise that is kept for some steps."""
+
+    def explore(
+        self,
+        actions: Actions,
+        choose: Callable[[], tf.Tensor],
+        mask: Mask,
+        view: Tensors,
+        seed: Seeds,
+    ) -> Explored:
+        (values, choices), (normal, carried) = (
+            actions.split(choose()),
+            self._held_normal(view, seed),
+        )
+        if values is not None:
+            values += view["noise_scale"] * actions.split(normal)[0]
+            values = tf.clip_by_value(values, -1.0, 1.0)
+        return actions.join(values, choices), carried
+
+
+class HeldSampling(_Held):
+    """For SAC and its kin, as in FlashSAC (arXiv:2604.04539): the ξ of tanh(μ + σξ) is kept.
+
+    Updates still draw a new ξ for each row.
+    """
+
+    scale: float | Schedule = setting(1.0, "The deviation of ξ.", low=0)
+    longest: int = 16
+
+    def explore(
+        self,
+        actions: Actions,
+        choose: Callable[[], tf.Tensor],
+        mask: Mask,
+        view: Tensors,
+        seed: Seeds,
+    ) -> Explored:
+        normal, carried = self._held_normal(view, seed)
+        if not actions.continuous_size:
+            return choose(), carried
+        with holding.offering(view["noise_scale"] * actions.split(normal)[0]) as untaken:
+            action = choose()
+        if untaken:
+            raise ValueError(
+                "HeldSampling keeps a policy's own noise, and this policy has none. Use "
+                "`exploration=kerasrl.exploration.HeldGaussian(...)`."
+            )
+        return action, carried
+
+
+def _repeatable(actions: Actions, mask: Mask, view: Tensors) -> tf.Tensor:
+    """[..., 1]: whether a run has steps left, and its action is still legal."""
+    has_steps = view["noise_steps"][..., :1] > 0
+    if mask is None:
+        return has_steps
+    codes = actions.split(view["noise"])[1]
+    return has_steps & ~tf.reduce_any((codes > 0) & ~mask, -1, keepdims=True)

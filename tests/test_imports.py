@@ -25,7 +25,7 @@ LAYERS = [
     "agent",
     "agents",
     "multiagent",
-    "presets viewing",
+    "choosing presets viewing",
     "comparing",
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer.split()}

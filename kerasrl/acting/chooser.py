@@ -15,7 +15,7 @@ from kerasrl.spaces.task import Task
 class Choice(NamedTuple):
     action: tf.Tensor  # flat, [B, A]
     leaves: list[tf.Tensor]  # the same, as the env takes it
-    carried: Tensors  # the next "state" and "noise", where there are any
+    carried: Tensors  # the next "state", and the noise's memory
 
 
 class Chooser(Protocol):
@@ -41,21 +41,30 @@ class SingleChooser:
     state_size: int
 
     def __call__(self, view: Tensors, mode: Mode) -> Choice:
-        actions, carried = self.task.actions, {}
+        actions, seed, remembered = self.task.actions, self.clock.next_seed, Tensors()
         observation, mask = self.observe(view)
-        if self.state_size:  # the memory runs during the warm-up too
-            action, carried["state"] = self.choose_with_state(view, mode)
-        elif mode != "random":
-            action = self.choose_action(observation, mask, explore=mode == "explore")
+
+        def choose() -> tf.Tensor:
+            if self.state_size:
+                action, remembered["state"] = self.choose_with_state(view, mode)
+            else:
+                action = self.choose_action(observation, mask, explore=mode == "explore")
+            if len(action.shape) != 2 or action.shape[-1] != actions.size:
+                raise ValueError(
+                    f"`choose_action` must return flat actions [batch, {actions.size}], with "
+                    f"choices one-hot, but returned shape {action.shape}."
+                )
+            return action
+
+        noise = Tensors()
         if mode == "random":
-            rows = tf.shape(view[self.task.leaves[0].name])[:1]
-            action = actions.uniform(rows, mask, self.clock.next_seed())
-        if len(action.shape) != 2 or action.shape[-1] != actions.size:
-            raise ValueError(
-                f"`choose_action` must return flat actions [batch, {actions.size}], with choices "
-                f"one-hot, but returned shape {action.shape}."
-            )
-        if mode == "explore" and self.noise is not None:
-            action, noise = self.noise.perturb(actions, action, mask, view, self.clock.next_seed())
-            carried |= noise
-        return Choice(action, actions.decode(action), carried)
+            if self.state_size:  # the memory runs during the warm-up too
+                choose()
+            action = actions.uniform(tf.shape(view[self.task.leaves[0].name])[:1], mask, seed())
+            if self.noise is not None:
+                action, noise = self.noise.warm_up(actions, action, mask, view, seed)
+        elif mode == "explore" and self.noise is not None:
+            action, noise = self.noise.explore(actions, choose, mask, view, seed)
+        else:
+            action = choose()
+        return Choice(action, actions.decode(action), remembered | noise)

@@ -6,6 +6,7 @@ raises `Unsupported` at one that it does not know.
 """
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -78,12 +79,12 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "Tanh": np.tanh,
     "Transpose": np.transpose,
 }
-_REDUCTIONS: dict[str, Any] = {
-    "Sum": np.sum,
-    "Mean": np.mean,
-    "Max": np.max,
-    "Min": np.min,
-    "Any": np.any,
+_REDUCTIONS: dict[str, Any] = {  # `np.mean` and its like cost several times as much
+    "Sum": np.add.reduce,
+    "Mean": np.add.reduce,
+    "Max": np.maximum.reduce,
+    "Min": np.minimum.reduce,
+    "Any": np.logical_or.reduce,
 }
 _NEUTRAL = {"Mul": 1, "AddV2": 0}
 _RESHAPES = ("Reshape", "ExpandDims", "Squeeze")
@@ -240,6 +241,9 @@ class NumpyGraph:
         if op.type in _REDUCTIONS:
             reduce, axes = _REDUCTIONS[op.type], tuple(np.ravel(self._constant(slots[1])).tolist())
             keep = op.get_attr("keep_dims")
+            if op.type == "Mean":
+                count = math.prod(op.inputs[0].shape[axis] for axis in axes)
+                return (lambda x: reduce(x, axes, keepdims=keep) / count), slots[:1]
             return (lambda x: reduce(x, axes, keepdims=keep)), slots[:1]
         if op.type in ("MatMul", "BatchMatMulV2"):
             flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")

@@ -55,8 +55,8 @@ class Policy:
 
     def memory(self, mode: Mode) -> dict[str, Column]:
         """What each env copy carries from step to step. It is zero when an episode begins."""
-        has_noise = mode == "explore" and self.noise is not None and self.noise.persists
-        sizes = {"noise": self.task.action_size * has_noise, "state": self.state_size}
+        noises = self.noise.memory(mode) if self.noise else ()
+        sizes = dict.fromkeys(noises, self.task.action_size) | {"state": self.state_size}
         return {name: Column((size,), np.dtype(np.float32)) for name, size in sizes.items() if size}
 
     def runner(self, mode: Mode, rows: int | None) -> runners.Runner:

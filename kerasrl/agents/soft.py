@@ -60,6 +60,10 @@ class SoftConfig(CriticConfig, EntropyConfig):
 class ExactSoftConfig(SoftConfig):
     exact_expectation: bool = setting(True, "Sum over a Discrete space, in place of sampling.")
 
+    @property
+    def sums_over_choices(self) -> bool:
+        return self.exact_expectation
+
 
 class Entropy:
     """α: fixed, scheduled, or learned so that the policy's entropy meets a target."""
@@ -104,9 +108,13 @@ class Entropy:
 class SoftPolicy(Entropy):
     """Evaluates critics under a stochastic policy, by an exact sum or by one sample."""
 
+    def __init__(self, agent: Agent, pessimism: float = 1.0) -> None:
+        super().__init__(agent)
+        self._pessimism = pessimism
+
     @property
     def exact(self) -> bool:
-        return self.config.exact_expectation and self.actions.single_choice
+        return self.config.sums_over_choices and self.actions.single_choice
 
     def make_actor(self, make: Builder) -> tuple[Actor, Temperature | None]:
         actor = make.actor(squash=True, spread="predicted", log_std_range=self.config.log_std_range)
@@ -141,9 +149,13 @@ class SoftPolicy(Entropy):
     ) -> tuple[Any, Any]:
         """E[min Q − α log π] under `policy`, and its entropy. Both are [B] and differentiable."""
         if self.exact:
-            q = tf.reduce_sum(policy.probabilities() * tf.reduce_min(critic(observation), 0), -1)
+            q = tf.reduce_sum(policy.probabilities() * self._of_twins(critic(observation)), -1)
             entropy = policy.entropy()
         else:
             action, log_prob = self.sample(policy)
-            q, entropy = tf.reduce_min(critic(observation, action), 0), -log_prob
+            q, entropy = self._of_twins(critic(observation, action)), -log_prob
         return q + self.alpha() * entropy, entropy
+
+    def _of_twins(self, q: tf.Tensor) -> tf.Tensor:
+        lower, share = tf.reduce_min(q, 0), self._pessimism
+        return lower if share == 1 else share * lower + (1 - share) * tf.reduce_mean(q, 0)

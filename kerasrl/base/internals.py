@@ -47,10 +47,14 @@ def attributes_kept_on_failure(model: keras.Model) -> Iterator[None]:
     except BaseException:
         for each in [*model.layers, *model.variables]:
             if id(each) not in tracked:
-                model._tracker.untrack(each)
+                untrack(model, each)
         vars(model).clear()
         vars(model).update(attributes)
         raise
+
+
+def untrack(model: keras.Model, part: keras.Layer | keras.Variable) -> None:
+    model._tracker.untrack(part)
 
 
 def restart_average(optimizer: keras.optimizers.Optimizer) -> None:

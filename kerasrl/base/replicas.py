@@ -32,6 +32,11 @@ def mean(values: Any) -> Any:
     return tf.nest.map_structure(lambda value: value / count(), total(values))
 
 
+def gathered(rows: tf.Tensor) -> tf.Tensor:
+    """Those of every replica."""
+    return rows if count() == 1 else tf.distribute.get_replica_context().all_gather(rows, 0)
+
+
 def cond(due: tf.Tensor, step: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`tf.cond` for a `step` that trains: replicas can meet only in a branch that they share."""
     if count() == 1:

@@ -44,7 +44,7 @@ class TargetUpdate(Callback):
     def on_update_end(self, update: tf.Tensor) -> None:
         rule = self.rule
         moves: dict[int, list[tuple[Target, float]]] = {}  # by interval, since a branch has a cost
-        for target in self.model.targets:
+        for target in reversed(self.model.targets):  # one that copies another takes its old weights
             tau, every = target.tau, target.every
             if rule.tau or rule.every:
                 tau, every = rule.tau or 1.0, rule.every or target.delay

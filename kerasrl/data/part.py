@@ -21,6 +21,10 @@ class Part:
         """The rows in order, as an Arrow array for each of the columns at `positions`."""
         raise NotImplementedError
 
+    def named(self, column: object) -> object:
+        """The name of a column that a user refers to."""
+        return column
+
     def place(self, row: int) -> str:
         return f"row {row + 1:,}"
 

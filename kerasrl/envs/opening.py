@@ -76,6 +76,17 @@ class Opener:
             yield copies
 
 
+@contextlib.contextmanager
+def one_of(source: Source) -> Iterator[Env]:
+    """The env itself, or a new one, which is closed afterwards."""
+    env: Any = source if is_instance(source) else _make(source)
+    try:
+        yield env
+    finally:
+        if env is not source:
+            getattr(env, "close", lambda: None)()
+
+
 def _require_at_most(limit: int, count: int) -> None:
     if count > limit:
         raise ValueError(

@@ -25,7 +25,9 @@ def meaning(task: Task, config: Settings) -> State:
     return {
         "the action space and its bounds": tree.to_json(task.action_space),
         "the observation's parts": list(task.view_columns),
-        **{name: getattr(config, name) for name in ("activation", "normalize_observations")},
+        **{
+            name: getattr(config, name) for name in ("activation", "body", "normalize_observations")
+        },
     }
 
 

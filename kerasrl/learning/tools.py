@@ -33,6 +33,9 @@ class UpdateTools:
     def add_role(self, name: str, *layers: keras.Layer, config: Rates) -> None:
         self.roles[name] = Role.named(name, layers, config)
 
+    def forget_networks(self) -> None:
+        self.roles, self.targets, self._computations = {}, [], {}
+
     def network(self, kind: str) -> keras.Layer:
         """The "actor" or "critic": the first layer of the first role whose name ends so."""
         return next(role.layers[0] for name, role in self.roles.items() if name.endswith(kind))

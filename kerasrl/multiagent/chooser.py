@@ -33,14 +33,16 @@ class TeamChooser:
         return sum(site.state_size for site in self.sites)
 
     def __call__(self, view: Tensors, mode: Mode) -> Choice:
-        moment, leaves, joint, noise, readings = self.observe(view)[0], [], [], [], []
+        moment, leaves, joint, readings = self.observe(view)[0], [], [], []
+        noise: dict[str, list[tf.Tensor]] = {name: [] for name in self._memory(mode)}
         for group in self.task.groups:
             action, own, reading = self._choose(group, moment, mode)  # [n, B, A]
             leaves += group.task.actions.decode(swap(action))
             joint.append(side_by_side(action))
-            noise.append(side_by_side(own.get("noise", action)))
+            for name, parts in noise.items():
+                parts.append(side_by_side(own.get(name, action)))
             readings.append(reading)
-        flat, carried = concat(joint), {"noise": concat(noise)} if "noise" in view else {}
+        flat, carried = concat(joint), {name: concat(parts) for name, parts in noise.items()}
         if self.state_size:
             taken = joint_action(
                 self.task, moment, {g.name: g.actions_in(flat) for g in self.task.groups}
@@ -57,12 +59,22 @@ class TeamChooser:
             return moment.fixed_actions[group.name], {}, Reading(moment, None, None)
         # The actor runs during the warm-up too, for the sake of its memory.
         policy, reading = self.actors[group.name].decide(moment, sampled=mode != "best")
-        mask, carried = moment.masks[group.name], Tensors()
+        mask, noise = moment.masks[group.name], self.noises.get(group.name)
+        own, carried = (
+            view | {name: group.actions_in(view[name]) for name in self._memory(mode)},
+            Tensors(),
+        )
         if mode == "random":
-            rows = [group.size, tf.shape(view["present"])[0]]
-            return actions.uniform(rows, mask, seed()), carried, reading
-        action = policy.choose(mode == "explore", seed())
-        if mode == "explore" and (noise := self.noises.get(group.name)):
-            own = {"noise": group.actions_in(view["noise"])} if "noise" in view else {}
-            action, carried = noise.perturb(actions, action, mask, view | own, seed())
+            action = actions.uniform([group.size, tf.shape(view["present"])[0]], mask, seed())
+            if noise:
+                action, carried = noise.warm_up(actions, action, mask, own, seed)
+        elif mode == "explore" and noise:
+            action, carried = noise.explore(
+                actions, lambda: policy.choose(True, seed()), mask, own, seed
+            )
+        else:
+            action = policy.choose(mode == "explore", seed())
         return action, carried, reading
+
+    def _memory(self, mode: Mode) -> tuple[str, ...]:
+        return self.noise.memory(mode) if self.noise else ()

@@ -16,7 +16,7 @@ from kerasrl.multiagent.fixed import FixedPolicy
 
 # The groups share one stream of experience, so these cannot differ between them.
 _WHOLE_TEAM = (
-    *("seed", "gamma", "batch_size", "normalize_rewards", "action_masks", "use_state"),
+    *("seed", "num_envs", "gamma", "batch_size", "normalize_rewards", "action_masks", "use_state"),
     *("buffer_size", "learning_starts", "train_freq", "gradient_steps", "n_step", "prioritized"),
     *("exploration", "rollout_steps", "n_epochs", "groups", "members"),
 )

@@ -88,6 +88,11 @@ class JointActions:
         each = [g.task.actions.encode(actions[agent]) for g in self.groups for agent in g.agents]
         return np.concatenate(each, -1)
 
+    def bounded_columns(self) -> np.ndarray:
+        """[J], less those of agents that do not learn."""
+        each = [g.task.actions.bounded_columns() & g.learns for g in self.groups for _ in g.agents]
+        return np.concatenate(each)
+
 
 class TeamTask(Task):
     """A view has each group's arrays, who is `present`, and perhaps the env's state.

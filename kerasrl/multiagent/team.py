@@ -128,12 +128,12 @@ class Team(Agent):
         for group in task.groups:
             config, space = configs[group.name], group.task.observation_space
             prefix = f"observation/{group.name}"
-            preprocessors.append(Preprocessor(space, config.normalize_observations, prefix))
+            preprocessors.append(config.preprocessor(space, prefix))
             builders[group.name] = Builder(config, preprocessors[-1], group.task.actions, rng)
         self.preprocessors, self.state_preprocessor, state = preprocessors, None, None
         if task.state_space is not None:
-            normalize = self.config.normalize_observations
-            self.state_preprocessor = Preprocessor(task.state_space, normalize, STATE)
+            how = bool(self.config.normalize_observations), STATE, self.config.smallest_image
+            self.state_preprocessor = Preprocessor(task.state_space, *how)
             plain = dataclasses.replace(self.config, encoder=None)
             state = Builder(plain, self.state_preprocessor, task.groups[0].task.actions, rng)
         self.encoder = TeamEncoder(task, builders, state)

@@ -17,6 +17,7 @@ class Body(keras.Layer):
     """
 
     copies: int | None
+    activation: Callable[[tf.Tensor], tf.Tensor]
 
     @property
     def output_bias(self) -> keras.Variable:

@@ -15,6 +15,7 @@ from kerasrl.networks.cloning import clone
 from kerasrl.networks.dense import MLP, NoisyMLP
 from kerasrl.networks.encoder import Encoder, Trunk, flatten
 from kerasrl.networks.network import Actor, Network
+from kerasrl.networks.normalized import NormalizedMLP, ResidualMLP
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.spaces.actions import Actions
 
@@ -69,7 +70,11 @@ class Builder:
         encoder, features = self.encoder()
         units = self.config.hidden_units
         if units:
-            encoder = Trunk(encoder, self.mlp([features, *units], output_gain=math.sqrt(2)))
+            # A body ends in a linear layer, which only a plain one has in place of a hidden layer.
+            sizes = (
+                [features, *units] if self.config.body == "plain" else [features, *units, units[-1]]
+            )
+            encoder = Trunk(encoder, self.body(sizes, output_gain=math.sqrt(2)))
         shared = copy.copy(self)
         shared.share(encoder, units[-1] if units else features)
         shared._hidden_units = (), ()
@@ -100,14 +105,25 @@ class Builder:
 
     def body(self, sizes: Sequence[int], **options: Any) -> Body:
         """Of an actor or a critic, a team's too. `sizes` run from its inputs to its outputs."""
-        return self.mlp(sizes, **options)
+        name = self.config.body if len(sizes) > 2 else "plain"
+        if name == "plain":
+            return self.mlp(sizes, **options)
+        if options.pop("noisy", False):
+            raise ValueError('Noisy layers need `body="plain"`. Use that, or `noisy=False`.')
+        if name == "residual" and len(set(sizes[1:-1])) > 1:
+            raise ValueError(
+                f"Residual blocks add to their input, so `hidden_units` must all be equal, not "
+                f"{tuple(sizes[1:-1])}."
+            )
+        kind = ResidualMLP if name == "residual" else NormalizedMLP
+        sizes = ResidualMLP.dense_sizes(sizes) if name == "residual" else sizes
+        _require_room(sizes, options.get("copies"))
+        return kind(
+            sizes, self.config.activation, self.rng, unit_norm=self.config.unit_norm, **options
+        )
 
     def mlp(self, sizes: Sequence[int], noisy: bool = False, **options: Any) -> MLP:
-        count = sum(a * b for a, b in itertools.pairwise(sizes)) * (options.get("copies") or 1)
-        about = f"A network of sizes {list(sizes)!s:.100}"
-        require_room(_BYTES_PER_WEIGHT * count, about, "`hidden_units`, or what sets its outputs")
-        if len(sizes) > _MOST_LAYERS + 2:
-            raise ValueError(f"`hidden_units` may list at most {_MOST_LAYERS} layers' sizes.")
+        _require_room(sizes, options.get("copies"))
         return (NoisyMLP if noisy else MLP)(sizes, self.config.activation, self.rng, **options)
 
     def encoder(self) -> tuple[keras.Layer, int]:
@@ -137,3 +153,11 @@ class Builder:
                 f"`encoder` must map float32 inputs shaped {shapes} to one tensor of features, "
                 f"but it failed: {error}"
             ) from error
+
+
+def _require_room(sizes: Sequence[int], copies: int | None) -> None:
+    count = sum(a * b for a, b in itertools.pairwise(sizes)) * (copies or 1)
+    about = f"A network of sizes {list(sizes)!s:.100}"
+    require_room(_BYTES_PER_WEIGHT * count, about, "`hidden_units`, or what sets its outputs")
+    if len(sizes) > _MOST_LAYERS + 2:
+        raise ValueError(f"`hidden_units` may list at most {_MOST_LAYERS} layers' sizes.")

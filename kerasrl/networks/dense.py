@@ -43,6 +43,7 @@ class MLP(Body):
         *,
         copies: int | None = None,
         output_gain: float | None = None,
+        unit_norm: bool = False,
     ) -> None:
         super().__init__()
         self.activation = keras.activations.get(activation)
@@ -54,7 +55,11 @@ class MLP(Body):
             gain = output_gain if is_last else output_gain and math.sqrt(2)
             kernel = initial_kernel(rng, (*stack, inputs, outputs), gain)
             bias = rng.uniform(-1, 1, (*stack, outputs)) / math.sqrt(inputs) * (gain is None)
-            self.kernels.append(add_weight(self, f"kernel_{depth}", kernel, autocast=not is_last))
+            how: dict[str, object] = {"autocast": not is_last}
+            if unit_norm and not is_last:
+                kernel /= np.linalg.norm(kernel, axis=-2, keepdims=True)
+                how["constraint"] = keras.constraints.UnitNorm(axis=-2)
+            self.kernels.append(add_weight(self, f"kernel_{depth}", kernel, **how))
             self.biases.append(add_weight(self, f"bias_{depth}", bias, autocast=not is_last))
         self.built = True
 

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
+from kerasrl.ops import holding
 from kerasrl.spaces.actions import Actions, masked
 
 tfd = tfp.distributions
@@ -97,8 +98,17 @@ class ActionDistribution:
     def _squashed(self, values: Any) -> Any:
         return tf.tanh(values) if self.squash and values is not None else values
 
+    def _draw_values(self, seed: tf.Tensor) -> tf.Tensor:
+        if self.normal is None:
+            return self.means
+        if (held := holding.take_offer()) is None:
+            return self.normal.sample(seed=seed)
+        for _ in range(len(self.means.shape) - len(held.shape)):
+            held = tf.expand_dims(held, -2)  # a mixture's components share it
+        return self.means + self.normal.scale * held
+
     def _draw(self, seed: tf.Tensor, temperature: float | None) -> tuple[Any, Any]:
-        values = self.means if self.normal is None else self.normal.sample(seed=seed)
+        values = None if self.means is None else self._draw_values(seed)
         if self.logits is None:
             return values, None
         # The Gumbel-max trick, so that one draw serves the sample and its relaxation.

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.networks.dense import MLP
+from kerasrl.networks.body import Body
 from kerasrl.spaces import tree
 from kerasrl.spaces.actions import concat
 from kerasrl.spaces.columns import Leaf
@@ -41,7 +41,7 @@ class Encoder(keras.Layer):
 class Trunk(keras.Layer):
     """An encoder and dense layers, as the encoder of several heads."""
 
-    def __init__(self, encoder: keras.Layer, mlp: MLP) -> None:
+    def __init__(self, encoder: keras.Layer, mlp: Body) -> None:
         super().__init__()
         self.encoder, self.mlp = encoder, mlp
         self.built = True
@@ -61,7 +61,7 @@ def _channels_last(images: tf.Tensor, axes: tuple[int, int]) -> tf.Tensor:
 def cnn_for(leaf: Leaf, rng: np.random.Generator) -> keras.Sequential:
     """The DQN network of Mnih et al. (2015) from 36 pixels up, and smaller ones below."""
     height, width = (leaf.column.shape[axis] for axis in leaf.column.image_axes or ())
-    side = min(height, width)
+    side = leaf.column.side
     if side >= 36:
         halvings = max(math.ceil(math.log2(side / 128)), 0)
         plan, units = [(32, 8, 4), (64, 4, 2), *[(64, 3, 2)] * halvings, (64, 3, 1)], 512

@@ -1,7 +1,8 @@
 """Raw observations to what networks see, with the running statistics that this needs."""
 
+import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -75,12 +76,19 @@ class Preprocessor(keras.Layer):
     """Nests a view's arrays as the space does, all as float32.
 
     Discrete values become one-hot, uint8 images are divided by their upper bound, and other Box
-    values are standardised if `normalize` is set. Text is left out.
+    values are standardised if `normalize` is true. Or it lists the keys to standardise, images
+    too. Text is left out.
     """
 
-    def __init__(self, space: Space, normalize: bool, prefix: str = "observation") -> None:
+    def __init__(
+        self,
+        space: Space,
+        normalize: bool | Sequence[str | int],
+        prefix: str = "observation",
+        smallest_image: int = 0,
+    ) -> None:
         super().__init__(dtype="float32")
-        leaves = observation_leaves(space, prefix)
+        leaves = [_as_seen(leaf, smallest_image) for leaf in observation_leaves(space, prefix)]
         if texts := tree.texts(space):
             warnings.warn(
                 f"The agent cannot read text, so it does not see "
@@ -92,9 +100,7 @@ class Preprocessor(keras.Layer):
         self._layout = lambda: (outline, leaves)  # hidden from Keras's attribute tracking
         self._pooled: tuple[str, ...] = ()
         self.normalizers = {
-            leaf.name: _normalizer_for(leaf, prefix)
-            for leaf in leaves
-            if normalize and isinstance(leaf.space, spaces.Box) and not leaf.column.image_axes
+            leaf.name: _normalizer_for(leaf, prefix) for leaf in _chosen(leaves, normalize)
         }
         self.built = True
 
@@ -140,3 +146,24 @@ class Preprocessor(keras.Layer):
 def _normalizer_for(leaf: Leaf, prefix: str) -> Normalizer:
     kind = Normalizer if leaf.name == tree.joined((prefix, *leaf.path)) else NamesakeNormalizer
     return kind(leaf.column.shape, keeps_flags=True)
+
+
+def _as_seen(leaf: Leaf, smallest_image: int) -> Leaf:
+    if leaf.column.side >= smallest_image:
+        return leaf
+    return dataclasses.replace(leaf, column=dataclasses.replace(leaf.column, image_axes=None))
+
+
+def _chosen(leaves: list[Leaf], normalize: bool | Sequence[str | int]) -> list[Leaf]:
+    """Those to standardise. The key "a" stands for "a/b" too."""
+    boxes = [leaf for leaf in leaves if isinstance(leaf.space, spaces.Box)]
+    if isinstance(normalize, bool):
+        return [leaf for leaf in boxes if normalize and not leaf.column.image_axes]
+    under = [{tree.joined(leaf.path[: i + 1]) for i in range(len(leaf.path))} for leaf in boxes]
+    known, wanted = sorted(set().union(*under)), set(map(str, normalize))
+    if unknown := sorted(wanted.difference(known)):
+        raise ValueError(
+            f"`normalize_observations` names {unknown[0]!r}, but the observation has no Box under "
+            f"that key. Give True, False{f', or some of {known}' if known else ''}."
+        )
+    return [leaf for leaf, names in zip(boxes, under, strict=True) if names & wanted]

@@ -61,7 +61,9 @@ class _Bonus(Extension):
     def add_networks(self) -> None:
         make = self.host.make
         with warnings.catch_warnings(action="ignore"):  # the agent's own has told of any text
-            self.preprocessor = Preprocessor(self.host.task.observation_space, normalize=False)
+            self.preprocessor = Preprocessor(
+                self.host.task.observation_space, False, smallest_image=make.config.smallest_image
+            )
         example = tf.nest.flatten(self.preprocessor.example())
         self.normalizers = [Normalizer(tuple(leaf.shape[1:])) for leaf in example]
         self.error_statistics = Normalizer(())

@@ -36,7 +36,7 @@ class Actions:
         whole = [box.dtype.kind != "f" for box in boxes for _ in range(box.low.size)]
         # Rounding gives each end of an integer range half a share, so draws reach 0.5 beyond it.
         self._reach = (1 + 0.5 * np.array(whole) / self._radius.clip(0.5)).astype(np.float32)
-        self.bounded = bool(bounded.all())
+        self.bounded, self._has_bounds = bool(bounded.all()), bounded
         self.continuous_size = len(low)
         self.choice_sizes = [
             int(size)
@@ -48,6 +48,10 @@ class Actions:
         self.size = self.continuous_size + self.discrete_size
         if not self.size:
             raise ValueError(f"The action space {space} is empty. Give it at least one value.")
+
+    def bounded_columns(self) -> np.ndarray:
+        """[A]: true where a flat action holds a continuous value with two different bounds."""
+        return np.pad(self._has_bounds & (self._radius > 0), (0, self.discrete_size))
 
     @property
     def single_choice(self) -> bool:

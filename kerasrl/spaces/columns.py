@@ -28,6 +28,11 @@ class Column:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def side(self) -> int:
+        """The shorter of an image's height and width, and 0 if it is no image."""
+        return min((self.shape[axis] for axis in self.image_axes or ()), default=0)
+
     def zeros(self, *rows: int) -> np.ndarray:
         return np.zeros((*rows, *self.shape), self.dtype)
 

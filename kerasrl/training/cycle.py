@@ -17,6 +17,7 @@ from kerasrl.replay.feeds import Feed
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.collector import Collecting, PolicyDiverged
+from kerasrl.training.health import Health
 from kerasrl.training.logs import warn_of_unseen
 from kerasrl.training.run_plan import RunPlan
 from kerasrl.training.session import Callbacks, Session
@@ -40,6 +41,7 @@ class EnvSession(Session):
         inputs: Inputs,
         collector: Collecting,
         plan: RunPlan,
+        health: Health,
     ) -> None:
         super().__init__(updaters, store, callbacks)
         self.collector, self.copies, self.plan = collector, collector.copies, plan
@@ -49,7 +51,7 @@ class EnvSession(Session):
             extension.on_env(self.copies.sources, store)
             self.means.expect(extension.log_names)
         collector.report(self.means)
-        self._inputs, self._watch = inputs, updaters.tools.watch
+        self._inputs, self._health, self._watch = inputs, health, updaters.tools.watch
         self._watching_episodes = overriding(callbacks, "on_episode_end")
         self._periodic = [c for c in overriding(callbacks, "on_interval") if _interval(c)]
         self._by_batch_size: dict[int, Updater] = {}
@@ -98,6 +100,8 @@ class EnvSession(Session):
     def close_epoch(self, epoch: int) -> None:
         super().close_epoch(epoch)
         self.plan.end(epoch)
+        if not self.diverged:
+            self._health.check(self.means.values)
 
     def on_train_end(self, logs: object = None) -> None:
         if self.model.stop_training and not self.diverged:
@@ -190,15 +194,16 @@ class EnvSession(Session):
             episodes = [episode for episode in episodes if "figures" in episode]  # not lost
             for episode in episodes:
                 self.means.add({name: (value, 1) for name, value in episode["figures"].items()})
+            self._health.add(episodes)
             collector.report(self.means)
         return episodes
 
     def _round(self) -> None:
         progress = self.progress
         if self.feed.statistics_due():
-            logs = self._inputs.take_in(
-                self.store, self.store.latest(progress.steps - progress.observed_at)
-            )
+            slots = self.store.latest(progress.steps - progress.observed_at)
+            logs = self._inputs.take_in(self.store, slots)
+            self._health.take_in(self.store, slots)
             self.means.add({name: (value, 1) for name, value in logs.items()})
             progress.observed_at = progress.steps
         self._inputs.scaled.keep_up(self.store)

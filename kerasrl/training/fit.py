@@ -118,9 +118,8 @@ def on_env(
     model, progress = learning.model, learning.progress
     plan, history = RunPlan(progress, *request.length_on_env()), WholeHistory()
     callbacks = with_defaults(model, defaults, request.callbacks)
-    session = EnvSession(
-        learning.updaters, learning.store, callbacks, learning.inputs, experience.collector, plan
-    )
+    parts = learning.inputs, experience.collector, plan, learning.health
+    session = EnvSession(learning.updaters, learning.store, callbacks, *parts)
     with contextlib.ExitStack() as stack:
         stack.enter_context(running(learning, session, request.validation))
         for callback in callbacks:

@@ -1,7 +1,7 @@
 """What a built agent hands to the training code."""
 
 import dataclasses
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import keras
@@ -14,6 +14,7 @@ from kerasrl.learning.inputs import Inputs
 from kerasrl.learning.updater import Updaters
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.spaces.task import Task
+from kerasrl.training.health import Health
 
 Open = Callable[..., AbstractContextManager[Copies]]  # from an env, and perhaps `num_envs`
 
@@ -32,4 +33,5 @@ class Learning:
     inputs: Inputs
     updaters: Updaters
     open: Open
-    implied: Collection[str]  # the settings that followed from others
+    health: Health
+    left_open: Callable[[str, object], bool]  # whether a setting may take a checkpoint's value

@@ -11,6 +11,15 @@ from kerasrl.training.cycle import EnvSession
 from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.learning import Learning
 
+_SHAPES = "the optimizers", "the weights' shapes"  # which follow from the settings
+
+
+class ItsOwnSettings(Exception):
+    """The run can go on once the agent has these settings, which its user had left open."""
+
+    def __init__(self, settings: State) -> None:
+        self.settings = settings
+
 
 class Run:
     def __init__(
@@ -33,6 +42,7 @@ class Run:
             "replay": learning.store.get_state(),
             "collector": session.collector_state(),
             "means": session.means.get_state(),
+            "health": learning.health.get_state(),
             **session.plan.get_state(),
             "history": self._history.history,
             "epochs": self._history.epoch,
@@ -41,9 +51,8 @@ class Run:
     def restore(self, state: State, source: str) -> None:
         learning, session = self._learning, self._session
         formats.require_readable(state["format_version"], source)
-        # A run may be from before a setting followed from the others.
-        chosen = {k: v for k, v in state["identity"].items() if not self._was_left_out(k, v)}
-        if differences := identity.differences(chosen, self._identity()):
+        if differences := identity.differences(state["identity"], self._identity()):
+            self._ask_for_own_settings(state["identity"])
             raise ValueError(
                 f"{source} is from another run: {'; '.join(differences)}. Use the same settings "
                 "and env to resume it, or a new directory to start afresh."
@@ -56,8 +65,13 @@ class Run:
             session.plan.set_state(state)
             self._history.history, self._history.epoch = state["history"], state["epochs"]
 
-    def _was_left_out(self, name: str, saved: object) -> bool:
-        return name in self._learning.implied and saved == self._learning.config.defaults()[name]
+    def _ask_for_own_settings(self, saved: State) -> None:
+        learning, ours = self._learning, identity.essential(self._identity())
+        other = {k: v for k, v in saved.items() if v != ours.get(k) and k not in _SHAPES}
+        is_new = not (learning.progress.steps or learning.progress.updates)
+        if other and is_new and all(learning.left_open(*each) for each in other.items()):
+            read = keras.saving.deserialize_keras_object
+            raise ItsOwnSettings({name: read(value) for name, value in other.items()})
 
     def _restore_agent(self, state: State) -> None:
         model, progress, session = self._learning.model, self._learning.progress, self._session
@@ -70,6 +84,7 @@ class Run:
             for variable, value in zip(all_variables(model), state["variables"], strict=True):
                 variable.assign(value)
         session.means.set_state(state["means"])
+        self._learning.health.set_state(state.get("health", {}))
         if cut := session.resume(state["collector"]):
             print(f"Resumed at step {progress.steps:,}; {cut} open episodes count as truncated.")
 
@@ -79,6 +94,6 @@ class Run:
             "the algorithm": type(model).__name__,
             **self._learning.config.get_config(),
             **{f"the env's {key}": value for key, value in task.to_json().items()},
-            "the optimizers": [type(optimizer).__name__ for optimizer in model.optimizer.inner],
-            "the weights' shapes": [list(variable.shape) for variable in model.variables],
+            _SHAPES[0]: [type(optimizer).__name__ for optimizer in model.optimizer.inner],
+            _SHAPES[1]: [list(variable.shape) for variable in model.variables],
         }

@@ -41,6 +41,8 @@ _SMALL = {
     "value_epochs": 1,
     "auxiliary_epochs": 1,
     "policy_iterations": 2,
+    "embedding_size": 4,
+    "target_update_interval": 1,
 }
 
 

@@ -57,7 +57,11 @@ def policy_kernels(name, agent):
         networks = [agent.q_network.first]
     else:
         networks = [agent.actor if hasattr(agent, "actor") else agent.q_network]
-    return [w.numpy() for n in networks for w in n.weights if w.name.startswith("kernel")]
+    weights = [w for n in networks for w in n.weights if w.name.startswith("kernel")]
+    if name == "TD7":  # its actor reads z, and not z_a
+        unread = {id(copy) for copy in agent.frozen.copies[len(agent.embeddings.state.weights) :]}
+        weights = [w for w in weights if id(w) not in unread]
+    return [w.numpy() for w in weights]
 
 
 class Results(dict):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from kerasrl import heads
 from kerasrl.exploration import Gaussian
 from kerasrl.schedules import Linear
 from tests.agents.by_hand import bias, linear, near, rows, set_outputs
@@ -168,3 +169,49 @@ def test_tqc_losses():
     logs = agent.train_on_batch(rows(agent, action=[1, 0], reward=0.5))  # every atom is ½
     assert logs["critic_loss"] == near((0.25 * 0.125 + 0.25 * 0.125 + 0.75 * 2 + 0.25 * 3) / 4)
     assert logs["actor_loss"] == near(-0.5 * math.log(2) - 2)
+
+
+def categorical_sac(**settings):
+    """The first twin's target has half on 0 and 3, and the second's all on 2."""
+    agent = linear("SAC", Recurring(), head=heads.Categorical(0, 3, 4), **settings)
+    set_outputs(agent.actor, 0)
+    set_outputs(agent.critic, [[0, -50, -50, 0], [-50, -50, 0, -50]], target=agent.target_critic)
+    set_outputs(agent.critic, 0)
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("alpha", "row", "target"),
+    [
+        (0.0, {"reward": 0, "discount": 1}, [0.5, 0, 0, 0.5]),
+        (0.0, {"reward": 0.25, "discount": 0}, [0.75, 0.25, 0, 0]),
+        (1 / math.log(2), {"reward": 0, "discount": 0.5}, [0.25, 0.25, 0.5, 0]),  # αH = 1
+    ],
+)
+def test_sac_with_a_head_learns_the_whole_distribution_of_the_lower_twin(alpha, row, target):
+    agent = categorical_sac(ent_coef=alpha, rates={"critic": 1.0})
+    agent.train_on_batch(rows(agent, action=[1, 0], **row))
+    assert bias(agent.critic) == near([np.subtract(target, 0.25)] * 2)
+
+
+@pytest.mark.parametrize("delay", [1, 2])
+def test_sacs_actor_and_alpha_move_at_every_kth_update(delay):
+    rates = dict.fromkeys(["actor", "critic", "temperature"], 0.1)
+    agent = linear("SAC", continuous(), policy_delay=delay, rates=rates)
+    parts = agent.critic, agent.target_critic, agent.actor, agent.temperature
+    for update in range(1, 5):
+        before = [flat(part) for part in parts]
+        agent.train_on_batch(rows(agent, reward=3))
+        moved = [(flat(part) != old).any() for part, old in zip(parts, before, strict=True)]
+        assert moved == [True] * 2 + [update % delay == 0] * 2
+
+
+@pytest.mark.parametrize(("pessimism", "value"), [(1.0, 1.0), (0.5, 1.5), (0.0, 2.0)])
+@pytest.mark.parametrize("head", [None, heads.Mean(None)])
+def test_pessimism_leads_from_the_twins_mean_to_the_lower(head, pessimism, value):
+    settings = {"head": head, "pessimism": pessimism, "ent_coef": 0.0, "rates": {"critic": 1.0}}
+    agent = linear("SAC", continuous(), **settings)
+    set_outputs(agent.critic, [[3], [1]], target=agent.target_critic)
+    assert float(agent.actor_loss(prepared(agent, rows(agent)))[0]) == near(-value)
+    agent.train_on_batch(rows(agent, 4000, discount=1))
+    assert bias(agent.critic) == near([[value]] * 2, 0.05)

@@ -124,6 +124,16 @@ class TestSoftValues:
 
 
 @pytest.mark.slow
+def test_sac_with_a_categorical_head_finds_the_soft_value():
+    head = heads.Categorical(0.0, 20.0, 21)
+    agent = trained("SAC", Recurring(), ent_coef=1.0, head=head, policy_delay=2, hidden_units=(16,))
+    q = np.min(agent.mean_q(STATE, np.float32([[1, 0]])))
+    chance = float(agent.actor.policy(STATE, None).probabilities()[0, 0])
+    shown("SAC with a head", q, chance)
+    assert q == near(12.82, 0.1) and chance == near(0.731, 0.02)
+
+
+@pytest.mark.slow
 def test_tqc_with_nothing_dropped_finds_the_soft_value():
     sizes = {"n_critics": 2, "n_quantiles": 5, "top_quantiles_to_drop_per_net": 0}
     agent = trained("TQC", Recurring(), ent_coef=1.0, **sizes)

@@ -43,7 +43,11 @@ OTHER = {
     **dict.fromkeys(
         ["seed", "batch_size", "train_freq", "target_update_interval", "policy_iterations"], 2
     ),
-    "activation": "elu",
+    "activation": "selu",
+    "body": "residual",
+    "num_envs": 2,
+    "smallest_image": 9,
+    "embedding_size": 2,
     "encoder": lambda: keras.Sequential([keras.layers.Dense(2, kernel_initializer="ones")]),
     "recurrent": Recurrent(units=2, length=2, burn_in=0),
     "curiosity": RND(hidden_units=(), features=2),
@@ -69,6 +73,7 @@ BESIDE = {
     "target_noise_clip": {"target_noise": 0.3},
     **{name: {"learning_rate": 0.3} for name in ("clip_range", "target_kl", "double")},
     "recurrent": {"share_encoder": True},
+    "unit_norm": {"body": "normalized"},
     "exact_expectation": {"actions": spaces.Discrete(3)},
 }
 BASE = {"hidden_units": (4,), "learning_starts": 6, "rollout_steps": 6, "batch_size": 4}

@@ -4,10 +4,12 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.networks.preprocessor import Normalizer
-from tests.core.tiny import fit, flat, prepared, stored, tiny, transitions
+from tests.agents.toys import Sampler
+from tests.core.tiny import collect, fit, flat, prepared, stored, tiny, transitions
 from tests.core.toys import Counter, box
 
 
@@ -104,3 +106,34 @@ def test_the_count_goes_on_past_two_to_the_31():
     assert count == 2**31 + 1
     assert mean - 1000 == pytest.approx(2**-21, rel=1e-3)
     assert float(normalizer.standardize(tf.constant(1002.0))) == pytest.approx(1, rel=1e-3)
+
+
+GRID = spaces.Box(0, 255, (6, 7, 3), np.uint8)
+FAR = box(100.0, 200.0)
+KEYED = spaces.Dict({"grid": GRID, "arm": spaces.Dict(angle=FAR, speed=FAR), 7: FAR})
+
+
+@pytest.mark.parametrize(
+    ("settings", "standardised"),
+    [
+        ({}, ["arm/angle", "arm/speed", "7"]),
+        ({"normalize_observations": ["arm"]}, ["arm/angle", "arm/speed"]),
+        ({"normalize_observations": ["arm/speed", 7, "grid"]}, ["grid", "arm/speed", "7"]),
+        ({"smallest_image": 7}, ["grid", "arm/angle", "arm/speed", "7"]),
+    ],
+)
+def test_observations_are_standardised_by_key(settings, standardised, tmp_path):
+    agent = collect("DQN", Sampler(KEYED, spaces.Discrete(2)), 30, **settings)
+    agent.update_statistics(agent.replay.latest(30))
+    agent.save(tmp_path / "agent.keras")
+    for each in (agent, keras.saving.load_model(tmp_path / "agent.keras")):
+        seen = prepared(each, transitions(agent)).observation
+        leaves = {"grid": seen["grid"], "7": seen[7]}
+        leaves |= {f"arm/{key}": value for key, value in seen["arm"].items()}
+        assert {key for key, x in leaves.items() if abs(np.mean(x)) < 1e-4} == set(standardised)
+        assert bool(each.q_network.encoder.cnns) == ("smallest_image" not in settings)
+
+
+def test_a_key_that_is_no_box_is_refused():
+    with pytest.raises(ValueError, match=r"names 'leg'.*'arm/angle'"):
+        tiny("DQN", Sampler(KEYED, spaces.Discrete(2)), normalize_observations=["leg"])

@@ -1,0 +1,65 @@
+"""Parallelised Q-learning (Gallici et al., arXiv:2407.04811): no replay and no target network.
+
+LayerNorm steadies it in their place. The targets are Q(λ) returns, worked out once for each
+rollout, and not cut at random actions. It uses Adam, where the paper has RAdam, and scales rewards.
+"""
+
+import tensorflow as tf
+
+from kerasrl import ops
+from kerasrl.agent import Agent
+from kerasrl.base.types import Logs, Mask, Observation, Tensors
+from kerasrl.config import BodyName, OnPolicyConfig, Rate, setting
+from kerasrl.exploration import EpsilonGreedy, Noise
+from kerasrl.networks import Builder
+from kerasrl.ops.batch import Batch
+from kerasrl.schedules import Linear
+from kerasrl.spaces.actions import Actions, masked
+
+
+class PQN(Agent):
+    """Q-learning from the latest rollout, for one discrete choice. It suits many env copies."""
+
+    is_greedy = True
+
+    class Config(OnPolicyConfig):
+        learning_rate: Rate = Linear(1e-3, 0.0)
+        max_grad_norm: float | None = 10.0
+        hidden_units: tuple[int, ...] = (128, 128)
+        body: BodyName = "normalized"
+        normalize_rewards: bool = True
+        batch_size: int | None = 64
+        n_epochs: int = 4
+        exploration: Noise | None = setting(
+            EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2)), "From `kerasrl.exploration`."
+        )
+        td_lambda: float = setting(0.9, "0 is one-step Q-learning.", low=0, high=1)
+
+    def refusal(self, actions: Actions) -> str | None:
+        return None if actions.single_choice else "it needs a single discrete choice"
+
+    def build_networks(self, make: Builder) -> None:
+        self.q_network = make.critic([self.actions.size])
+        self.add_role("q_network", self.q_network)
+
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
+        return self.actions.best_choices(self.q_network(observation), mask)
+
+    def best_q(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return tf.reduce_max(masked(self.q_network(observation), mask), -1)
+
+    def annotate(self, rollout: Batch) -> Tensors:
+        """G = r + γ[λG′ + (1 − λ) max Q(s′)], which is max Q(s) plus its λ-weighted TD errors."""
+        now = self.best_q(rollout.observation, rollout.mask)
+        then = self.best_q(rollout.next_observation, rollout.next_mask)
+        errors = ops.gae(
+            rollout.reward, rollout.discount, now, then, rollout["continues"], self.config.td_lambda
+        )
+        return {"q_target": now + errors}
+
+    def train_step(self, batch: Batch) -> Logs:
+        with tf.GradientTape() as tape:
+            q = tf.reduce_sum(self.q_network(batch.observation, training=True) * batch.action, -1)
+            loss = ops.mean(ops.squared_loss(q, batch["q_target"]), batch.weight)
+        self.minimize(tape, loss, "q_network")
+        return {"loss": loss, "q_mean": q}

@@ -1,0 +1,123 @@
+"""TD7 (Fujimoto et al., arXiv:2306.02451): TD3 over embeddings that predict the next state, with
+prioritized replay and targets held to the range that they have had.
+
+It updates between steps, not episodes, and leaves keeping the best policy to `BestCheckpoints`.
+One activation serves all networks, and the range of the targets always includes 0.
+"""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasrl import ops
+from kerasrl.agent import Agent
+from kerasrl.base import replicas
+from kerasrl.base.types import Logs, Mask, Observation
+from kerasrl.config import CriticConfig, OffPolicyConfig, setting
+from kerasrl.exploration import Gaussian, Noise
+from kerasrl.networks import Builder, Target, embedded
+from kerasrl.networks.dense import add_weight
+from kerasrl.ops.batch import Batch
+from kerasrl.replay import Prioritized
+from kerasrl.spaces.actions import Actions
+
+
+class ValueRange(keras.Layer):
+    """Clips values to the lowest and highest that it has been widened to."""
+
+    def __init__(self) -> None:
+        super().__init__(dtype="float32")
+        self.ends = add_weight(self, "ends", np.zeros(2), trainable=False)
+        self.built = True
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(values, self.ends[0], self.ends[1])
+
+    def widen(self, values: tf.Tensor) -> None:
+        both = tf.concat([replicas.gathered(values), self.ends], 0)
+        self.ends.assign(tf.stack([tf.reduce_min(both), tf.reduce_max(both)]))
+
+
+class TD7(Agent):
+    """TD3 with learned state and action embeddings, for continuous control."""
+
+    class Config(CriticConfig, OffPolicyConfig):
+        hidden_units: tuple[int, ...] = (256, 256)
+        activation: str = "elu"
+        tau: float = 1.0
+        exploration: Noise | None = Gaussian(0.1)
+        prioritized: bool | Prioritized = Prioritized(alpha=0.4, beta=0.0)
+        embedding_size: int = setting(256, "The size of z, and of z_a.", low=1)
+        target_update_interval: int = setting(250, "Updates between moves of the targets.", low=1)
+        policy_delay: int = setting(2, "Critic updates per actor update.", low=1)
+        target_noise: float = setting(0.2, "Smooths the target action.", low=0, needs="values")
+        target_noise_clip: float = setting(0.5, "The bound of that.", above=0, needs="values")
+
+    def refusal(self, actions: Actions) -> str | None:
+        return None if actions.bounded else "tanh needs finite bounds"
+
+    def build_networks(self, make: Builder) -> None:
+        config, size = self.config, self.config.embedding_size
+
+        def target(network: keras.Layer) -> Target:
+            return Target(network, config.tau, every=config.target_update_interval)
+
+        self.embeddings, self.value_range = embedded.Embeddings(make, size), ValueRange()
+        self.frozen = target(self.embeddings)
+        self.critic = embedded.critic_over(make, self.frozen, size)
+        self.actor = embedded.actor_over(make, self.frozen, size)
+        self.target_critic, self.target_actor = target(self.critic), target(self.actor)
+        self.target_range = Target(self.value_range, 1.0, every=config.target_update_interval)
+        self.add_role("critic", self.critic)
+        self.add_role("actor", self.actor)
+        self.add_role("embeddings", self.embeddings)
+
+    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
+        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
+
+    def embedding_loss(self, batch: Batch) -> tf.Tensor:
+        """mean (z_a − sg z(s′))²."""
+        following = tf.stop_gradient(self.embeddings(batch.next_observation))
+        predicted = self.embeddings(self.embeddings(batch.observation), batch.action)
+        return ops.mean(tf.reduce_mean(tf.square(predicted - following), -1), batch.weight)
+
+    def td_target(self, batch: Batch) -> tf.Tensor:
+        """r + γ clip(min Q′(s′, π′(s′) + ε))."""
+        config = self.config
+        policy = self.actor.distribution(self.target_actor(batch.next_observation), batch.next_mask)
+        values, choices = self.actions.split(policy.sample(self.next_seed()))
+        if values is not None:
+            noise = config.target_noise, config.target_noise_clip
+            values = ops.smooth(values, *noise, self.next_seed())
+        next_q = self.target_critic(batch.next_observation, self.actions.join(values, choices))
+        return batch.td_target(self.target_range(tf.reduce_min(next_q, 0)))
+
+    def update_actor(self, batch: Batch) -> Logs:
+        with tf.GradientTape() as tape:
+            policy = self.actor.policy(batch.observation, batch.mask, training=True)
+            q = self.critic(batch.observation, policy.sample(self.next_seed(), 1.0))
+            loss = -ops.mean(tf.reduce_mean(q, 0), batch.weight)
+        self.minimize(tape, loss, "actor")
+        return {"actor_loss": loss}
+
+    def train_step(self, batch: Batch) -> Logs:
+        with tf.GradientTape() as tape:
+            embedding_loss = self.embedding_loss(batch)
+        self.minimize(tape, embedding_loss, "embeddings")
+
+        target = self.td_target(batch)
+        self.value_range.widen(target * tf.sign(batch.weight))
+        with tf.GradientTape() as tape:
+            q = self.critic(batch.observation, batch.action, training=True)  # [2, B]
+            errors = ops.huber_loss(q, tf.stack([target, target]))
+            loss = ops.mean(tf.reduce_sum(errors, 0), batch.weight)
+        self.minimize(tape, loss, "critic")
+
+        return self.every(self.config.policy_delay, lambda: self.update_actor(batch)) | {
+            "loss": loss,
+            "critic_loss": loss,
+            "embedding_loss": embedding_loss,
+            "q_mean": q,
+            # Huber's loss is squared below 1, and there uniform draws give no bias.
+            "td_error": tf.maximum(tf.reduce_max(tf.abs(q - target), 0), 1.0),
+        }
