@@ -1,8 +1,10 @@
 """Compares agents over many tasks, each scored 0 at random play and 1 at its reference.
 
-    python -m benchmarks.suite discrete DQN PPO
+    python -m benchmarks.suite discrete auto DQN PPO
     python -m benchmarks.suite continuous SAC TQC --tasks Pendulum Heating --seeds 5
-    python -m benchmarks.suite discrete              # only the two ends of each scale
+    python -m benchmarks.suite discrete auto --tasks CartPole --rewards 1000    # in other units
+    python -m benchmarks.suite all auto --record      # keeps the runs in benchmarks/results/suite
+    python -m benchmarks.suite all auto --recorded    # the table of those, with no training
 
 The same command goes on where it stopped. After editing kerasrl itself, give a new `--directory`.
 For candidates with settings, call `run` with a dict as `kerasrl.compare` takes it.
@@ -11,9 +13,11 @@ For candidates with settings, call `run` with a dict as `kerasrl.compare` takes 
 import argparse
 import dataclasses
 import functools
+import json
 import re
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 
 import kerasrl
@@ -24,6 +28,7 @@ from kerasrl.comparing import statistics
 
 # The episodes behind a scale. A rule's lead over random play can be small beside their noise.
 RANDOM_EPISODES, RULE_EPISODES = 30, 300
+RESULTS = Path(__file__).parent / "results" / "suite"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +44,28 @@ class Task:
             return kerasrl.evaluate("random", self.env, RANDOM_EPISODES).mean, self.reference
         policies = ("random", self.env.rule)
         return tuple(kerasrl.evaluate(each, self.env, RULE_EPISODES).mean for each in policies)
+
+
+@dataclasses.dataclass(frozen=True)
+class Units:
+    """What a task's rewards and observations are multiplied by. Scores stay in its own units."""
+
+    rewards: float = 1.0
+    observations: float = 1.0
+
+    def of(self, env):
+        return env if self == Units() else functools.partial(self._wrapped, env)
+
+    def label(self, name: str) -> str:
+        return name + "".join(f", {k} x{v:g}" for k, v in vars(self).items() if v != 1)
+
+    def _wrapped(self, env) -> gym.Env:
+        env = gym.make(env) if isinstance(env, str) else env()
+        if (factor := self.observations) != 1:
+            space = env.observation_space
+            space = gym.spaces.Box(factor * space.low, factor * space.high, dtype=space.dtype)
+            env = gym.wrappers.TransformObservation(env, lambda seen: factor * seen, space)
+        return gym.wrappers.TransformReward(env, lambda reward: self.rewards * reward)
 
 
 SUITES = {
@@ -64,24 +91,55 @@ SUITES = {
         "Fares": Task(Fares, 20_000),
     },
 }
+SUITES["all"] = SUITES["discrete"] | SUITES["continuous"]
 
 
-def run(candidates: dict, tasks: dict[str, Task], directory: Path, seeds=3, **options) -> dict:
+def run(
+    candidates: dict,
+    tasks: dict[str, Task],
+    directory: Path,
+    seeds=3,
+    units=None,
+    record=False,
+    **options,
+) -> dict:
     """Each candidate's scaled scores, [tasks, seeds]. `options` go to `kerasrl.compare`."""
-    random, reference = np.transpose([task.scale for task in tasks.values()])
-    results = []
+    units, returns = units or Units(), {}
     for name, task in tasks.items():
-        print(name, flush=True)
-        place = Path(directory) / name
-        results.append(
-            kerasrl.compare(
-                candidates, task.env, task.steps, seeds=seeds, directory=place, **options
-            )
-        )
-    return {
-        name: statistics.scaled(np.array([r.scores[name] for r in results]), random, reference)
-        for name in results[0].scores
-    }
+        print(label := units.label(name), flush=True)
+        options |= {"seeds": seeds, "directory": Path(directory) / label}
+        result = kerasrl.compare(candidates, units.of(task.env), task.steps, **options)
+        for candidate, scores in result.scores.items():
+            returns.setdefault(candidate, []).append(scores / units.rewards)
+        for (candidate, seed), outcome in result.outcomes.items() if record else ():
+            kept = {
+                "return": outcome.figures.get("return", np.nan) / units.rewards,
+                "cpu_seconds": round(outcome.cpu_seconds),
+                "warnings": outcome.warnings,
+            }
+            _record(RESULTS / _folder(units.label(candidate)) / f"{name}.json", seed, kept)
+    return {name: _scaled(tasks, found) for name, found in returns.items()}
+
+
+def recorded(name: str, tasks: dict[str, Task]) -> np.ndarray:
+    files = [json.loads((RESULTS / _folder(name) / f"{task}.json").read_text()) for task in tasks]
+    minutes = sum(np.mean([run["cpu_seconds"] for run in runs.values()]) for runs in files) / 60
+    print(f"One seed of {name} took {minutes:.0f} CPU minutes.")
+    return _scaled(tasks, [[run["return"] for run in runs.values()] for runs in files])
+
+
+def _folder(label: str) -> str:
+    return re.sub(",? ", "-", label)
+
+
+def _record(path: Path, seed: int, run: dict) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    runs = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(runs | {str(seed): run}, sort_keys=True) + "\n")
+
+
+def _scaled(tasks: dict[str, Task], returns: list) -> np.ndarray:
+    return statistics.scaled(np.array(returns), *np.transpose([t.scale for t in tasks.values()]))
 
 
 def table(tasks: dict[str, Task], scores: dict) -> str:
@@ -117,9 +175,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("agents", nargs="*", help="such as DQN, each with its defaults")
+    parser.add_argument("agents", nargs="*", help="auto, or such as DQN, each with its defaults")
     parser.add_argument("--tasks", nargs="+", help="by default all of the suite")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0, help="tune on 10 and up")
+    for name in ("--rewards", "--observations"):
+        parser.add_argument(name, type=float, default=1.0, help="multiplies them")
+    keeping = parser.add_mutually_exclusive_group()
+    keeping.add_argument("--record", action="store_true")
+    keeping.add_argument("--recorded", action="store_true")
     parser.add_argument("--processes", type=int)
     parser.add_argument("--directory", type=Path, default=Path("runs/suite"))
     options = parser.parse_args()
@@ -128,9 +192,13 @@ def main() -> None:
     refuse_unknown(options.agents, kerasrl.__all__, "kerasrl", "agent")
     tasks = {name: suite[name] for name in options.tasks or suite}
     agents = {name: getattr(kerasrl, name) for name in options.agents}
-    scores = agents and run(
-        agents, tasks, options.directory, options.seeds, processes=options.processes
-    )
+    units = Units(options.rewards, options.observations)
+    if options.recorded:
+        scores = {name: recorded(name, tasks) for name in map(units.label, agents)}
+    else:
+        seeds = range(options.first_seed, options.first_seed + options.seeds)
+        how = options.directory, seeds, units, options.record
+        scores = agents and run(agents, tasks, *how, processes=options.processes)
     print(table(tasks, scores))
 
 

@@ -29,14 +29,18 @@ from kerasrl.agents.hiro import HIRO
 from kerasrl.agents.max_sqn import MaxSQN
 from kerasrl.agents.ppg import PPG
 from kerasrl.agents.ppo import PPO
+from kerasrl.agents.pqn import PQN
 from kerasrl.agents.reinforce import REINFORCE
 from kerasrl.agents.sac import SAC
 from kerasrl.agents.sac_v import SACV
 from kerasrl.agents.td3_bc import TD3BC
+from kerasrl.agents.td7 import TD7
 from kerasrl.agents.tqc import TQC
+from kerasrl.choosing import auto
 from kerasrl.comparing.comparison import compare
 from kerasrl.comparing.evaluation import evaluate
 from kerasrl.ops.batch import Batch
+from kerasrl.training.health import TrainingWarning
 from kerasrl.viewing.curves import plot
 from kerasrl.viewing.video import watch
 
@@ -51,17 +55,21 @@ __all__ = [
     "HIRO",
     "PPG",
     "PPO",
+    "PQN",
     "REINFORCE",
     "SAC",
     "SACV",
     "TD3",
     "TD3BC",
+    "TD7",
     "TQC",
     "ActorCritic",
     "Agent",
     "Batch",
     "MaxSQN",
     "Rainbow",
+    "TrainingWarning",
+    "auto",
     "callbacks",
     "compare",
     "config",

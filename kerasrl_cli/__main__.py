@@ -28,7 +28,7 @@ def parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
 
     train = command("train", "Train an agent. The same command resumes a stopped run.")
-    train.add_argument("agent", help="an algorithm, such as PPO, or a preset")
+    train.add_argument("agent", help="auto, an algorithm such as PPO, or a preset")
     train.add_argument("env", nargs="?", help=f"{_ENV}; a preset has its own")
     train.add_argument("--out", required=True, help="the directory of this run")
     train.add_argument("--steps", type=float, help="in all; a larger number extends the run")

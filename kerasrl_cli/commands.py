@@ -97,11 +97,15 @@ def train(options: Namespace) -> None:
             if count is not None:
                 whole_number(count, flag)
         every = whole_number(options.checkpoint_every, "--checkpoint-every")
-        agent = preset.agent(**_settings(options))
+        settings = _settings(options)
+        if options.agent.lower() == "auto":
+            settings = {"num_envs": options.num_envs} | settings | {"env": env, "steps": steps}
+        agent = preset.agent(**settings)
         with agent.open(env):  # an env that does not fit is refused ahead of another run's
             checkpoint = kerasrl.callbacks.Checkpoint(out / "checkpoints", every)
     claim, log = _Claim(out, preset.env), keras.callbacks.CSVLogger(out / "log.csv", append=True)
-    how = {"num_envs": preset.num_envs, "workers": options.workers}
+    num_envs = options.num_envs or (None if agent.config.num_envs else preset.num_envs)
+    how = {"num_envs": num_envs, "workers": options.workers}
     with _leaving_no_folder(checkpoint.directory) as is_new:
         try:
             agent.fit(env, steps, callbacks=[log, claim, checkpoint], **how)
@@ -165,7 +169,7 @@ def _preset(options: Namespace) -> kerasrl.presets.Preset:
     given = {name: value for name, value in given.items() if value is not None}
     kinds = _public(kerasrl, kerasrl.multiagent, base=kerasrl.Agent)
     kinds = {name.lower(): kind for name, kind in kinds.items() if name not in ("Agent", "Team")}
-    name = options.agent.lower()
+    name, kinds["auto"] = options.agent.lower(), kerasrl.auto
     refuse_unknown([name], [*kinds, *kerasrl.presets.names()], "kerasrl", "algorithm or preset")
     if name not in kinds:
         return dataclasses.replace(kerasrl.presets.load(name), **given)

@@ -13,6 +13,7 @@ import keras
 
 from kerasrl.agent import Agent
 from kerasrl.base.settings import whole_number
+from kerasrl.choosing import auto
 from kerasrl.comparing import candidates as kinds
 from kerasrl.comparing import store
 from kerasrl.comparing.candidates import Factory, Unsuitable
@@ -48,9 +49,9 @@ def compare(
     `probability(a, b)` and `plot()`.
 
     Args:
-        candidates: By name. To train: an agent's class, an agent that has seen no env, or a
-            function of `(seed)` or of nothing that makes one. To score as it is: whatever
-            `evaluate` takes.
+        candidates: By name. To train: `kerasrl.auto`, an agent's class, an agent that has seen no
+            env, or a function of `(seed)` or of nothing that makes one.
+            To score as it is: whatever `evaluate` takes.
         env: Whatever `fit` takes.
         steps: Of each training.
         seeds: How many, or which.
@@ -64,7 +65,8 @@ def compare(
         info_keys: Numbers in an episode's last `info` to add to `runs`.
         verbose: 0 is silent, and 1 prints a line for each training.
     """
-    named, chosen = _named(candidates), _seeds(seeds)
+    named = _named(candidates, functools.partial(auto, env, steps or 0, num_envs=num_envs))
+    chosen = _seeds(seeds)
     trains = any(isinstance(candidate, Factory) for candidate in named.values())
     if trains and steps is None:
         raise ValueError("Say how long to train: `compare(candidates, env, steps)`.")
@@ -112,7 +114,9 @@ def compare(
     return result
 
 
-def _named(candidates: Mapping[str, Playable]) -> dict[str, "Factory | Playable"]:
+def _named(
+    candidates: Mapping[str, Playable], bound_auto: Playable
+) -> dict[str, "Factory | Playable"]:
     if not isinstance(candidates, Mapping) or not candidates:
         raise TypeError('Name the candidates in a dict, such as {"PPO": kerasrl.PPO}.')
     named = {}
@@ -120,7 +124,7 @@ def _named(candidates: Mapping[str, Playable]) -> dict[str, "Factory | Playable"
         if str(name) in named:
             raise ValueError(f"Two candidates are named {str(name)!r}. Rename one.")
         with _blaming(str(name)):
-            named[str(name)] = kinds.sorted_out(candidate)
+            named[str(name)] = kinds.sorted_out(bound_auto if candidate is auto else candidate)
     return named
 
 
