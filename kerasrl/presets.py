@@ -78,7 +78,12 @@ _PRESETS = {
         TD3,
         "MountainCarContinuous-v0",
         300_000,
-        settings={"exploration": OrnsteinUhlenbeck(0.5), "train_freq": 32, "gradient_steps": 8},
+        settings={
+            "exploration": OrnsteinUhlenbeck(0.5),
+            "train_freq": 32,
+            "gradient_steps": 8,
+            "tau": 0.005,
+        },
     ),
     "ppo-hopper": Preset(PPO, "Hopper-v5", 1_000_000, 8, _PPO_MUJOCO),
     "ppo-halfcheetah": Preset(PPO, "HalfCheetah-v5", 1_000_000, 8, _PPO_MUJOCO),
@@ -93,6 +98,7 @@ _PRESETS = {
             "learning_starts": 5000,
             "train_freq": 32,
             "gradient_steps": 16,
+            "tau": 0.005,
         },
     ),
 }

@@ -31,9 +31,11 @@ class DDPG(Agent):
     """
 
     class Config(CriticConfig, OffPolicyConfig):
+        former_defaults: ClassVar[Mapping[str, object]] = {"tau": 0.005}
         learning_rate: Rate = 1e-3
         hidden_units: tuple[int, ...] = (128, 128)
         batch_size: int = 128
+        tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)
         twin_critics: bool = setting(False, "The target takes the lower of two critics.")
         policy_delay: int = setting(1, "Critic updates per actor and target update.", low=1)
@@ -59,6 +61,7 @@ class DDPG(Agent):
         "hidden_units": (64, 64),
         "batch_size": 256,
         "train_freq": 16,
+        "tau": 0.005,
         "exploration": Gaussian(0.5),
     }
 
@@ -129,4 +132,5 @@ class TD3(DDPG):
     class Config(DDPG.Config):
         twin_critics: bool = True
         policy_delay: int = 2
+        tau: float = 0.05  # its targets move half as often
         target_noise: float = 0.2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import tensorflow as tf
 
@@ -42,9 +42,11 @@ class EntropyConfig(OffPolicyConfig):
 
 
 class SoftConfig(CriticConfig, EntropyConfig):
+    former_defaults: ClassVar[Mapping[str, object]] = {"tau": 0.005}
     learning_rate: Rate = 1e-3
     hidden_units: tuple[int, ...] = (128, 128)
     batch_size: int = 128
+    tau: float = 0.02
     log_std_range: tuple[float, float] = setting(
         (-20.0, 2.0), "The bounds on log σ.", needs="values"
     )

@@ -12,4 +12,5 @@ class TD3BC(TD3):
 
     class Config(TD3.Config):
         batch_size: int = 256
+        tau: float = 0.005
         bc_alpha: float | None = 2.5

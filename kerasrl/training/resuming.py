@@ -52,7 +52,7 @@ class Run:
         learning, session = self._learning, self._session
         formats.require_readable(state["format_version"], source)
         if differences := identity.differences(state["identity"], self._identity()):
-            self._ask_for_own_settings(state["identity"])
+            self._ask_for_own_settings(identity.essential(state["identity"]))
             raise ValueError(
                 f"{source} is from another run: {'; '.join(differences)}. Use the same settings "
                 "and env to resume it, or a new directory to start afresh."

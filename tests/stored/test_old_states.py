@@ -137,6 +137,16 @@ def test_a_checkpoint_resumes(stored):
     assert all(np.isfinite(weight).all() for weight in agent.get_weights())
 
 
+@each([HERE / "version_1/states/DDPG-teacher-rnd.tar.xz"])
+def test_a_checkpoint_keeps_a_setting_whose_default_has_changed(stored):
+    del stored.expected["settings"]["tau"]
+    agent = stored.agent()
+    assert agent.config.tau == 0.02
+    assert stored.case.fit(agent, cases.STEPS, "run") == stored.expected["history"]
+    assert agent.config.tau == agent.target_critic.tau == 0.005
+    stored.check(agent)
+
+
 @holding("built.pickle")
 def test_pickled_agents(stored):
     stored.check(pickle.loads(Path("built.pickle").read_bytes()))
