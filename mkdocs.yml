@@ -13,6 +13,7 @@ validation:
 nav:
   - index.md
   - Using it:
+      - auto.md
       - training.md
       - reading-a-run.md
       - envs.md
@@ -27,7 +28,9 @@ nav:
       - algorithms.md
       - algorithms/dqn.md
       - algorithms/max-sqn.md
+      - algorithms/pqn.md
       - algorithms/ddpg.md
+      - algorithms/td7.md
       - algorithms/sac.md
       - algorithms/reinforce.md
       - algorithms/actor-critic.md
