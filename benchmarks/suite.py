@@ -4,7 +4,7 @@
     python -m benchmarks.suite continuous SAC TQC --tasks Pendulum Heating --seeds 5
     python -m benchmarks.suite discrete auto --tasks CartPole --rewards 1000    # in other units
     python -m benchmarks.suite all auto --record      # keeps the runs in benchmarks/results/suite
-    python -m benchmarks.suite all auto --recorded    # the table of those, with no training
+    python -m benchmarks.suite all auto SBX --recorded    # the table of those, with no training
 
 The same command goes on where it stopped. After editing kerasrl itself, give a new `--directory`.
 For candidates with settings, call `run` with a dict as `kerasrl.compare` takes it.
@@ -13,37 +13,29 @@ For candidates with settings, call `run` with a dict as `kerasrl.compare` takes 
 import argparse
 import dataclasses
 import functools
-import json
 import re
+import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 
 import kerasrl
-from benchmarks.everyday_envs import Fares, Heating, Inventory
-from benchmarks.learning import env_named
+from benchmarks.suite_tasks import SUITES, Task, record_run, recorded_runs
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.comparing import statistics
 
 # The episodes behind a scale. A rule's lead over random play can be small beside their noise.
 RANDOM_EPISODES, RULE_EPISODES = 30, 300
-RESULTS = Path(__file__).parent / "results" / "suite"
 
 
-@dataclasses.dataclass(frozen=True)
-class Task:
-    env: object
-    steps: int
-    reference: float | None = None  # by default, the score of the env's rule of thumb
-
-    @functools.cached_property
-    def scale(self) -> tuple[float, float]:
-        """The scores that count as 0 and 1."""
-        if self.reference is not None:
-            return kerasrl.evaluate("random", self.env, RANDOM_EPISODES).mean, self.reference
-        policies = ("random", self.env.rule)
-        return tuple(kerasrl.evaluate(each, self.env, RULE_EPISODES).mean for each in policies)
+@functools.cache
+def scale(task: Task) -> tuple[float, float]:
+    """The scores that count as 0 and 1."""
+    if task.reference is not None:
+        return kerasrl.evaluate("random", task.env, RANDOM_EPISODES).mean, task.reference
+    policies = ("random", task.env.rule)
+    return tuple(kerasrl.evaluate(each, task.env, RULE_EPISODES).mean for each in policies)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,32 +58,6 @@ class Units:
             space = gym.spaces.Box(factor * space.low, factor * space.high, dtype=space.dtype)
             env = gym.wrappers.TransformObservation(env, lambda seen: factor * seen, space)
         return gym.wrappers.TransformReward(env, lambda reward: self.rewards * reward)
-
-
-SUITES = {
-    "discrete": {
-        "CartPole": Task("CartPole-v1", 30_000, 500),
-        "Acrobot": Task("Acrobot-v1", 50_000, -80),
-        "MountainCar": Task("MountainCar-v0", 120_000, -105),
-        "LunarLander": Task("LunarLander-v3", 150_000, 240),
-        "Taxi": Task("Taxi-v4", 50_000, 7.9),
-        "DoorKey": Task("minigrid:MiniGrid-DoorKey-5x5-v0", 100_000, 0.96),
-        "Breakout": Task(env_named("MinAtar-Breakout"), 500_000, 20),
-        "Inventory": Task(Inventory, 50_000),
-    },
-    "continuous": {
-        "Pendulum": Task("Pendulum-v1", 6000, -140),
-        "InvertedPendulum": Task("InvertedPendulum-v5", 8000, 1000),
-        "MountainCarContinuous": Task("MountainCarContinuous-v0", 30_000, 93),
-        "LunarLanderContinuous": Task("LunarLanderContinuous-v3", 30_000, 260),
-        "Hopper": Task("Hopper-v5", 100_000, 2100),
-        "HalfCheetah": Task("HalfCheetah-v5", 100_000, 7000),
-        "BipedalWalker": Task("BipedalWalker-v3", 150_000, 300),
-        "Heating": Task(Heating, 20_000),
-        "Fares": Task(Fares, 20_000),
-    },
-}
-SUITES["all"] = SUITES["discrete"] | SUITES["continuous"]
 
 
 def run(
@@ -117,29 +83,22 @@ def run(
                 "cpu_seconds": round(outcome.cpu_seconds),
                 "warnings": outcome.warnings,
             }
-            _record(RESULTS / _folder(units.label(candidate)) / f"{name}.json", seed, kept)
+            record_run(units.label(candidate), name, seed, kept)
     return {name: _scaled(tasks, found) for name, found in returns.items()}
 
 
-def recorded(name: str, tasks: dict[str, Task]) -> np.ndarray:
-    files = [json.loads((RESULTS / _folder(name) / f"{task}.json").read_text()) for task in tasks]
-    minutes = sum(np.mean([run["cpu_seconds"] for run in runs.values()]) for runs in files) / 60
-    print(f"One seed of {name} took {minutes:.0f} CPU minutes.")
-    return _scaled(tasks, [[run["return"] for run in runs.values()] for runs in files])
-
-
-def _folder(label: str) -> str:
-    return re.sub(",? ", "-", label)
-
-
-def _record(path: Path, seed: int, run: dict) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    runs = json.loads(path.read_text()) if path.exists() else {}
-    path.write_text(json.dumps(runs | {str(seed): run}, sort_keys=True) + "\n")
+def recorded(label: str, tasks: dict[str, Task]) -> np.ndarray:
+    found = {task: list(recorded_runs(label, task).values()) for task in tasks}
+    if len(set(map(len, found.values()))) > 1 or not all(found.values()):
+        counts = ", ".join(f"{task} {len(runs)}" for task, runs in found.items())
+        sys.exit(f"Each task needs as many runs of {label} as the others, but has: {counts}.")
+    minutes = sum(np.mean([run["cpu_seconds"] for run in runs]) for runs in found.values()) / 60
+    print(f"One seed of {label} took {minutes:.0f} CPU minutes.")
+    return _scaled(tasks, [[run["return"] for run in runs] for runs in found.values()])
 
 
 def _scaled(tasks: dict[str, Task], returns: list) -> np.ndarray:
-    return statistics.scaled(np.array(returns), *np.transpose([t.scale for t in tasks.values()]))
+    return statistics.scaled(np.array(returns), *np.transpose([scale(t) for t in tasks.values()]))
 
 
 def table(tasks: dict[str, Task], scores: dict) -> str:
@@ -147,13 +106,14 @@ def table(tasks: dict[str, Task], scores: dict) -> str:
     names = [re.sub(r"([^\w ])", r"\\\1", " ".join(name.split())) for name in scores]
     rows = [["Task", "Steps", "Random", "Reference", *names], ["---"] * (4 + len(names))]
     for i, (name, task) in enumerate(tasks.items()):
-        ends = (f"{end:,.5g}" for end in task.scale)
+        ends = (f"{end:,.5g}" for end in scale(task))
         rows.append([name, f"{task.steps:,}", *ends, *(_iqm(s[[i]]) for s in scores.values())])
     if scores:
         rows.append(["**All**", "", "", "", *map(_iqm, scores.values())])
     if len(scores) > 1:
         first, *others = scores.values()
-        leads = (_worded(statistics.difference(each, first)) for each in others)
+        shared = min(each.shape[1] for each in scores.values())  # a lead pairs the seeds
+        leads = (_worded(statistics.difference(e[:, :shared], first[:, :shared])) for e in others)
         wins = (f"{statistics.probability_of_beating(each, first):.0%}" for each in others)
         rows.append([f"Lead over {names[0]}", *[""] * 4, *leads])
         rows.append([f"Chance to beat {names[0]}", *[""] * 4, *wins])
@@ -189,13 +149,13 @@ def main() -> None:
     options = parser.parse_args()
     suite = SUITES[options.suite]
     refuse_unknown(options.tasks or (), suite, "This suite", "task")
-    refuse_unknown(options.agents, kerasrl.__all__, "kerasrl", "agent")
     tasks = {name: suite[name] for name in options.tasks or suite}
-    agents = {name: getattr(kerasrl, name) for name in options.agents}
     units = Units(options.rewards, options.observations)
     if options.recorded:
-        scores = {name: recorded(name, tasks) for name in map(units.label, agents)}
+        scores = {name: recorded(name, tasks) for name in map(units.label, options.agents)}
     else:
+        refuse_unknown(options.agents, kerasrl.__all__, "kerasrl", "agent")
+        agents = {name: getattr(kerasrl, name) for name in options.agents}
         seeds = range(options.first_seed, options.first_seed + options.seeds)
         how = options.directory, seeds, units, options.record
         scores = agents and run(agents, tasks, *how, processes=options.processes)
