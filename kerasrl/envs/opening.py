@@ -11,6 +11,7 @@ from kerasrl.envs.copies import Copies, PlainCopies
 from kerasrl.envs.first_reset import Expected as Expected
 from kerasrl.envs.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
 from kerasrl.envs.reading import old_interface
+from kerasrl.envs.subprocesses import in_subprocesses as in_subprocesses  # a released path
 from kerasrl.envs.subprocesses import sheltered
 from kerasrl.envs.vector import VectorCopies
 

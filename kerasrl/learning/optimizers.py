@@ -1,9 +1,9 @@
 """One Keras optimizer for each role (actor, critic, ...), behind a single `model.optimizer`."""
 
-import collections
 import contextlib
 import dataclasses
 import math
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol, Self, TypeAlias
 
@@ -101,9 +101,17 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         return [*super().variables, *self.all_variables()]
 
     @property
-    def optimizers(self) -> collections.deque[keras.optimizers.Optimizer]:
-        """The roles', without loss scaling, for `SwapEMAWeights`. Loading would enter a list."""
-        return collections.deque(getattr(each, "inner_optimizer", each) for each in self.inner)
+    def inner_optimizer(self) -> types.SimpleNamespace:
+        """Where `SwapEMAWeights` finds the roles' averages.
+
+        With `optimizers` of our own, Keras's rate callbacks would give every role the same rate.
+        """
+        if not any(each.use_ema for each in self._unscaled()):
+            raise AttributeError("No role's optimizer has `use_ema=True`.")
+        return types.SimpleNamespace(optimizers=self._unscaled())
+
+    def _unscaled(self) -> list[keras.optimizers.Optimizer]:
+        return [getattr(each, "inner_optimizer", each) for each in self.inner]
 
     @property
     def learning_rate(self) -> tf.Tensor:
@@ -186,7 +194,7 @@ class RoleOptimizers(keras.optimizers.Optimizer):
 
     def restart_averages(self, only_unused: bool = False) -> None:
         """For `use_ema=True`, whose averages replace the weights as a fit ends."""
-        for optimizer in self.optimizers:
+        for optimizer in self._unscaled():
             if (
                 optimizer.use_ema
                 and optimizer.built
@@ -201,7 +209,7 @@ class RoleOptimizers(keras.optimizers.Optimizer):
 
     def plain_rates(self) -> dict[str, float]:
         """Of the roles whose rate follows no schedule."""
-        pairs = zip(self.names, self.optimizers, strict=True)
+        pairs = zip(self.names, self._unscaled(), strict=True)
         return {
             name: self.rate(name)
             for name, optimizer in pairs
@@ -224,6 +232,8 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         store["rates_at_start"] = np.array([self.rates.at_start.get(n, np.nan) for n in self.names])
 
     def load_own_variables(self, store: Store) -> None:
+        for place, variable in enumerate(super().variables):
+            variable.assign(store[str(place)])
         found = np.asarray(store["rates_at_start"]) if "rates_at_start" in store.keys() else ()  # noqa: SIM118
         self.rates.saved_at_start = dict(zip(self.names, map(float, found), strict=False))
 

@@ -1,5 +1,6 @@
 """A team's replay, with whatever its parts ask for beside the transitions."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,24 +75,29 @@ class TeamReplay(Replay):
         return rows | {f"{SEQUENCE}state": self.read("state", steps[..., 0])}
 
 
-def plan_for_parts(plan: StorePlan, sites: Sequence[Site], tools: UpdateTools) -> StorePlan:
+def annotated(rows: Arrays, sites: Sequence[Site], tools: UpdateTools) -> Arrays:
+    """What the parts note of new rows."""
+    names = [prefix + name for name in sites[0].task.view_columns for prefix in ("", "next_")]
+    views = {name: rows[name] for name in names}
+    return tools.compute(functools.partial(_notes_on, sites), views, key=_notes_on)
+
+
+def _notes_on(sites: Sequence[Site], rows: Tensors) -> Tensors:
+    found = {}
+    for prefix in ("", "next_"):
+        view = {name: rows[prefix + name] for name in sites[0].task.view_columns}
+        for site in (site for site in sites if site.group.learns):
+            for part in site.parts.values():
+                found[prefix + site.note_name(part)] = part.note(site, view)
+    return {name: note for name, note in found.items() if note is not None}
+
+
+def plan_for_parts(
+    plan: StorePlan, sites: Sequence[Site], annotate: Callable[[Arrays], Arrays]
+) -> StorePlan:
     """With the columns and batches that the groups' parts ask for."""
-    learning, view_names = [s for s in sites if s.group.learns], list(sites[0].task.view_columns)
-
-    def notes_on(rows: Tensors) -> Tensors:
-        found = {}
-        for prefix in ("", "next_"):
-            view = {name: rows[prefix + name] for name in view_names}
-            for site in learning:
-                for part in site.parts.values():
-                    found[prefix + site.note_name(part)] = part.note(site, view)
-        return {name: note for name, note in found.items() if note is not None}
-
-    def annotate(rows: Arrays) -> Arrays:
-        names = [prefix + name for name in view_names for prefix in ("", "next_")]
-        return tools.compute(notes_on, {name: rows[name] for name in names})
-
-    notes = notes_on({name: tf.constant(column.zeros(2)) for name, column in plan.columns.items()})
+    learning = [site for site in sites if site.group.learns]
+    notes = _notes_on(sites, {name: tf.constant(c.zeros(2)) for name, c in plan.columns.items()})
     plan = plan.with_floats(**{name: tuple(note.shape[1:]) for name, note in notes.items()})
     if size := sum(site.state_size for site in sites):
         plan = plan.with_floats(state=(size,), next_state=(size,))

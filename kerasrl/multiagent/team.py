@@ -22,7 +22,7 @@ from kerasrl.multiagent.grouping import first_reset
 from kerasrl.multiagent.inputs import TeamInputs
 from kerasrl.multiagent.networks import Moment, TeamEncoder, joint_action
 from kerasrl.multiagent.policy import TeamPolicy, actor_of, serving_alone
-from kerasrl.multiagent.replay import plan_for_parts
+from kerasrl.multiagent.replay import annotated, plan_for_parts
 from kerasrl.multiagent.site import GroupActor, Site
 from kerasrl.multiagent.task import STATE, Group, TeamTask
 from kerasrl.networks import Builder
@@ -30,6 +30,7 @@ from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import StorePlan
 from kerasrl.saving import files
+from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 
 
@@ -174,7 +175,11 @@ class Team(Agent):
         return joint_action(self.task, moment, chosen)
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
-        return plan if plan.on_policy else plan_for_parts(plan, self.sites(), self._tools)
+        return plan if plan.on_policy else plan_for_parts(plan, self.sites(), self._annotate_rows)
+
+    def _annotate_rows(self, rows: Arrays) -> Arrays:
+        """Pickled replays name this method."""
+        return annotated(rows, self.sites(), self._tools)
 
     def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         actions = [learner.group.task.actions for learner in self.learners]

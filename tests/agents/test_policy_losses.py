@@ -148,11 +148,13 @@ def test_reinforce_loss(baseline, discounted):
 
 
 @pytest.mark.parametrize("lengths", [(5,), (3, 7, 11)])
-def test_reinforce_learns_from_each_whole_episode_once(lengths):
+def test_reinforce_learns_from_each_whole_episode_once(lengths, monkeypatch):
     makers = [functools.partial(Counter, length, "terminated") for length in lengths]
     env, seen = gym.vector.SyncVectorEnv(makers), []
+    monkeypatch.setattr(
+        "kerasrl.REINFORCE.passes", lambda _, rows: seen.append(rows) or [(rows, 1)]
+    )
     agent = linear("REINFORCE", env, gamma=0.5, rollout_steps=2, batch_size=None)
-    agent.passes = lambda rollout: seen.append(rollout) or [(rollout, 1)]
     fit(agent, env, 30 * len(lengths), epochs=4)
     found = []
     for rollout in seen:

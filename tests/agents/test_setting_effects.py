@@ -71,7 +71,8 @@ BESIDE = {
     "exploration": {"exploration": EpsilonGreedy(0.1)},
     "random_goals": {"random_goals": 1.0},
     "target_noise_clip": {"target_noise": 0.3},
-    **{name: {"learning_rate": 0.3} for name in ("clip_range", "target_kl", "double")},
+    **{name: {"learning_rate": 0.3} for name in ("clip_range", "target_kl")},
+    "double": {"learning_rate": 1.0, "gradient_steps": 8},  # until the two networks disagree
     "recurrent": {"share_encoder": True},
     "unit_norm": {"body": "normalized"},
     "exact_expectation": {"actions": spaces.Discrete(3)},

@@ -34,12 +34,12 @@ def test_the_bonus_is_summed_over_n_steps_and_added_to_the_reward(curious):
 def test_a_distant_row_scores_far_higher_whatever_its_batch(curious):
     agent, _ = curious
     model, slots = agent.extensions[0], np.arange(100, 164)
-    near = model.surprise(slots)
+    near = model.surprise(agent.replay, slots)
     agent.replay.write("next_observation", slots[:1], [[3.0, 20.0]])
-    found = model.surprise(slots)
+    found = model.surprise(agent.replay, slots)
     assert found[0] > 10 * near.mean()
     np.testing.assert_allclose(found[1:], near[1:], rtol=1e-3, atol=1e-7)
-    np.testing.assert_allclose(model.surprise(slots[:1]), found[:1], rtol=1e-4)
+    np.testing.assert_allclose(model.surprise(agent.replay, slots[:1]), found[:1], rtol=1e-4)
 
 
 def test_old_rows_lose_their_bonus_as_they_become_familiar():

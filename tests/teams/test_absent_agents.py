@@ -113,5 +113,7 @@ def test_the_last_info_of_an_agent_that_left_early_counts():
 def test_observations_are_normalised_over_the_steps_when_the_agent_was_there():
     team = collect("MADDPG", Shifts, 6, normalize_observations=True)
     team.update_statistics(team.replay.latest(6))
-    means = [layer.shift.numpy()[0] for p in team.preprocessors for layer in p.normalizers.values()]
+    means = [
+        layer.moments.numpy()[1, 0] for p in team.preprocessors for layer in p.normalizers.values()
+    ]
     assert close(means, [2.5, 0.5, 4])
