@@ -58,13 +58,17 @@ class PPG(Agent):
         def marked(rows: Arrays, phase: int) -> Arrays:
             return rows | {"phase": np.full_like(rows["phase"], phase)}
 
+        def with_current_policy(rows: Arrays) -> Arrays:
+            found = self.compute(self.record_policy, rows)  # as rows, where `rows` may be windows
+            return rows | {name: each.reshape(rows[name].shape) for name, each in found.items()}
+
         assert isinstance(self.replay, Rollout)
         config, kept = self.config, self.replay.kept
         yield marked(rollout, POLICY), config.n_epochs
         yield marked(rollout, VALUE), config.value_epochs
         kept.append(rollout)
         if len(kept) >= config.policy_iterations:
-            recorded = [rows | self.compute(self.record_policy, rows) for rows in kept]
+            recorded = list(map(with_current_policy, kept))
             kept.clear()
             states = {name: np.concatenate([rows[name] for rows in recorded]) for name in rollout}
             yield marked(states, AUXILIARY), config.auxiliary_epochs

@@ -6,7 +6,6 @@ of the twin with the lower mean, as in SimbaV2 (arXiv:2502.15280).
 """
 
 import dataclasses
-from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -28,24 +27,13 @@ class SAC(Agent):
         pessimism: float = setting(1.0, "1 takes the lower twin, and 0 their mean.", low=0, high=1)
         head: heads.Head | None = setting(None, "Critics learn a distribution, from `heads`.")
 
-        @property
-        def sums_over_choices(self) -> bool:
-            return self.exact_expectation and self.head is None
-
-        def unused(self) -> Iterator[tuple[str, str]]:
-            yield from super().unused()
-            if self.head is not None:
-                yield "with a `head`, choices are sampled", "exact_expectation"
-
     def refusal(self, actions: Actions) -> str | None:
         return None if actions.bounded else "tanh needs finite bounds"
 
     def build_networks(self, make: Builder) -> None:
         self.soft = SoftPolicy(self, self.config.pessimism)
-        if (head := self.config.head) is None:
-            self.critic = self.soft.make_critic(make)
-        else:
-            self.critic = make.critic([head.size], takes_action=True, copies=2)
+        head = self.config.head
+        self.critic = self.soft.make_critic(make, *() if head is None else (head.size,))
         self.target_critic = Target(self.critic, self.config.tau)
         self.add_role("critic", self.critic)
         self.actor, self.temperature = self.soft.make_actor(make)
@@ -70,7 +58,7 @@ class SAC(Agent):
     def update_critic_with_head(self, batch: Batch) -> Logs:
         head, policy = self.config.head, self.actor.policy(batch.next_observation, batch.next_mask)
         action, log_prob = self.soft.sample(policy)
-        twins = self.target_critic(batch.next_observation, action)  # [2, B, Z]
+        twins = self.soft.of_action(self.target_critic, batch.next_observation, action)  # [2, B, Z]
         first, second = tf.unstack(head.value(twins))
         # Distributions have no general mean, so less pessimism takes the higher twin at times.
         coin = tf.random.stateless_uniform(tf.shape(first), self.next_seed())
@@ -80,7 +68,7 @@ class SAC(Agent):
         bonus = -batch.discount * self.soft.alpha() * log_prob  # which moves every atom alike
         batch = dataclasses.replace(batch, reward=batch.reward + bonus)
         with tf.GradientTape() as tape:
-            taken = self.critic(batch.observation, batch.action, training=True)
+            taken = self.soft.taken(self.critic, batch)
             losses, errors = zip(
                 *(head.loss(z, following, batch) for z in tf.unstack(taken)), strict=True
             )

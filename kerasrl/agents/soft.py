@@ -62,10 +62,6 @@ class SoftConfig(CriticConfig, EntropyConfig):
 class ExactSoftConfig(SoftConfig):
     exact_expectation: bool = setting(True, "Sum over a Discrete space, in place of sampling.")
 
-    @property
-    def sums_over_choices(self) -> bool:
-        return self.exact_expectation
-
 
 class Entropy:
     """α: fixed, scheduled, or learned so that the policy's entropy meets a target."""
@@ -116,25 +112,33 @@ class SoftPolicy(Entropy):
 
     @property
     def exact(self) -> bool:
-        return self.config.sums_over_choices and self.actions.single_choice
+        return self.config.exact_expectation and self.actions.single_choice
 
     def make_actor(self, make: Builder) -> tuple[Actor, Temperature | None]:
         actor = make.actor(squash=True, spread="predicted", log_std_range=self.config.log_std_range)
         self.agent.add_role("actor", actor)
         return actor, self.make_temperature()
 
-    def make_critic(self, make: Builder) -> Network:
+    def make_critic(self, make: Builder, *shape: int) -> Network:
+        """Twins, whose Q is a number or else has this `shape`."""
         if self.exact:
             if self.config.gumbel_temperature != self.config.defaults()["gumbel_temperature"]:
                 unused.warn("gumbel_temperature", "with `exact_expectation` nothing is sampled")
-            return make.critic([self.actions.size], copies=2)
-        return make.critic(takes_action=True, copies=2)
+            return make.critic([self.actions.size, *shape], copies=2)
+        return make.critic(shape, takes_action=True, copies=2)
 
     def taken(self, critic: Network, batch: Batch) -> tf.Tensor:
         """The twin critics' values of the stored actions, [2, B]."""
-        if self.exact:
-            return tf.reduce_sum(critic(batch.observation, training=True) * batch.action, -1)
-        return critic(batch.observation, batch.action, training=True)
+        return self.of_action(critic, batch.observation, batch.action, training=True)
+
+    def of_action(
+        self, critic: Any, observation: Observation, action: tf.Tensor, **options: bool
+    ) -> tf.Tensor:
+        """[2, B], or with a head [2, B, Z]."""
+        if not self.exact:
+            return critic(observation, action, **options)
+        q = critic(observation, **options)
+        return tf.reduce_sum(q * (action if len(q.shape) == 3 else action[..., None]), 2)
 
     def sample(self, policy: ActionDistribution) -> tuple[tf.Tensor, tf.Tensor]:
         """A differentiable action and its log-probability."""

@@ -171,11 +171,13 @@ def test_tqc_losses():
     assert logs["actor_loss"] == near(-0.5 * math.log(2) - 2)
 
 
-def categorical_sac(**settings):
+def categorical_sac(exact, **settings):
     """The first twin's target has half on 0 and 3, and the second's all on 2."""
-    agent = linear("SAC", Recurring(), head=heads.Categorical(0, 3, 4), **settings)
+    head = heads.Categorical(0, 3, 4)
+    agent = linear("SAC", Recurring(), head=head, exact_expectation=exact, **settings)
+    twins = np.tile([[0, -50, -50, 0], [-50, -50, 0, -50]], 2 if exact else 1)  # for each action
     set_outputs(agent.actor, 0)
-    set_outputs(agent.critic, [[0, -50, -50, 0], [-50, -50, 0, -50]], target=agent.target_critic)
+    set_outputs(agent.critic, twins, target=agent.target_critic)
     set_outputs(agent.critic, 0)
     return agent
 
@@ -188,10 +190,11 @@ def categorical_sac(**settings):
         (1 / math.log(2), {"reward": 0, "discount": 0.5}, [0.25, 0.25, 0.5, 0]),  # αH = 1
     ],
 )
-def test_sac_with_a_head_learns_the_whole_distribution_of_the_lower_twin(alpha, row, target):
-    agent = categorical_sac(ent_coef=alpha, rates={"critic": 1.0})
+@pytest.mark.parametrize("exact", [True, False])
+def test_sac_with_a_head_learns_the_whole_distribution_of_the_lower_twin(exact, alpha, row, target):
+    agent = categorical_sac(exact, ent_coef=alpha, rates={"critic": 1.0})
     agent.train_on_batch(rows(agent, action=[1, 0], **row))
-    assert bias(agent.critic) == near([np.subtract(target, 0.25)] * 2)
+    assert bias(agent.critic) == near([[*np.subtract(target, 0.25), *[0] * 4 * exact]] * 2)
 
 
 @pytest.mark.parametrize("delay", [1, 2])

@@ -126,8 +126,8 @@ class TestSoftValues:
 @pytest.mark.slow
 def test_sac_with_a_categorical_head_finds_the_soft_value():
     head = heads.Categorical(0.0, 20.0, 21)
-    agent = trained("SAC", Recurring(), ent_coef=1.0, head=head, policy_delay=2, hidden_units=(16,))
-    q = np.min(agent.mean_q(STATE, np.float32([[1, 0]])))
+    agent = trained("SAC", Recurring(), ent_coef=1.0, head=head, policy_delay=2)
+    q = np.min(agent.mean_q(STATE)[..., 0])
     chance = float(agent.actor.policy(STATE, None).probabilities()[0, 0])
     shown("SAC with a head", q, chance)
     assert q == near(12.82, 0.1) and chance == near(0.731, 0.02)

@@ -16,6 +16,7 @@ from kerasrl.callbacks import Callback, Checkpoint, NoiseDecay
 from kerasrl.exploration import EpsilonGreedy, Gaussian
 from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
+from kerasrl.replay import Prioritized
 from tests.agents.discovery import PUBLIC, observations, takes, tiny, toy
 from tests.agents.toys import Pair, Sampler
 from tests.core.tiny import fit, flat
@@ -110,7 +111,7 @@ def test_every_setting_has_an_effect_or_a_message(name):
     for setting, default in PUBLIC[name].Config.defaults().items():
         if setting in ELSEWHERE:
             continue
-        value = (not default) if isinstance(default, bool) else 0.4
+        value = (not default) if isinstance(default, bool | Prioritized) else 0.4
         changes = BESIDE.get(setting, {}) | {setting: OTHER.get(setting, value)}
         digest, said = outcome(name, **changes)
         if digest is None or digest == plain(setting if setting in BESIDE else None):

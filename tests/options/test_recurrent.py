@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 
 import kerasrl
 from kerasrl.envs import Recall
 from kerasrl.options import Recurrent
-from tests.agents.discovery import tiny
+from tests.agents.discovery import tiny, toy
 from tests.core.tiny import fit, stored
 from tests.options.toys import Counter
 
@@ -97,3 +98,13 @@ def test_a_missing_or_needless_state_is_explained(taught):
     assert plain.initial_state() is None
     with pytest.raises(ValueError, match="no memory"):
         plain.act(np.zeros(2), np.zeros(4))
+
+
+def test_ppg_with_memory_records_the_policy_of_each_step_in_its_windows():
+    memory = Recurrent(units=2, length=2, burn_in=0)
+    settings = {"share_encoder": True, "policy_iterations": 1, "learning_rate": 0.0}
+    env = toy("PPG", action_space=spaces.Discrete(2))
+    agent = tiny("PPG", env, recurrent=memory, run_eagerly=True, **settings)
+    for weight in agent.actor.trainable_weights:  # so that the policy differs from step to step
+        weight.assign(np.random.default_rng(0).normal(size=weight.shape))
+    assert fit(agent, env, 16)["auxiliary_kl"] == pytest.approx([0], abs=1e-6)
