@@ -629,9 +629,12 @@ class Agent(keras.Model):
         has_images = any(
             c.side >= self.config.smallest_image for c in self.task.view_columns.values()
         )
-        self._construction.compile(asked, not has_images and self.config.encoder is None)
+        self._construction.compile(asked, not (has_images or self._has_users_encoder()))
         self._learning.updaters.clear()
         self._for_tf = restoring.for_tf_checkpoints(self, self.progress, self._forget_old_policy)
+
+    def _has_users_encoder(self) -> bool:
+        return self.config.encoder is not None
 
     def _update(self, columns: Tensors) -> Logs:
         """`train_step` on stored columns, with whatever the options add."""

@@ -181,6 +181,10 @@ class Team(Agent):
         """Pickled replays name this method."""
         return annotated(rows, self.sites(), self._tools)
 
+    def _has_users_encoder(self) -> bool:
+        configs = self.config, *map(self.config.for_group, self.config.groups or ())
+        return any(config.encoder is not None for config in configs)
+
     def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         actions = [learner.group.task.actions for learner in self.learners]
         yield from (shared := dict(unused.chosen_in_vain(self.config, actions))).items()

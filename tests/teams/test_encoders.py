@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+from kerasrl.multiagent import MADDPG
 from tests.marks import slow_except
 from tests.teams.tiny import close, collect, fit, flat, rows_of, tiny
 from tests.teams.toys import Toy, box, two_kinds
@@ -66,6 +67,13 @@ def test_one_encoder_for_several_groups_is_still_one_after_a_load(tmp_path):
     loaded, rows = keras.saving.load_model(tmp_path / "team.keras"), rows_of(team)
     assert loaded.train_on_batch(rows) == pytest.approx(team.train_on_batch(rows))
     assert close(flat(loaded), flat(team))
+
+
+def test_a_groups_encoder_keeps_xla_off_on_a_cpu_as_the_teams_does():
+    assert MADDPG(two_kinds(), hidden_units=(2,)).jit_compile
+    assert not MADDPG(
+        two_kinds(), hidden_units=(2,), groups={"b": {"encoder": dense(4)}}
+    ).jit_compile
 
 
 def test_an_encoder_that_does_not_fit_a_group_is_explained():
