@@ -15,7 +15,7 @@ import kerasrl
 from kerasrl import presets
 
 RESULTS = Path(__file__).parent / "results" / "published"
-ZOO, CLEANRL = "Zoo", "CleanRL"
+ZOO, CLEANRL, PAPER = "Zoo", "CleanRL", "its paper"
 PUBLISHED = {
     "dqn-acrobot": (-77, ZOO),
     "dqn-mountaincar": (-101, ZOO),
@@ -24,8 +24,10 @@ PUBLISHED = {
     "ppo-hopper": (2383, CLEANRL),
     "ppo-halfcheetah": (1443, CLEANRL),
     "sac-halfcheetah": (9635, CLEANRL),
+    "td7-halfcheetah": (15031, PAPER),
+    "td7-hopper": (2948, PAPER),
 }
-ONE_SEED = ("sac-halfcheetah",)  # a run takes most of an hour
+ONE_SEED = ("sac-halfcheetah", "td7-halfcheetah", "td7-hopper")  # a run takes an hour or more
 
 
 def record(name: str, seeds: list[int], checkpoints: Path) -> None:
@@ -75,7 +77,9 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(PUBLISHED)}")
-    parser.add_argument("--seeds", nargs="+", type=int, help="default: 0 1 2, and 0 for SAC")
+    parser.add_argument(
+        "--seeds", nargs="+", type=int, help="default: 0 1 2, and 0 for SAC and TD7"
+    )
     parser.add_argument("--checkpoints", type=Path, default=Path("runs"))
     parser.add_argument("--table", action="store_true")
     options = parser.parse_args()

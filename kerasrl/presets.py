@@ -9,6 +9,7 @@ from kerasrl.agents.ddpg import TD3
 from kerasrl.agents.dqn import DQN
 from kerasrl.agents.ppo import PPO
 from kerasrl.agents.sac import SAC
+from kerasrl.agents.td7 import TD7
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.exploration import EpsilonGreedy, OrnsteinUhlenbeck
 from kerasrl.schedules import Linear
@@ -32,6 +33,7 @@ class Preset:
 
 
 _PPO_MUJOCO = {"rollout_steps": 256, "learning_rate": Linear(3e-4, 0), "log_std_init": 0.0}
+_TD7_MUJOCO = {"learning_starts": 25_000, "train_freq": 50, "gradient_steps": 50}
 _PRESETS = {
     "dqn-acrobot": Preset(
         DQN,
@@ -101,6 +103,8 @@ _PRESETS = {
             "tau": 0.005,
         },
     ),
+    "td7-halfcheetah": Preset(TD7, "HalfCheetah-v5", 300_000, settings=_TD7_MUJOCO),
+    "td7-hopper": Preset(TD7, "Hopper-v5", 300_000, settings=_TD7_MUJOCO),
 }
 
 
