@@ -22,6 +22,7 @@ class Workload:
     n_epochs: int = 0
     peers: tuple[str, ...] = PEERS  # those that offer it
     prioritized: bool = False
+    form: str = "copies"  # or "vector" for Gymnasium's native one, or "tensor"
 
 
 LEARNING_STARTS = 256
@@ -35,7 +36,16 @@ FIRST_FIVE = {
         "PPO", "CartPole-v1", (64, 64), 64, 2048, num_envs=8, rollout_steps=256, n_epochs=10
     ),
 }
+FEW = Workload(
+    "PPO", "CartPole-v1", (64, 64), 512, 2**16, num_envs=16, rollout_steps=128, n_epochs=4
+)
+MANY = replace(FEW, batch_size=8192, lap=2**17, num_envs=1024, rollout_steps=32)
+IN_GRAPH = {"form": "tensor", "peers": ("rejax",)}
 WORKLOADS = FIRST_FIVE | {
+    "tensor-ppo-16": replace(FEW, **IN_GRAPH),
+    "tensor-ppo-1024": replace(MANY, **IN_GRAPH),
+    "tensor-sac-16": Workload("SAC", "Pendulum-v1", (64, 64), 256, 1024, num_envs=16, **IN_GRAPH),
+    "vector-ppo-1024": replace(MANY, form="vector", lap=2**16),
     "a2c": Workload("A2C", "CartPole-v1", (64, 64), 0, 500, rollout_steps=5, peers=PEERS[:1]),
     "dqn-atari": Workload("DQN", "ALE/Pong-v5", (), 32, 40, train_freq=4),
     "ppo-cheetah": Workload(
@@ -48,19 +58,22 @@ WORKLOADS = FIRST_FIVE | {
 class Stopwatch:
     """Counts steps from inside the envs, so that every library is timed in the same way.
 
+    A tensor env has no inside, so there it counts after each compiled call.
     It reports after the first update and after each lap, then waits for a line on stdin.
     """
 
     def __init__(self, work: Workload) -> None:
         self.work, self.steps = work, 0
         first_update = work.rollout_steps * work.num_envs or LEARNING_STARTS + work.train_freq
-        self.next_report = first_update + 1
+        if work.form == "tensor":
+            first_update = -(-first_update // work.num_envs) * work.num_envs
+        self.next_report = first_update + (work.form != "tensor")
         self.total_steps = first_update + (LAPS + 2) * work.lap
         self.start = time.perf_counter()
 
-    def tick(self) -> None:
-        self.steps += 1
-        if self.steps == self.next_report:
+    def tick(self, steps: int = 1) -> None:
+        self.steps += steps
+        if self.steps >= self.next_report:
             seconds = time.perf_counter() - self.start
             megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
             print(json.dumps({"seconds": seconds, "megabytes": megabytes}), flush=True)
@@ -83,6 +96,18 @@ class Stopwatch:
             return Timed(gym.make(self.work.env))
         frames = gym.wrappers.AtariPreprocessing(gym.make(f"ale_py:{self.work.env}", frameskip=1))
         return Timed(gym.wrappers.FrameStackObservation(frames, 4))
+
+    def make_vector_env(self):
+        import gymnasium as gym
+
+        tick, work = self.tick, self.work
+
+        class Timed(gym.vector.VectorWrapper):
+            def step(self, actions):
+                tick(work.num_envs)
+                return self.env.step(actions)
+
+        return Timed(gym.make_vec(work.env, work.num_envs, vectorization_mode="vector_entry_point"))
 
 
 def shared_settings(work: Workload) -> dict:
@@ -121,8 +146,54 @@ def make_agent(work: Workload):
 
 
 def run_kerasrl(work: Workload) -> None:
+    import kerasrl
+
+    class Counting(kerasrl.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            watch.tick(logs["steps"] - watch.steps)
+
     agent, watch = make_agent(work), Stopwatch(work)
-    agent.fit(watch.make_env, watch.total_steps, num_envs=work.num_envs, verbose=0)
+    env, callbacks = watch.make_vector_env if work.form == "vector" else watch.make_env, []
+    if work.form == "tensor":
+        env, callbacks = getattr(kerasrl.envs, f"Tensor{work.env.split('-')[0]}"), [Counting()]
+    steps, epochs = watch.total_steps, None if work.form == "copies" else 1
+    if work.form == "vector":  # a step that a copy spends on its reset is not counted by `fit`
+        steps *= 2
+    agent.fit(env, steps, epochs=epochs, num_envs=work.num_envs, callbacks=callbacks, verbose=0)
+
+
+def run_rejax(work: Workload) -> None:
+    """A whole lap is one compiled call, and nothing is logged or evaluated."""
+    import jax
+    import rejax
+
+    watch, size = Stopwatch(work), work.num_envs * (work.rollout_steps or 1)
+    if work.rollout_steps:
+        settings = {
+            "num_steps": work.rollout_steps,
+            "num_epochs": work.n_epochs,
+            "num_minibatches": size // work.batch_size,
+            "agent_kwargs": {"activation": "tanh", "hidden_layer_sizes": work.hidden_units},
+        }
+    else:
+        settings = {
+            "num_epochs": work.num_envs // work.train_freq,
+            "batch_size": work.batch_size,
+            "fill_buffer": LEARNING_STARTS,
+            "buffer_size": 20_000,
+            "hidden_layer_sizes": work.hidden_units,
+        }
+    agent = getattr(rejax, work.algorithm).create(env=work.env, num_envs=work.num_envs, **settings)
+
+    @jax.jit
+    def train(state, rounds):
+        return jax.lax.fori_loop(0, rounds, lambda _, old: agent.train_iteration(old), state)
+
+    state = agent.init_state(jax.random.PRNGKey(0))
+    while watch.steps < watch.total_steps:
+        rounds = (watch.next_report - watch.steps) // size
+        state = jax.block_until_ready(train(state, rounds))
+        watch.tick(rounds * size)
 
 
 def run_peer(work: Workload, name: str) -> None:
@@ -146,5 +217,7 @@ if __name__ == "__main__":
     library, workload = sys.argv[1], WORKLOADS[sys.argv[2]]
     if library == "kerasrl":
         run_kerasrl(workload)
+    elif library == "rejax":
+        run_rejax(workload)
     else:
         run_peer(workload, library)

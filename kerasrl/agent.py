@@ -215,7 +215,7 @@ class Agent(keras.Model):
 
     @property
     def replay(self) -> Store:
-        return self._learning.store
+        return self._learning.whole_store()
 
     @property
     def targets(self) -> list[Target]:
@@ -243,13 +243,13 @@ class Agent(keras.Model):
         """Trains for `steps` more transitions. A further call goes on where this one stopped.
 
         Args:
-            env: An env, an env id, a function that makes an env, or a vector env. It may also be
-                a `tf.data.Dataset` of batches, such as `agent.replay.as_dataset(256)`, or logs
-                that `fill_replay` takes, which are stored and then drawn from.
+            env: An env, an env id, a function that makes an env, a vector env or a `TensorEnv`. It
+                may also be a `tf.data.Dataset` of batches, such as `agent.replay.as_dataset(256)`,
+                or logs that `fill_replay` takes, which are stored and then drawn from.
             steps: Transitions over all copies. The overshoot is less than `num_envs`.
             epochs: Reporting periods, 20 by default (1 for a dataset).
-            num_envs: Copies to make from an id or a function, or a table's rows per step. By
-                default, the setting of that name.
+            num_envs: Copies to make of an id, a function or a tensor env, or a table's rows per
+                step. By default, the setting of that name.
             validation_data: Whatever `env` may be, or a dict of several by name.
             callbacks: Keras or kerasrl callbacks. One of the same kind replaces a default.
             verbose: 0 is silent, 1 shows a progress bar, and 2 a line per epoch.
@@ -601,7 +601,11 @@ class Agent(keras.Model):
         left_open = functools.partial(self._construction.left_open, former)
         parts = plan, store, policy, inputs, updaters, self.open
         health = Health(config, self.task, progress, scaled)
-        return Learning(self, config, self.task, progress, *parts, health, left_open)
+        rounds = self._own_annotate(), type(self).passes is not Agent.passes
+        return Learning(self, config, self.task, progress, *parts, health, left_open, *rounds)
+
+    def _own_annotate(self) -> Callable[[Batch], Tensors] | None:
+        return None if type(self).annotate is Agent.annotate else self.annotate
 
     def _make_inputs(self, scaled: RewardScale) -> Inputs:
         return SingleInputs(self.task, self.preprocessor, scaled, self.extensions)
@@ -615,8 +619,7 @@ class Agent(keras.Model):
         return Policy(self.task, chooser, self.clock, self.progress, self._tools.watch)
 
     def _make_store_plan(self) -> StorePlan:
-        annotates = type(self).annotate is not Agent.annotate
-        annotate = functools.partial(self.compute, self.annotate) if annotates else None
+        annotate = functools.partial(self.compute, self.annotate) if self._own_annotate() else None
         hooks = RolloutHooks(annotate, self.passes, self.needs_whole_episodes)
         plan = self.config.store_plan(self.task.row_columns, hooks)
         if self.config.normalize_rewards:
@@ -651,7 +654,7 @@ class Agent(keras.Model):
         self, env: opening.Source, workers: int | Workers | None, request: fitting.Request
     ) -> keras.callbacks.History:
         num_envs, keys = request.num_envs, request.info_keys
-        if num_envs is None and (is_table(env) or not opening.is_instance(env)):
+        if num_envs is None and (opening.is_shared(env) or not opening.is_instance(env)):
             num_envs = self.config.num_envs
         elif num_envs is None and self.config.num_envs and "num_envs" in self._construction.given:
             unused.warn("num_envs", "copies are made only from an id or a function")

@@ -38,7 +38,7 @@ class Policy:
         self, task: Task, chooser: Chooser, clock: Clock, progress: Progress, watch: WeightWatch
     ) -> None:
         self.task, self.noise, self.state_size = task, chooser.noise, chooser.state_size
-        self._choose, self._clock, self._progress, self._watch = chooser, clock, progress, watch
+        self.choose, self._clock, self._progress, self._watch = chooser, clock, progress, watch
         self._runners: dict[tuple[Mode, int | None], runners.Runner] = {}
         self._stamps: dict[tuple[Mode, int | None], int] = {}
         self._rng = progress.rng("act")
@@ -85,7 +85,7 @@ class Policy:
 
         def policy(inputs: Tensors) -> Tensors:
             with self._clock.at(inputs["seed"], progress=inputs["progress"]):
-                action, leaves, carried = self._choose(inputs, mode)
+                action, leaves, carried = self.choose(inputs, mode)
             return carried | {"action": action} | dict(zip(self._leaf_names, leaves, strict=True))
 
         return tf.function(policy, autograph=False).get_concrete_function(signature)
@@ -154,7 +154,7 @@ class Policy:
         return Serving(self._served, self.task.signature(), self.state_size)
 
     def _served(self, observation: Any, memory: Tensors, mask: Any) -> Served:
-        choice = self._choose(memory | self.task.view_of_tensors(observation, mask), "best")
+        choice = self.choose(memory | self.task.view_of_tensors(observation, mask), "best")
         return self.task.nest_action(choice.leaves), choice.carried.get("state")
 
 

@@ -2,6 +2,7 @@
 
 from kerasrl.callbacks.base import Callback, Trained
 from kerasrl.replay import Prioritized
+from kerasrl.replay.priorities import Priorities
 from kerasrl.schedules import Schedule, value_at
 
 
@@ -19,12 +20,17 @@ class PriorityAnnealing(Callback):
     def set_model(self, model: Trained) -> None:
         if model.replay.priorities is None:
             raise ValueError("PriorityAnnealing needs an agent made with `prioritized=True`.")
+        self._replay = model.replay  # asking for it again would bring its rows from the device
         super().set_model(model)
 
     def on_progress(self, progress: float) -> None:
-        priorities = self.model.replay.priorities
+        priorities = self._priorities()
         beta = priorities.settings.beta if self.beta is None else self.beta
         priorities.beta = value_at(beta, progress)
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        logs["priority_beta"] = self.model.replay.priorities.beta
+        logs["priority_beta"] = self._priorities().beta
+
+    def _priorities(self) -> Priorities:
+        assert self._replay.priorities is not None
+        return self._replay.priorities

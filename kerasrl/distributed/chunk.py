@@ -9,7 +9,7 @@ import numpy as np
 from kerasrl.base.types import Mode
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.collector import joined
-from kerasrl.training.tally import Episode
+from kerasrl.training.endings import Episode
 
 
 @dataclasses.dataclass

@@ -31,8 +31,7 @@ class Source:
         store = self._store
         store.clear()
         store.add(rows)
-        for episode in ended:
-            store.end_episode(episode)
+        store.end_episode(*ended)
         self._inputs.take_in(store, store.latest(len(store)))
         return self._of(store.annotated())
 

@@ -15,8 +15,8 @@ from kerasrl.distributed.crew import DIED, Crew
 from kerasrl.envs.copies import Copies
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.collector import joined
+from kerasrl.training.endings import Endings, Episode
 from kerasrl.training.logs import Means
-from kerasrl.training.tally import Episode
 
 _SHARED_PROGRESS = ("steps", "total_steps", "updates", "learned_at", "noise_scale")
 
@@ -72,7 +72,7 @@ class Pool:
     def report(self, means: Means) -> None:
         means.values["worker_restarts"] = self.crew.restarts
 
-    def advance(self, wanted: int) -> list[Episode]:
+    def advance(self, wanted: int) -> list[Endings]:
         """Takes up to `wanted` rows, or none if none come soon. Returns the episodes they end."""
         raise NotImplementedError
 
@@ -155,13 +155,13 @@ class Synchronous(Pool):
     def keep_journals(self) -> None:
         self._journals = True
 
-    def advance(self, wanted: int) -> list[Episode]:
+    def advance(self, wanted: int) -> list[Endings]:
         for worker in range(self._size):
             self._request(worker, -(-wanted // self.count))
         chunks = self._gather("collect")  # the next call makes up for a worker that died
         self._arrived.append(Chunk.merged([self._keyed(chunks[w], w) for w in sorted(chunks)]))
         arrived, self._arrived = self._arrived, collections.deque()
-        return [episode for chunk in arrived for episode in self._take(chunk)]
+        return [Endings.of(self._take(chunk)) for chunk in arrived]
 
     def get_state(self) -> State:
         for worker in range(self._size):
@@ -221,7 +221,7 @@ class Asynchronous(Pool):
     def in_hand(self) -> int:
         return len(self._arrived[0].ticks) if self._arrived else 0
 
-    def advance(self, wanted: int) -> list[Episode]:
+    def advance(self, wanted: int) -> list[Endings]:
         self._fetch()
         if not self._arrived:
             return []
@@ -232,7 +232,7 @@ class Asynchronous(Pool):
             self._free.append(chunk.worker)
             self._lags.append(self.progress.updates - chunk.updates)
             self.gradients += [chunk.gradient] if chunk.gradient else []
-        return self._take(chunk)
+        return [Endings.of(self._take(chunk))]
 
     def _fetch(self) -> None:
         while self._free and (ticks := min(self._ticks, self._unasked_ticks())) > 0:

@@ -22,8 +22,8 @@ from kerasrl.replay import Rollout
 from kerasrl.replay.feeds import rollout_size
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.collector import Collector
+from kerasrl.training.endings import Episode
 from kerasrl.training.learning import Learning
-from kerasrl.training.tally import Episode
 
 
 @dataclasses.dataclass(frozen=True)

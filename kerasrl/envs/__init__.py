@@ -5,6 +5,13 @@ from kerasrl.envs.relaunch import Relaunching, SimulatorError
 from kerasrl.envs.safety import SafetyLayer
 from kerasrl.envs.subprocesses import in_subprocesses
 from kerasrl.envs.tasks import BitFlipping, Corridor, PointMaze, Recall
+from kerasrl.envs.tensor import TensorEnv
+from kerasrl.envs.tensor_tasks import (
+    TensorAcrobot,
+    TensorCartPole,
+    TensorMountainCar,
+    TensorPendulum,
+)
 
 __all__ = [
     "BitFlipping",
@@ -15,5 +22,10 @@ __all__ = [
     "Relaunching",
     "SafetyLayer",
     "SimulatorError",
+    "TensorAcrobot",
+    "TensorCartPole",
+    "TensorEnv",
+    "TensorMountainCar",
+    "TensorPendulum",
     "in_subprocesses",
 ]

@@ -28,11 +28,16 @@ class Step:
     reward: np.ndarray  # [E], or [E, N] for a team, like the two flags
     terminated: np.ndarray
     truncated: np.ndarray
-    ended: dict[int, dict[str, Any]]  # the last info of each copy whose episode is over
+    ended: Mapping[int, dict[str, Any]]  # the last info of each copy whose episode is over
     view: Arrays  # what to act on next, after any resets
     real: np.ndarray | None = None  # false for a copy that spent the step on a reset
     executed: dict[int, Any] = dataclasses.field(default_factory=dict)  # actions an env replaced
     means: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)  # of a team's infos
+
+    def end(self, copy: int, info: dict[str, Any]) -> None:
+        """For copies that are stepped one by one."""
+        assert isinstance(self.ended, dict)
+        self.ended[copy] = info
 
 
 class Copies:
@@ -41,7 +46,7 @@ class Copies:
     task: Task
     count: int
     sources: Sequence[Any]  # the env objects
-    reports_success = False
+    reports_success = reports_figures = False
     reported_figures: Iterable[str] = ()
 
     def reset(self, seed: int) -> Arrays:
@@ -88,6 +93,7 @@ class Copies:
 
     def read_figure_names(self, info: dict[str, Any]) -> None:
         if signals.FIGURES in info and isinstance(info[signals.FIGURES], Mapping):
+            self.reports_figures = True
             self.reported_figures = [Reported(key) for key in info[signals.FIGURES]]
 
     def blank_view(self) -> Arrays:
@@ -240,4 +246,4 @@ class PlainCopies(EnvList):
             self.read_signals(copy, info, step)
         if terminated or truncated:
             step.terminated[copy], step.truncated[copy] = bool(terminated), bool(truncated)
-            step.ended[copy] = snapshot(info if isinstance(info, dict) else dict(info))
+            step.end(copy, snapshot(info if isinstance(info, dict) else dict(info)))

@@ -11,6 +11,7 @@ from kerasrl.base.settings import whole_number
 from kerasrl.data.hit_rate import HitRate, checked_ratio
 from kerasrl.data.rows import Shuffled
 from kerasrl.envs.copies import Act, Copies, Step
+from kerasrl.envs.vector_info import InfoByCopy
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 
@@ -159,7 +160,7 @@ class RowCopies(Copies):
 
     def step(self, actions: list[np.ndarray]) -> Step:
         labels, scored = self._labels, {name: rows.copy() for name, rows in self._view.items()}
-        ended = {copy: {"label": label} for copy, label in enumerate(labels.tolist())}
+        ended = InfoByCopy({"label": labels.tolist()}, range(self.count))
         flags = np.ones(self.count, bool), np.zeros(self.count, bool)
         reward = self.table.rewards(actions[0], labels)
         return Step(scored, reward, *flags, ended, self._show(self._position + self.count))

@@ -13,6 +13,7 @@ from kerasrl.envs.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
 from kerasrl.envs.reading import old_interface
 from kerasrl.envs.subprocesses import in_subprocesses as in_subprocesses  # a released path
 from kerasrl.envs.subprocesses import sheltered
+from kerasrl.envs.tensor import TensorCopies, TensorEnv
 from kerasrl.envs.vector import VectorCopies
 
 MOST_COPIES = 2**16  # that are made one by one
@@ -35,6 +36,11 @@ def is_instance(env: Any) -> bool:
     return not isinstance(env, type) and hasattr(env, "reset") and hasattr(env, "step")
 
 
+def is_shared(env: object) -> bool:
+    """Whether it has no state, so that one object serves any number of copies and runs."""
+    return is_table(env) or isinstance(env, TensorEnv)
+
+
 class Opener:
     """It knows which envs its owner has open. `adapt` wraps them."""
 
@@ -50,7 +56,7 @@ class Opener:
             envs: list[Any] = []
             for _ in range(count):
                 envs.append(env if is_instance(env) else _make(env))
-                if is_table(envs[-1]):  # it is only read, so any number of runs may share it
+                if is_shared(envs[-1]):
                     break
                 identity = id(getattr(envs[-1], "unwrapped", envs[-1]))
                 if identity in self._in_use:
@@ -92,7 +98,7 @@ def _require_at_most(limit: int, count: int) -> None:
     if count > limit:
         raise ValueError(
             f"`num_envs` is {count:,}, but at most {MOST_COPIES:,} copies of an env are made, and "
-            f"at most {MOST_ROWS:,} rows of a table are stepped at once. Use fewer."
+            f"at most {MOST_ROWS:,} rows of a table or a tensor env are stepped at once. Use fewer."
         )
 
 
@@ -113,6 +119,12 @@ def _table(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies 
     return RowCopies(envs[0], num_envs or ROWS_PER_STEP) if is_table(envs[0]) else None
 
 
+def _tensor(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    return (
+        TensorCopies(envs[0], num_envs or 1, expected) if isinstance(envs[0], TensorEnv) else None
+    )
+
+
 def _vector(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
     return VectorCopies(envs[0], expected) if isinstance(envs[0], gym.vector.VectorEnv) else None
 
@@ -122,7 +134,7 @@ def _plain(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies 
     return PlainCopies(envs, expected) if is_plain else None
 
 
-_ADAPTERS = (_table, _vector, _plain)
+_ADAPTERS = (_table, _tensor, _vector, _plain)
 
 
 def _make(env: Any) -> Any:

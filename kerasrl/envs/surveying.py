@@ -6,6 +6,7 @@ import gymnasium as gym
 
 from kerasrl.envs import opening
 from kerasrl.envs.labelled_rows import is_table
+from kerasrl.envs.tensor import TensorEnv
 from kerasrl.spaces.task import Task
 
 
@@ -20,6 +21,7 @@ class Survey:
 def survey(source: opening.Source) -> Survey:
     with opening.one_of(source) as env:
         is_fixed = env is source or isinstance(env, gym.vector.VectorEnv) or is_table(env)
+        is_fixed &= not isinstance(env, TensorEnv)
         if hasattr(env, "possible_agents"):
             return Survey(None, 1 if is_fixed else None)
         copies = opening.as_copies([env], None, opening.Expected(masks=False))

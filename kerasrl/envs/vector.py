@@ -9,9 +9,10 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from kerasrl.envs import signals
 from kerasrl.envs.copies import Copies, Step
 from kerasrl.envs.first_reset import Expected, for_one_agent
-from kerasrl.envs.intact import CAST_LOSSES, Intact, integer_parts, snapshot
+from kerasrl.envs.intact import CAST_LOSSES, Intact, integer_parts
 from kerasrl.envs.reading import Reader
 from kerasrl.envs.subprocesses import watching
+from kerasrl.envs.vector_info import Info, InfoByCopy, having, info_of, kept
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import MASK_KEY
 
@@ -54,23 +55,44 @@ class VectorCopies(Copies):
         done = (terminated | truncated) & real
         view = self._view(observation, info)
         last_info = info.get("final_info", info) if self._mode is AutoresetMode.SAME_STEP else info
-        ended = {i: snapshot(_info_of(last_info, i)) for i in done.nonzero()[0].tolist()}
+        copies = done.nonzero()[0].tolist()
+        ended = InfoByCopy(kept(last_info, copies) if copies else {}, copies)
         step = Step(view, reward, terminated, truncated, ended, view, None if real.all() else real)
         if info and any(key in info or key in last_info for key in _SIGNALS):
-            for copy in np.flatnonzero(real).tolist():
-                self.read_signals(copy, ended.get(copy) or _info_of(info, copy, _SIGNALS), step)
+            self._read_signals(info, last_info, done, real, step)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = done
-        elif ended and self._mode is AutoresetMode.SAME_STEP:
-            step.next_view = {name: array.copy() for name, array in view.items()}
-            for copy, final_info in ended.items():
-                self._reader.write(step.next_view, copy, info["final_obs"][copy], final_info)
-        elif ended:
+        elif copies and self._mode is AutoresetMode.SAME_STEP:
+            step.next_view = self._final_view(info["final_obs"], copies, step)
+        elif copies:
             self._reset_some(done, step)
         if self.task.mask_source and self._resetting.any():
             # These copies ignore their next action, and their last mask may be empty.
             step.view = view | {"mask": view["mask"] | self._resetting[:, None]}
         return step
+
+    def _read_signals(
+        self, info: Info, last_info: Info, done: np.ndarray, real: np.ndarray, step: Step
+    ) -> None:
+        """A replaced action or a discarded step is a copy's own. The others are alike for all."""
+        has = [real & np.where(done, having(last_info, k), having(info, k)) for k in _SIGNALS]
+        succeeds, replaces, discards, has_figures = has
+        self.reports_success |= bool(succeeds.any())
+        for copy in sorted(
+            {*np.flatnonzero(replaces | discards), *np.flatnonzero(has_figures)[-1:]}
+        ):
+            own = step.ended[copy] if done[copy] else info_of(info, copy, _SIGNALS)
+            self.read_signals(int(copy), own, step)
+
+    def _final_view(self, final: Any, copies: list[int], step: Step) -> Arrays:
+        """`final` is a whole batch, or else has an object for each copy that ended."""
+        view = {name: array.copy() for name, array in step.view.items()}
+        if type(final) is np.ndarray and final.dtype != object and not self.task.mask_source:
+            self._reader.write_leaves(view, copies, final[copies], len(copies))
+        else:
+            for copy in copies:
+                self._reader.write(view, copy, final[copy], step.ended[copy])
+        return view
 
     def _reset_some(self, done: np.ndarray, step: Step) -> None:
         if self._awaited is not None:
@@ -103,9 +125,11 @@ class VectorCopies(Copies):
         reader.write_leaves(view, ..., observation, self.count)
         if self.task.mask_source == "observation":
             view["mask"][...] = self.task.find_mask(observation, info)
+        elif self.task.mask_source and _is_batch(info.get(MASK_KEY), view["mask"].shape):
+            view["mask"][...] = (info[MASK_KEY].astype(bool).T & having(info, MASK_KEY)).T
         elif self.task.mask_source:
             for copy in range(self.count):
-                view["mask"][copy] = self.task.find_mask(None, _info_of(info, copy, [MASK_KEY]))
+                view["mask"][copy] = self.task.find_mask(None, info_of(info, copy, [MASK_KEY]))
         elif reader.misses_masks and MASK_KEY in info:
             reader.warn_of_late_mask()
         if CAST_LOSSES in info:
@@ -115,16 +139,5 @@ class VectorCopies(Copies):
         return view
 
 
-def _info_of(info: dict[Any, Any], copy: int, keys: Any = None) -> dict[Any, Any]:
-    """One copy's share of a vector env's info, where `_key` says which copies have `key`."""
-    found = {}
-    for key in keys or info:
-        having = info.get(f"_{key}")
-        is_flag = having is None and isinstance(key, str) and key.startswith("_")
-        if key in info and not is_flag and (having is None or having[copy]):
-            value = info[key]
-            if isinstance(value, dict):
-                found[key] = _info_of(value, copy)
-            else:
-                found[key] = value[copy] if isinstance(value, list) or np.ndim(value) else value
-    return found
+def _is_batch(masks: object, shape: tuple[int, ...]) -> bool:
+    return isinstance(masks, np.ndarray) and masks.dtype != object and masks.shape == shape

@@ -1,8 +1,9 @@
 """From stored columns to what the networks see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import tensorflow as tf
 
 from kerasrl.base.types import Mask, Observation, Tensors
 from kerasrl.learning.extension import Extension
@@ -24,6 +25,10 @@ class Inputs:
         raise NotImplementedError
 
     def take_in_observations(self, store: Store, slots: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def take_in_tensors(self, read: Callable[[str], tf.Tensor], is_real: tf.Tensor) -> None:
+        """`take_in` in a graph, for an agent without options."""
         raise NotImplementedError
 
     def prepare(self, columns: Tensors) -> Batch:
@@ -84,3 +89,8 @@ class SingleInputs(Inputs):
 
     def take_in_observations(self, store: Store, slots: np.ndarray) -> None:
         self._preprocessor.observe(lambda name: store.read(name, slots))
+
+    def take_in_tensors(self, read: Callable[[str], tf.Tensor], is_real: tf.Tensor) -> None:
+        for name, normalizer in self._preprocessor.normalizers.items():
+            normalizer.observe_tensors(read(name), is_real)
+        self.scaled.take_in_tensors(read, is_real)

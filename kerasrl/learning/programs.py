@@ -6,7 +6,8 @@ learning rates would pay that, and the seconds of compiling, for each agent.
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -16,16 +17,16 @@ from kerasrl.base import internals
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
 
 _KEPT = 4  # each holds on to the weights of the agent that traced it
-_recent: list["_Program"] = []
+_recent: list["_Traced"] = []
 
 
-class _Program:
+class _Traced:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.inputs = [(tensor.dtype, tensor.shape) for tensor in function.inputs]
         self.devices = [tensor.device for tensor in function.captured_inputs]
 
-    def is_same(self, other: "_Program") -> bool:
+    def is_same(self, other: "_Traced") -> bool:
         is_alike = (self.inputs, self.devices) == (other.inputs, other.devices)
         return is_alike and self.digest == other.digest
 
@@ -74,9 +75,45 @@ def _digest(
     return digest.digest()
 
 
-def shared(function: Function) -> Callable[..., list[tf.Tensor]]:
+def _shared(function: Function) -> Callable[..., list[tf.Tensor]]:
     """`function` on flat tensors. It runs as an earlier one, on its own variables, if it can."""
-    ours = _Program(function)
+    ours = _Traced(function)
     found = next((each for each in _recent if each.is_same(ours)), ours)
     _recent[:] = [found, *(each for each in _recent if each is not found)][:_KEPT]
     return internals.unchecked(found.function, function.captured_inputs)
+
+
+def compiled(
+    function: Callable[..., object], signature: Sequence[tf.TensorSpec], uses_xla: bool
+) -> Callable[..., list[tf.Tensor]]:
+    """`function`, traced now, on flat tensors."""
+    trace = tf.function(function, jit_compile=uses_xla, autograph=False).get_concrete_function
+    traced = trace(*signature)
+    return _shared(traced) if uses_xla else internals.unchecked(traced, traced.captured_inputs)
+
+
+class Program:
+    """`compiled`, for a function with an env's code in it, which XLA may be unable to compile."""
+
+    def __init__(
+        self, function: Callable[..., object], signature: Sequence[tf.TensorSpec], uses_xla: bool
+    ) -> None:
+        self.uses_xla, self._has_run = uses_xla, False
+        self._compile = functools.partial(compiled, function, signature)
+        self._call = self._compile(uses_xla)
+
+    def __call__(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        try:
+            results = self._call(*tensors)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+            if self._has_run or not self.uses_xla:
+                raise
+            self.uses_xla, self._call = False, self._compile(False)  # nothing has run yet
+            results = self._call(*tensors)
+            warnings.warn(
+                "XLA cannot compile this env with this agent, so they run as a plain graph, which "
+                f"is slower. XLA says: {error.message.strip():.600}",
+                stacklevel=2,
+            )
+        self._has_run = True
+        return results

@@ -1,8 +1,12 @@
 """Scales rewards by the size of the return. Replay keeps them raw."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.types import Tensors
 from kerasrl.networks.preprocessor import Normalizer
 from kerasrl.replay.storage import Storage
 
@@ -46,6 +50,23 @@ class RewardScale:
     def keep_up(self, store: Storage) -> None:
         """Called before every round of updates, also where no `take_in` is due."""
 
+    # For a store on the device. The peak of a return matters only where the scale is bounded.
+
+    def take_in_tensors(self, read: Callable[[str], tf.Tensor], is_real: tf.Tensor) -> None:
+        if self._normalizer is not None:
+            self._normalizer.observe_tensors(read(RUNNING_RETURN), is_real)
+
+    def new_peak(self, store: Storage) -> np.ndarray:
+        return np.zeros((), np.float32)
+
+    def peak_of_tensors(self, row: Tensors) -> tf.Tensor:
+        return tf.zeros(())
+
+    @contextlib.contextmanager
+    def keeping_up(self, peak: tf.Tensor) -> Iterator[None]:
+        """`keep_up`, around any `take_in_tensors`."""
+        yield
+
 
 class BoundedRewardScale(RewardScale):
     """For replay: divides by max(std G, max |G| / 5), as SimbaV2 does (arXiv:2502.15280).
@@ -60,15 +81,32 @@ class BoundedRewardScale(RewardScale):
         self._rows_seen = 0  # counted as the store's `added` is
 
     def take_in(self, store: Storage, slots: np.ndarray) -> None:
-        peak = np.maximum(np.abs(self._weights.shift.numpy()), self._peak_of_new_rows(store))
+        peak = np.maximum(np.abs(self._weights.shift.numpy()), self.new_peak(store))
         super().take_in(store, slots)
         self._rescale(peak)
 
     def keep_up(self, store: Storage) -> None:
         """A row can be drawn as soon as it is stored, so a new peak cannot wait."""
-        peak, new = np.abs(self._weights.shift.numpy()), self._peak_of_new_rows(store)
+        peak, new = np.abs(self._weights.shift.numpy()), self.new_peak(store)
         if (new > peak).any():
             self._rescale(np.maximum(peak, new))
+
+    def peak_of_tensors(self, row: Tensors) -> tf.Tensor:
+        size = tf.abs(tf.cast(row[RUNNING_RETURN], tf.float32))
+        if self._gamma < 1:
+            share = 1 - tf.constant(self._gamma, tf.float64) ** tf.cast(row["time"] + 1, tf.float64)
+            whole = tf.cast(tf.cast(size, tf.float64) / share, tf.float32)
+            size = tf.where(row["truncated"] & ~row["terminated"], whole, size)
+        return tf.reduce_max(size)
+
+    @contextlib.contextmanager
+    def keeping_up(self, peak: tf.Tensor) -> Iterator[None]:
+        peak = tf.maximum(tf.abs(self._weights.shift), peak)
+        yield
+        bound = tf.cast(peak / _LARGEST_SCALED_RETURN, tf.float64)
+        size = tf.maximum(tf.sqrt(self._weights.moments[2]), bound)
+        self._weights.shift.assign(peak)
+        self._weights.scale.assign(tf.where(size > 1e-30, tf.cast(1 / size, tf.float32), 1.0))
 
     def _rescale(self, peak: np.ndarray) -> None:
         _, _, variance = self._weights.moments.numpy()
@@ -76,7 +114,8 @@ class BoundedRewardScale(RewardScale):
         self._weights.shift.assign(np.asarray(peak, np.float32))
         self._weights.scale.assign(np.asarray(1 / np.where(size > 1e-30, size, 1.0), np.float32))
 
-    def _peak_of_new_rows(self, store: Storage) -> np.ndarray:
+    def new_peak(self, store: Storage) -> np.ndarray:
+        """Of the rows since it was last asked."""
         slots, self._rows_seen = store.latest(store.added - self._rows_seen), store.added
         sizes = np.abs(store.read(RUNNING_RETURN, slots))
         cut = store.read("truncated", slots) & ~store.read("terminated", slots)

@@ -98,11 +98,14 @@ class UpdateTools:
             specs = {k: tf.TensorSpec((None, *a.shape[1:]), a.dtype) for k, a in rows.items()}
             trace = tf.function(run, autograph=False).get_concrete_function
             self._computations[key] = trace(specs, tf.TensorSpec([2], tf.int32))
-        seed = tf.constant([self.progress.seed % 2**31, -1 - self.progress.updates % 2**31])
+        seed = tf.constant(self.seed_of_compute())
         tensors = {name: tf.constant(array) for name, array in rows.items()}
         found = (run if is_eager else self._computations[key])(tensors, seed)
         self.watch.touch()
         return {name: column.numpy() for name, column in found.items()}
+
+    def seed_of_compute(self) -> tuple[int, int]:
+        return self.progress.seed % 2**31, -1 - self.progress.updates % 2**31
 
 
 def _penalty(layer: keras.Layer) -> Scalar:

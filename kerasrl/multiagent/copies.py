@@ -143,7 +143,8 @@ class TeamCopies(EnvList):
             left = self._last_infos[copy]  # in order of leaving
             last = snapshot({a: info for a, info in infos.items() if a not in left}) | left
             means = _means(last)
-            step.ended[copy], step.means[copy] = means | last, means
+            step.end(copy, means | last)
+            step.means[copy] = means
             self.reports_success |= "is_success" in means
 
     def _remove_ended(

@@ -109,7 +109,7 @@ class TeamPolicy(Policy):
             if name not in view:
                 fill = tf.ones if column.dtype == bool else tf.zeros
                 view[name] = fill([rows, *column.shape], column.dtype)
-        choice = self._choose(view, "best")
+        choice = self.choose(view, "best")
         actions = self.task.nest_action(choice.leaves)
         learned = {a: action for a, action in actions.items() if self.task.places[a][0].learns}
         return learned, choice.carried.get("state")

@@ -1,9 +1,10 @@
 """Raw observations to what networks see, with the running statistics that this needs."""
 
 import dataclasses
+import types
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -17,6 +18,7 @@ from kerasrl.spaces.actions import concat, reshape_last
 from kerasrl.spaces.columns import Leaf, observation_leaves
 
 _CLIP = 10.0
+Values: TypeAlias = "tf.Tensor | np.ndarray"
 
 
 class Normalizer(keras.Layer):
@@ -39,29 +41,48 @@ class Normalizer(keras.Layer):
         """Takes in rows [B, *shape]."""
         if not len(values):
             return
-        count, mean, variance = self.moments.numpy()
-        flags = self._keeps_flags and self._still_flags(values, mean, variance)
-        share = len(values) / (count + len(values))
-        gap = values.mean(axis=0, dtype=np.float64) - mean
-        spread = values.var(axis=0, dtype=np.float64)
-        variance = (1 - share) * (variance + share * gap**2) + share * spread
-        mean = mean + share * gap
-        deviation = np.sqrt(variance)
-        constant = deviation <= 1e-7 * np.abs(mean) + 1e-12
-        self.moments.assign(np.stack([count + len(values), mean, variance]))
-        self.shift.assign(np.asarray(np.where(flags, 0.0, mean), np.float32))
-        self.scale.assign(np.asarray(1 / np.where(constant | flags, 1.0, deviation), np.float32))
+        flags = ((values == 0) | (values == 1)).all(axis=0) & self._keeps_flags
+        if flags.any():
+            flags &= (self.shift.numpy() == 0) & (self.scale.numpy() == 1)
+        new = len(values), values.mean(0, np.float64), values.var(0, np.float64)
+        moments, shift, scale = _merged(np, self.moments.numpy(), new, flags)
+        self.moments.assign(moments)
+        self.shift.assign(np.asarray(shift, np.float32))
+        self.scale.assign(np.asarray(scale, np.float32))
 
-    def _still_flags(self, new: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """An entry has been a flag if it is passed unchanged, and has the variance of one."""
-        flags = ((new == 0) | (new == 1)).all(axis=0)
-        if not flags.any():
-            return flags
-        unchanged = (self.shift.numpy() == 0) & (self.scale.numpy() == 1)
-        return flags & unchanged & (np.abs(variance - mean * (1 - mean)) < 1e-6)
+    def observe_tensors(self, values: tf.Tensor, is_real: tf.Tensor) -> None:
+        """`observe` in a graph. Rows that are not real repeat a real one."""
+        values, real = tf.cast(values, tf.float64), tf.cast(is_real, tf.float64)
+        flags = tf.reduce_all((values == 0) | (values == 1), 0) & self._keeps_flags
+        flags &= tf.equal(self.shift, 0) & tf.equal(self.scale, 1)
+        count, real = tf.reduce_sum(real), tf.reshape(real, [-1, *[1] * len(self.shift.shape)])
+        mean = tf.reduce_sum(real * values, 0) / count
+        new = count, mean, tf.reduce_sum(real * (values - mean) ** 2, 0) / count
+        merged = _merged(tf, tf.unstack(tf.convert_to_tensor(self.moments)), new, flags)
+        for weight, value in zip((self.moments, self.shift, self.scale), merged, strict=True):
+            weight.assign(tf.cast(value, weight.dtype))
 
     def standardize(self, values: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value((values - self.shift) * self.scale, -_CLIP, _CLIP)
+
+
+def _merged(
+    math: types.ModuleType, old: Sequence[Values], new: Sequence[Values], flags: Values
+) -> tuple[Values, Values, Values]:
+    """The moments of two sets of rows together, with the shift and scale. `math` is np or tf.
+
+    `flags` marks entries that pass unchanged and are 0 or 1 in the new rows. One has been a flag
+    all along if it also has the variance of one.
+    """
+    (count, mean, variance), (rows, new_mean, spread) = old, new
+    flags = flags & (math.abs(variance - mean * (1 - mean)) < 1e-6)
+    share, gap = rows / (count + rows), new_mean - mean
+    variance = (1 - share) * (variance + share * gap**2) + share * spread
+    mean = mean + share * gap
+    deviation, one = math.sqrt(variance), math.ones_like(mean)
+    constant = deviation <= 1e-7 * math.abs(mean) + 1e-12
+    scale = 1 / math.where(constant | flags, one, deviation)
+    return math.stack([count + rows, mean, variance]), math.where(flags, 0 * one, mean), scale
 
 
 class NamesakeNormalizer(Normalizer):

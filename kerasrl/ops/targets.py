@@ -28,7 +28,9 @@ def gae(
     errors = td_target(reward, discount, next_value) - value
 
     def ahead(rows: tf.Tensor, span: tf.Tensor) -> tf.Tensor:
-        return tf.concat([rows[span:], tf.zeros_like(rows[:span])], 0)
+        count = tf.shape(rows)[0]  # XLA needs shapes that do not depend on `span`
+        padded = tf.concat([rows, tf.zeros_like(rows[:1])], 0)
+        return tf.gather(padded, tf.minimum(tf.range(count) + span, count))
 
     # A_t = δ_t + decay_t A_t+1. Each pass doubles the span summed, so T rows take log₂ T passes.
     def double(span: tf.Tensor, total: tf.Tensor, decay: tf.Tensor) -> tuple[tf.Tensor, ...]:

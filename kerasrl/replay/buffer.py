@@ -60,17 +60,39 @@ class Replay(Storage):
         """`sample` from the random stream of `fit`, which nothing else disturbs."""
         return self._draw((batches, batch_size), self._rng)
 
+    def training_slots(self, batches: int, batch_size: int) -> Arrays:
+        """Just the `slot` and `weight` of a `training_block`."""
+        slots, weight = self._slots((batches, batch_size), self._rng)
+        return {"slot": slots, "weight": weight}
+
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
+        slots, weight = self._slots(self.batch_shape(shape), rng)
+        return self.batch_at(slots, weight, rng) | {"slot": slots}
+
+    def _slots(
+        self, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
         if not len(self):
             raise ValueError("The replay is empty. Call `fit(env, steps)` first.")
-        shape = self.batch_shape(shape)
         if self.priorities is None:
-            slots = (rng.random(shape) * len(self)).astype(np.int64)
-            weight = np.ones(shape, np.float32)
-        else:
-            self._rank_new_rows(self.priorities)
-            slots, weight = self.priorities.sample(shape, rng)
-        return self.batch_at(slots, weight, rng) | {"slot": slots}
+            return (rng.random(shape) * len(self)).astype(np.int64), np.ones(shape, np.float32)
+        self._rank_new_rows(self.priorities)
+        return self.priorities.sample(shape, rng)
+
+    @property
+    def columns_at_start(self) -> list[str]:
+        """Those that an n-step transition takes from its first row."""
+        return self._at_start
+
+    @property
+    def columns_at_end(self) -> list[str]:
+        return self._at_end
+
+    def count_only(self, rows: int) -> None:
+        super().count_only(rows)
+        if self.priorities is not None and self._ranked > self.added:
+            self.priorities.remove(np.arange(len(self), min(self._ranked, self.capacity)))
+            self._ranked = self.added
 
     def batch_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """How many slots to draw for a batch of this shape."""

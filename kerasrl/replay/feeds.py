@@ -69,7 +69,7 @@ class ReplayFeed(Feed):
         self._batch_size, self._gradient_steps = batch_size, gradient_steps
         self._warm_up = learning_starts
         self._longest_wait = min(statistics_every, store.capacity // 2)
-        self._length = self.block_length(self.example)
+        self.slots_length = self.block_length(self.example)
         store.reserve(store.added + progress.total_steps - progress.steps + copies)
 
     def _rounds_done(self) -> int:
@@ -91,13 +91,17 @@ class ReplayFeed(Feed):
         return self.progress.steps - seen >= min(seen // 20, self._longest_wait)
 
     def passes(self) -> Iterator[Iterator[Arrays]]:
-        yield self._blocks()
+        yield self._blocks(self.store.training_block)
 
-    def _blocks(self) -> Iterator[Arrays]:
+    def slots(self) -> Iterator[Arrays]:
+        """The `slot` and `weight` of the round's batches, up to `slots_length` at a time."""
+        return self._blocks(self.store.training_slots)
+
+    def _blocks(self, draw: Callable[[int, int], Arrays]) -> Iterator[Arrays]:
         rounds = self.progress.steps // self.period - self._rounds_done()
         owed = rounds * self._gradient_steps
-        for done in range(0, owed, self._length):
-            yield self.store.training_block(min(self._length, owed - done), self._batch_size)
+        for done in range(0, owed, self.slots_length):
+            yield draw(min(self.slots_length, owed - done), self._batch_size)
 
 
 class RolloutFeed(Feed):
@@ -116,11 +120,11 @@ class RolloutFeed(Feed):
     ) -> None:
         self.store, self.progress, self._passes = store, progress, passes
         self.period = rollout_size(rollout_steps, copies)
-        self._takes_all = batch_size is None
+        self._takes_all, self._n_epochs = batch_size is None, n_epochs
         store.reserve(self.period + copies)
         batch_size = min(batch_size or self.period, self.period)
         self.example = store.example(batch_size)
-        self.updates_per_round = -(-self.period // batch_size) * n_epochs
+        self.slots_length = self.updates_per_round = -(-self.period // batch_size) * n_epochs
 
     def next_round(self) -> int:
         missing = self.period - len(self.store)
@@ -130,6 +134,11 @@ class RolloutFeed(Feed):
 
     def passes(self) -> Iterator[Iterator[Arrays]]:
         return itertools.starmap(self._blocks, self._passes(self.store.annotated()))
+
+    def slots(self) -> Iterator[Arrays]:
+        """The `slot` and `weight` of all the round's minibatches, in a full rollout in order."""
+        drawn = self.store.shuffled(self.period, len(self.example["weight"]), self._n_epochs)
+        yield dict(zip(("slot", "weight"), drawn, strict=True))
 
     def _blocks(self, rows: Arrays, epochs: int) -> Iterator[Arrays]:
         size, batch_size = len(rows["weight"]), len(self.example["weight"])

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from kerasrl.replay.buffer import Replay
-from kerasrl.replay.feeds import Feed, Passes
+from kerasrl.replay.feeds import Feed, Passes, ReplayFeed, RolloutFeed
 from kerasrl.replay.rollout import Rollout
 from kerasrl.spaces.columns import Arrays, Column
 
@@ -44,6 +44,12 @@ class StorePlan:
     def stored_in(self, kind: type[Store], **options: object) -> Self:
         """With a subclass of the store, which takes further `options`."""
         return dataclasses.replace(self, store=kind, options={**self.options, **options})
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a replay or a rollout of a fixed size, with the usual rounds of updates."""
+        is_usual = getattr(self.feed, "func", None) in (ReplayFeed, RolloutFeed)
+        return is_usual and self.store in (Replay, Rollout) and not self.options.get("whole")
 
     def make_store(self, seed: np.random.Generator) -> Store:
         return self.store(dict(self.columns), seed=seed, **self.options)

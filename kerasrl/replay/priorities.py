@@ -72,6 +72,9 @@ class Priorities:
     def add(self, slots: np.ndarray) -> None:
         self._tree.set(slots, self._largest)
 
+    def remove(self, slots: np.ndarray) -> None:
+        self._tree.set(slots, 0.0)
+
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
         values = (np.abs(errors, dtype=np.float64) + self.settings.epsilon) ** self.settings.alpha
         self._largest = max(self._largest, float(values.max()))

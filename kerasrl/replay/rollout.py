@@ -11,7 +11,7 @@ from kerasrl.replay.buffer import dataset_of
 from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays, Column
 
-_ONLY_FOR_ANNOTATION = ("terminated", "truncated", "episode", "running_return")
+ONLY_FOR_ANNOTATION = ("terminated", "truncated", "episode", "running_return")
 
 
 class Rollout(Storage):
@@ -58,6 +58,17 @@ class Rollout(Storage):
         if unfinished:
             self.add(unfinished)
 
+    def keep_only_ticks(self, copies: int, period: int) -> None:
+        """Drops an unfinished rollout, unless its rows are whole steps of so many copies."""
+        slots = np.arange(len(self))
+        links = self.successor[slots]
+        if (
+            len(self) % copies
+            or len(self) >= period
+            or ((links >= 0) & (links != slots + copies)).any()
+        ):
+            self.clear()
+
     def in_order(self) -> Arrays:
         """Every row, episode by episode. `continues` is 1 where the next row follows from it."""
         slots = self.ready()
@@ -66,7 +77,7 @@ class Rollout(Storage):
     def rows_at(self, slots: np.ndarray) -> Arrays:
         rows = {name: self.read(name, slots) for name in self.columns}
         goes_on = (~(rows["terminated"] | rows["truncated"]).T & (self.successor[slots] >= 0).T).T
-        return {name: rows[name] for name in rows if name not in _ONLY_FOR_ANNOTATION} | {
+        return {name: rows[name] for name in rows if name not in ONLY_FOR_ANNOTATION} | {
             "discount": np.float32(self.gamma) * ~rows["terminated"],
             "continues": goes_on.astype(np.float32),
             "weight": np.ones(slots.shape, np.float32),

@@ -1,6 +1,7 @@
 """A ring of transitions, each linked to the next one of its episode."""
 
 import copy
+import itertools
 import math
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from kerasrl.replay.frames import Frames
 from kerasrl.spaces.columns import Arrays, Column
 
 LONGEST_SPAN = 10_000  # of a setting that `follow` pads to, however short the episodes are
+_FEW_ROWS = 64  # up to here, a loop costs less than NumPy's calls
 
 
 class Storage:
@@ -68,31 +70,66 @@ class Storage:
             for name, array in self._arrays.items():
                 array[start : start + size] = rows[name][done : done + size] if name in rows else 0
             self.successor[start : start + size] = -1
-            oldest = self.added + size - self.capacity
-            for offset, episode in enumerate(rows["episode"][done : done + size].tolist()):
-                last = self._last_row.get(episode, -1)
-                previous = last % self.capacity if last >= max(oldest, 0) else -1
-                if previous >= 0:
-                    self.successor[previous] = start + offset
-                    self._predecessor[start + offset] = previous
-                self._last_row[episode] = self.added + offset
-                for name, frames in self._images.items():
-                    before, after = rows[name][done + offset], rows[f"next_{name}"][done + offset]
-                    frames.write(start + offset, previous, before, after)
+            episodes = rows["episode"][done : done + size]
+            link = self._link_in_bulk if size > _FEW_ROWS else self._link_one_by_one
+            previous = link(episodes, start, max(self.added + size - self.capacity, 0))
+            for name, frames in self._images.items():
+                before, after = rows[name][done:], rows[f"next_{name}"][done:]
+                for offset in range(size):
+                    frames.write(start + offset, previous[offset], before[offset], after[offset])
             self.added += size
             done += size
 
-    def end_episode(self, episode: int) -> None:
+    # Each links the new rows from slot `start` on, and returns the slots before them, or -1.
+    # Rows from before number `oldest` have been replaced.
+
+    def _link_one_by_one(self, episodes: np.ndarray, start: int, oldest: int) -> list[int]:
+        found = []
+        for offset, episode in enumerate(episodes.tolist()):
+            last = self._last_row.get(episode, -1)
+            found.append(previous := last % self.capacity if last >= oldest else -1)
+            if previous >= 0:
+                self.successor[previous] = start + offset
+                self._predecessor[start + offset] = previous
+            self._last_row[episode] = self.added + offset
+        return found
+
+    def _link_in_bulk(self, episodes: np.ndarray, start: int, oldest: int) -> np.ndarray:
+        order = np.argsort(episodes, kind="stable")
+        is_first = np.append(True, np.diff(episodes[order]) != 0)
+        firsts, lasts = order[is_first], order[np.roll(is_first, -1)]
+        last = np.empty(len(order), np.int64)
+        last[order[1:]] = self.added + order[:-1]
+        last[firsts] = list(
+            map(self._last_row.get, episodes[firsts].tolist(), itertools.repeat(-1))
+        )
+        previous, (linked,) = (
+            np.where(last >= oldest, last % self.capacity, -1),
+            np.nonzero(last >= oldest),
+        )
+        self.successor[previous[linked]] = start + linked
+        self._predecessor[start + linked] = previous[linked]
+        lasts = lasts[np.argsort(firsts)]  # a checkpoint lists episodes as they arrived
+        self._last_row.update(
+            zip(episodes[lasts].tolist(), (self.added + lasts).tolist(), strict=True)
+        )
+        return previous
+
+    def count_only(self, rows: int) -> None:
+        """For a `DeviceStore`, which holds these rows for now."""
+        self.added += rows
+
+    def end_episode(self, *episodes: int) -> None:
         """An episode that ends with neither flag, as when its last step is discarded, was cut."""
-        last = self._last_row.pop(episode, -1)
-        slot, flags = last % self.capacity, self._arrays
-        is_stored = last >= self.added - len(self)
-        if is_stored and not (flags["terminated"][slot] | flags["truncated"][slot]).any():
-            flags["truncated"][slot] = True
+        last = np.fromiter(map(self._last_row.pop, episodes, itertools.repeat(-1)), np.int64)
+        slots, flags = last[last >= self.added - len(self)] % self.capacity, self._arrays
+        is_flagged = flags["terminated"][slots] | flags["truncated"][slots]
+        flags["truncated"][slots[~is_flagged.any(tuple(range(1, is_flagged.ndim)))]] = True
 
     def keep_open(self, episodes: list[int]) -> None:
         """Ends every other episode. One that was cut short then counts as truncated."""
-        self._last_row = {e: row for e, row in self._last_row.items() if e in episodes}
+        kept = set(episodes)
+        self._last_row = {e: row for e, row in self._last_row.items() if e in kept}
 
     def read(self, name: str, slots: np.ndarray) -> np.ndarray:
         if name in self._arrays:

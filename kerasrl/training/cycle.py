@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 
 import keras
+import numpy as np
 
 from kerasrl.base.types import State, Tensors
 from kerasrl.callbacks.base import Callback, overriding
@@ -16,12 +17,13 @@ from kerasrl.learning.updater import Updater, Updaters
 from kerasrl.replay.feeds import Feed
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import Collecting, PolicyDiverged
+from kerasrl.training.collector import Collecting
+from kerasrl.training.endings import Endings, numbers_and_figures
 from kerasrl.training.health import Health
 from kerasrl.training.logs import warn_of_unseen
 from kerasrl.training.run_plan import RunPlan
 from kerasrl.training.session import Callbacks, Session
-from kerasrl.training.tally import Episode
+from kerasrl.training.step_checks import PolicyDiverged
 
 _LONG_EPISODE = 2000
 
@@ -73,9 +75,12 @@ class EnvSession(Session):
         """Traces the update. Returns the cycles in each epoch."""
         self.feed, self._stride = feed, max(feed.period, self.collector.count)
         self._cycles_per_epoch = -(-self.plan.steps // (self.plan.epochs * self._stride))
-        self._policy_variables = self.collector.policy_variables
-        self._updater_for(feed.example)
+        self._trace()
         return self._cycles_per_epoch
+
+    def _trace(self) -> None:
+        self._policy_variables = self.collector.policy_variables
+        self._updater_for(self.feed.example)
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         super().on_epoch_begin(epoch)
@@ -153,10 +158,8 @@ class EnvSession(Session):
         stamp = self._watch.stamp()  # a callback may have written weights
         self.collector.use(mode, refresh=stamp != self._acting_stamp)
         self._acting_stamp = stamp
-        episodes = self._collect(int(stop) - before)
-        if progress.steps >= self.feed.next_round():
-            self._round()
-        for episode in episodes:
+        endings = self._play(int(stop) - before)
+        for episode in (e for some in endings if self._watching_episodes for e in some.each()):
             for callback in self._watching_episodes:
                 details = {
                     "steps": episode["steps"],
@@ -169,17 +172,20 @@ class EnvSession(Session):
                 callback.on_interval(progress.steps)
         self.stop_if_interrupted()
 
-    def _collect(self, count: int) -> list[Episode]:
-        collector, episodes = self.collector, []
+    def _play(self, count: int) -> list[Endings]:
+        endings = self._collect(count)
+        if self.progress.steps >= self.feed.next_round():
+            self._round()
+        return endings
+
+    def _collect(self, count: int) -> list[Endings]:
+        collector, endings = self.collector, []
         try:
             self.interrupt.is_waiting = True
             while collector.pending < count and not self.interrupt.requested:
-                episodes += collector.advance(count - collector.pending)
-        except PolicyDiverged:
-            if not self.has(keras.callbacks.TerminateOnNaN):
-                raise
-            self.diverged = True
-            self.means.add({"loss": (math.nan, 1)})
+                endings += collector.advance(count - collector.pending)
+        except PolicyDiverged as error:
+            self._on_diverged_policy(error)
         except (Exception, KeyboardInterrupt):
             if not self.interrupt.requested:
                 raise
@@ -189,14 +195,26 @@ class EnvSession(Session):
             if collector.pending:
                 self.progress.steps += collector.pending
                 self.store.add(collector.drain())
-            for episode in episodes:
-                self.store.end_episode(episode["number"])
-            episodes = [episode for episode in episodes if "figures" in episode]  # not lost
-            for episode in episodes:
-                self.means.add({name: (value, 1) for name, value in episode["figures"].items()})
-            self._health.add(episodes)
+            if endings:
+                numbers = self._count(endings).tolist()
+                self.store.end_episode(*numbers, *(n for some in endings for n in some.lost))
             collector.report(self.means)
-        return episodes
+        return endings
+
+    def _on_diverged_policy(self, error: PolicyDiverged) -> None:
+        if not self.has(keras.callbacks.TerminateOnNaN):
+            raise error
+        self.diverged = True
+        self.means.add({"loss": (math.nan, 1)})
+
+    def _count(self, endings: list[Endings]) -> np.ndarray:
+        """Logs the episodes, and returns their numbers."""
+        numbers, figures = numbers_and_figures(endings)
+        self.means.add_each(figures)
+        for reported in (each for some in endings for each in some.reported):
+            self.means.add({name: (value, 1) for name, value in reported.items()})
+        self._health.add(numbers, figures)
+        return numbers
 
     def _round(self) -> None:
         progress = self.progress

@@ -14,8 +14,9 @@ from kerasrl.base.types import Mode
 from kerasrl.envs.copies import Act, Copies
 from kerasrl.envs.figure_names import FigureNames, Reported
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import Collector, PolicyDiverged
+from kerasrl.training.collector import Collector
 from kerasrl.training.logs import warn_of_unseen
+from kerasrl.training.step_checks import PolicyDiverged
 
 STEP_CAP = 30_000
 
@@ -112,7 +113,7 @@ class Trial:
             if recording is not None:
                 recording += _by_episode(played, numbers)
             capped += len(running)
-            ended |= {copy: collector.summary(copy, {})["figures"] for copy in running}
+            ended |= {copy: collector.summary(copy)["figures"] for copy in running}
             results += [ended[copy] for copy in sorted(ended)]
         if capped:
             warnings.warn(

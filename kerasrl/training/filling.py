@@ -88,8 +88,7 @@ def _add(replay: Replay, rows: Arrays, progress: Progress) -> None:
     if RUNNING_RETURN in replay.columns:
         rows[RUNNING_RETURN] = RunningReturn.along(replay.gamma, rows["reward"], ends)
     replay.add(rows)
-    for number in range(first, progress.episodes):
-        replay.end_episode(number)
+    replay.end_episode(*range(first, progress.episodes))
 
 
 def _digest(parts: list[Arrays]) -> bytes:

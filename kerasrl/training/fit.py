@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -16,11 +17,14 @@ from kerasrl.callbacks.base import overriding
 from kerasrl.callbacks.progress_bar import ProgressBar
 from kerasrl.config import OffPolicyConfig
 from kerasrl.envs.copies import Copies
+from kerasrl.envs.tensor import TensorCopies
 from kerasrl.learning import unused
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import Feed
 from kerasrl.training.collector import Collecting, Collector, new_seed
 from kerasrl.training.cycle import EnvSession
+from kerasrl.training.device_cycle import DeviceSession, needs_host
+from kerasrl.training.graph_collector import GraphCollector
 from kerasrl.training.keras_loop import WholeHistory, enter_keras, placeholders, running
 from kerasrl.training.learning import Learning
 from kerasrl.training.offline import DatasetSession, LogsSession
@@ -76,6 +80,7 @@ class Experience(NamedTuple):
 
     collector: Collecting
     make_feed: Callable[[], Feed]
+    stays_on_device: bool = False
 
 
 def first_seed(progress: Progress) -> int:
@@ -85,10 +90,21 @@ def first_seed(progress: Progress) -> int:
 
 def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str]) -> Experience:
     progress, gamma = learning.progress, learning.config.scaling_gamma
-    collector = Collector(
-        learning.policy, copies, progress, progress.rng("collect"), info_keys, gamma
-    )
-    return Experience(collector, lambda: learning.plan.feed(learning.store, progress, copies.count))
+    make_feed = functools.partial(learning.plan.feed, learning.store, progress, copies.count)
+    if not isinstance(copies, TensorCopies):
+        rng = progress.rng("collect")
+        return Experience(
+            Collector(learning.policy, copies, progress, rng, info_keys, gamma), make_feed
+        )
+    if reason := needs_host(learning, copies.count):
+        warnings.warn(
+            f"This tensor env steps on the device, but {reason} needs the host. So the fit falls "
+            "back to storing and drawing there, as for a Gymnasium env, which is slower.",
+            stacklevel=5,
+        )
+    clock, uses_xla = learning.updaters.tools.clock, bool(learning.model.jit_compile)
+    collector = GraphCollector(learning.policy, copies, progress, clock, info_keys, gamma, uses_xla)
+    return Experience(collector, make_feed, stays_on_device=not reason)
 
 
 def needed_callbacks(learning: Learning) -> list[keras.callbacks.Callback]:
@@ -119,9 +135,12 @@ def on_env(
     plan, history = RunPlan(progress, *request.length_on_env()), WholeHistory()
     callbacks = with_defaults(model, defaults, request.callbacks)
     parts = learning.inputs, experience.collector, plan, learning.health
-    session = EnvSession(learning.updaters, learning.store, callbacks, *parts)
+    kind = DeviceSession if experience.stays_on_device else EnvSession
+    session = kind(learning.updaters, learning.store, callbacks, *parts)
     with contextlib.ExitStack() as stack:
         stack.enter_context(running(learning, session, request.validation))
+        if isinstance(session, DeviceSession):
+            stack.enter_context(session.holding_rows_of(learning))
         for callback in callbacks:
             if isinstance(callback, Checkpoint):
                 stack.enter_context(callback.attached(Run(learning, session, history), callbacks))

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from kerasrl.base.types import State
 from kerasrl.config import Config
 from kerasrl.learning.rewards import RewardScale
 from kerasrl.replay.storage import Storage
+from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
-from kerasrl.training.tally import Episode
 
 _SHORTEST_RUN = 1000  # steps, below which nothing is said
 _FAR_BEYOND = 5.0  # times the largest value that the rewards allow
@@ -41,6 +42,14 @@ class _Seen:
     said: list[str] = dataclasses.field(default_factory=list)
 
 
+class NewRows(NamedTuple):
+    rows: int
+    lowest: float  # of their rewards
+    highest: float
+    any_termination: bool
+    action_sums: np.ndarray  # [A], each action within ±1
+
+
 class Health:
     """It lasts as long as its agent, so a further `fit` neither forgets nor repeats anything."""
 
@@ -48,35 +57,40 @@ class Health:
         self._config, self._progress, self._scaled = config, progress, scaled
         self._has_bounds = task.actions.bounded_columns()
         self._seen = _Seen(np.full(task.action_size, math.inf))
-        self._actions = list[np.ndarray]()
+        self._action_sums, self._action_rows = np.zeros(task.action_size), 0
 
     def take_in(self, store: Storage, slots: np.ndarray) -> None:
         """Called with the new rows, before the updates that first use their statistics."""
         seen = self._seen
+        unread = store.latest(len(store)) if seen.lowest > seen.highest else slots  # logs too
+        rewards, ends = store.read("reward", unread), store.read("terminated", unread)
+        extremes = float(rewards.min(initial=math.inf)), float(rewards.max(initial=-math.inf))
+        actions = store.read("action", slots).clip(-1, 1).sum(0)
+        self.note(NewRows(len(slots), *extremes, bool(ends.any()), actions))
+
+    def note(self, rows: NewRows) -> None:
+        seen = self._seen
         if not self._progress.updates:
             seen.early_episodes = max(self._progress.episodes, _FEWEST_EPISODES)
-        unread = store.latest(len(store)) if seen.lowest > seen.highest else slots  # logs too
-        rewards = store.read("reward", unread)
-        seen.lowest = float(rewards.min(initial=seen.lowest))
-        seen.highest = float(rewards.max(initial=seen.highest))
-        seen.any_termination |= bool(store.read("terminated", unread).any())
-        self._actions.append(store.read("action", slots))
-        if sum(map(len, self._actions)) >= _ROWS_PER_MEAN:
-            means = np.concatenate(self._actions).clip(-1, 1).mean(0)
-            self._actions.clear()
+        seen.lowest, seen.highest = min(seen.lowest, rows.lowest), max(seen.highest, rows.highest)
+        seen.any_termination |= rows.any_termination
+        self._action_sums += rows.action_sums
+        self._action_rows += rows.rows
+        if self._action_rows >= _ROWS_PER_MEAN:
+            means = self._action_sums / self._action_rows
+            self._action_sums[:], self._action_rows = 0, 0
             since = np.minimum(seen.pinned_since, self._progress.steps)
             is_pinned = self._has_bounds & (np.abs(means) > _PINNED_BEYOND)
             seen.pinned_since = np.where(is_pinned, since, math.inf)
 
-    def add(self, episodes: Sequence[Episode]) -> None:
-        seen = self._seen
-        for episode in episodes:
-            figures = episode["figures"]
-            seen.longest_episode = max(seen.longest_episode, int(figures["episode_length"]))
-            is_early = episode["number"] < seen.early_episodes or not self._progress.updates
-            returns = seen.first_returns if is_early else seen.last_returns
-            returns.append(figures["return"])
-            del returns[: -5 * _MOST_EPISODES]
+    def add(self, numbers: np.ndarray, figures: Arrays) -> None:
+        """Of episodes that have ended."""
+        seen, kept = self._seen, 5 * _MOST_EPISODES
+        seen.longest_episode = int(figures["episode_length"].max(initial=seen.longest_episode))
+        is_early = numbers < (seen.early_episodes if self._progress.updates else math.inf)
+        for returns, chosen in (seen.first_returns, is_early), (seen.last_returns, ~is_early):
+            returns += figures["return"][chosen][-kept:].tolist()
+            del returns[:-kept]
 
     def check(self, logs: Mapping[str, float]) -> None:
         """Called after each epoch."""

@@ -8,10 +8,12 @@ import keras
 
 from kerasrl.acting.policy import Policy
 from kerasrl.base.progress import Progress
+from kerasrl.base.types import Tensors
 from kerasrl.config import Config
 from kerasrl.envs.copies import Copies
 from kerasrl.learning.inputs import Inputs
 from kerasrl.learning.updater import Updaters
+from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.spaces.task import Task
 from kerasrl.training.health import Health
@@ -35,3 +37,12 @@ class Learning:
     open: Open
     health: Health
     left_open: Callable[[str, object], bool]  # whether a setting may take a checkpoint's value
+    annotate: Callable[[Batch], Tensors] | None  # an on-policy agent's, if it has one
+    has_own_passes: bool
+    holders: list[Callable[[], None]] = dataclasses.field(default_factory=list)  # of newer rows
+
+    def whole_store(self) -> Store:
+        """With any rows that a fit under way has kept on the device."""
+        for hand_back in self.holders:
+            hand_back()
+        return self.store

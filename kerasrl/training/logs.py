@@ -4,8 +4,11 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from kerasrl.base.types import State
 from kerasrl.envs.figure_names import FigureNames, Reported
+from kerasrl.spaces.columns import Arrays
 
 
 class Means:
@@ -33,6 +36,15 @@ class Means:
                 totals = self._totals.setdefault(name, [0.0, 0.0])
                 totals[0] += total
                 totals[1] += count
+                self.values[name] = totals[0] / totals[1]
+
+    def add_each(self, samples: Arrays) -> None:
+        """Sums in order, so the result does not depend on how the samples were grouped."""
+        for name, values in samples.items():
+            if len(values):
+                totals = self._totals.setdefault(name := self._place(name), [0.0, 0.0])
+                totals[0] = float(np.append(totals[0], values).cumsum()[-1])
+                totals[1] += len(values)
                 self.values[name] = totals[0] / totals[1]
 
     def begin_epoch(self) -> None:

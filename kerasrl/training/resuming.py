@@ -39,7 +39,7 @@ class Run:
             "progress": dataclasses.asdict(learning.progress),
             "variables": [variable.numpy() for variable in all_variables(learning.model)],
             "rates_at_start": learning.model.optimizer.rates.at_start,
-            "replay": learning.store.get_state(),
+            "replay": learning.whole_store().get_state(),
             "collector": session.collector_state(),
             "means": session.means.get_state(),
             "health": learning.health.get_state(),

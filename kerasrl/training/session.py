@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.callbacks.base import Callback, overriding
-from kerasrl.learning.updater import Hook, Outcome, Updater, Updaters
+from kerasrl.learning.update import Hook, Outcome
+from kerasrl.learning.updater import Updater, Updaters
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
@@ -69,12 +70,14 @@ class Session(keras.callbacks.Callback):
     ) -> Updater:
         updater = self._updaters.get(example, length, self._hooks, policy_variables, step)
         if self.model.run_eagerly and self.has(keras.callbacks.CSVLogger):
-            updater.find_log_names()  # it fixes its columns before the first update
-        self.means.expect(updater.log_names)
+            updater.update.find_log_names()  # it fixes its columns before the first update
+        self.means.expect(updater.update.log_names)
         return updater
 
     def learn(self, updater: Updater, block: Arrays) -> Outcome:
-        outcome = updater(block)
+        return self.take(updater(block), block)
+
+    def take(self, outcome: Outcome, block: Arrays) -> Outcome:
         self.means.add(outcome.logs)
         if not math.isfinite(outcome.logs["loss"][0]):
             self._stop_diverged()

@@ -1,7 +1,6 @@
 """The episode that each env copy is in, and its score so far."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -13,19 +12,7 @@ from kerasrl.envs.figure_names import FigureNames, returns_of, warn_of_renaming
 from kerasrl.envs.reading import one_number
 from kerasrl.learning.rewards import RUNNING_RETURN, RunningReturn
 from kerasrl.spaces.columns import Arrays
-
-Info = Mapping[Any, object]
-
-
-class Episode(TypedDict):
-    """One that was lost with its worker has only a number."""
-
-    number: int
-    figures: NotRequired[dict[str, float]]
-    info: NotRequired[Info]  # the last
-    copy: NotRequired[int]
-    steps: NotRequired[int]  # of the whole run, when it ended
-    tick: NotRequired[int]  # within a worker's chunk
+from kerasrl.training.endings import Endings, Figures, Info
 
 
 class Tally:
@@ -48,7 +35,7 @@ class Tally:
         self._returns, self._lengths = np.zeros(shape), np.zeros(copies.count, np.int64)
         self._running = None if gamma is None else RunningReturn(gamma, shape)
 
-    def begin(self, copies: list[int]) -> None:
+    def begin(self, copies: np.ndarray) -> None:
         self.numbers = self.numbers.copy()  # pending rows hold the old array
         self.numbers[copies] = self._progress.episodes + np.arange(len(copies))
         self._progress.episodes += len(copies)
@@ -66,13 +53,28 @@ class Tally:
             columns[RUNNING_RETURN] = self._running.add(reward)
         return columns
 
-    def figures(self, copy: int, info: Info) -> dict[str, float]:
-        returns, agents = self._returns[copy], self._copies.task.agents
+    def with_steps(self, copies: np.ndarray) -> np.ndarray:
+        """Those whose episode has a step that was not discarded."""
+        return copies[self._lengths[copies] > 0]
+
+    def endings(
+        self, copies: np.ndarray, infos: Mapping[int, Info], means: Mapping[int, Info], steps: int
+    ) -> Endings:
+        """These copies' episodes so far. A team reports the `means` of its agents' infos."""
+        returns, source = self._returns[copies], self._copies
         figures = {
-            "return": float(returns.mean() if agents else returns),
-            "episode_length": int(self._lengths[copy]),
+            "return": returns.mean(1) if source.task.agents else returns,
+            "episode_length": self._lengths[copies],
         }
-        figures |= {name: float(returns[i]) for i, name in enumerate(self._agents_figures)}
+        figures |= {name: returns[:, i] for i, name in enumerate(self._agents_figures)}
+        reported = []
+        if source.reports_success or source.reports_figures or self._info_keys:
+            reported = [self._reported((means or infos)[copy]) for copy in copies.tolist()]
+        where = self.numbers[copies], copies, np.full(len(copies), steps)
+        return Endings(*where, figures, reported, lambda place: infos[int(copies[place])])
+
+    def _reported(self, info: Info) -> Figures:
+        figures = {}
         if self._copies.reports_success:
             self._names.built_in.add("success_rate")
             figures["success_rate"] = one_number(info.get("is_success", False), "`is_success`")

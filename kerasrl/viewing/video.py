@@ -108,4 +108,4 @@ def _frames(collector: Collector, seed: int, limit: int, returns: list[float]) -
         collector.drain()
         if ended:
             break
-    returns.append((ended[0] if ended else collector.summary(0, {}))["figures"]["return"])
+    returns.append((ended[0] if ended else collector.summary(0))["figures"]["return"])
