@@ -1,6 +1,7 @@
 """Loads TensorFlow and Keras quietly, and checks that Keras runs on TensorFlow."""
 
 import contextlib
+import gc
 import os
 import sys
 import tempfile
@@ -36,18 +37,29 @@ def _stderr_shown_only_on_failure() -> Iterator[None]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The import makes many lasting objects, which Python would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _load() -> None:
     if "keras" not in sys.modules:
         _require_tensorflow(os.environ.setdefault("KERAS_BACKEND", "tensorflow") or "tensorflow")
     user_chose_level = "TF_CPP_MIN_LOG_LEVEL" in os.environ and "tensorflow" not in sys.modules
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     wants_logs = user_chose_level and os.environ["TF_CPP_MIN_LOG_LEVEL"] == "0"
-    with contextlib.nullcontext() if wants_logs else _stderr_shown_only_on_failure():
+    quiet = contextlib.nullcontext() if wants_logs else _stderr_shown_only_on_failure()
+    with quiet, _without_collections():
         import keras
-        import tensorflow_probability as tfp
 
         _require_tensorflow(keras.backend.backend())
-        _ = tfp.distributions  # TFP loads lazily
 
 
 _load()

@@ -1,15 +1,15 @@
-"""A policy's distribution over flat actions, made of TFP distributions."""
+"""A policy's distribution over flat actions."""
 
 import math
+import types
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from kerasrl.ops import holding
 from kerasrl.spaces.actions import Actions, masked
 
-tfd = tfp.distributions
+_HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 class ActionDistribution:
@@ -30,9 +30,18 @@ class ActionDistribution:
         self.actions, self.outputs, self.log_std, self.squash = actions, outputs, log_std, squash
         self.means, logits = actions.split(outputs)
         self.logits = None if logits is None else masked(logits, mask)
-        self.normal = None if log_std is None else tfd.Normal(self.means, tf.exp(log_std))
-        blocks = [] if logits is None else actions.by_choice(self.logits)  # each [..., k, n]
-        self.categoricals = [tfd.Categorical(logits=block) for block in blocks]
+        self.std = None if log_std is None else tf.exp(log_std)
+        self._blocks = [] if logits is None else actions.by_choice(self.logits)  # each [..., k, n]
+
+    @property
+    def normal(self) -> Any:
+        """TensorFlow Probability's, before any squashing, for what this class lacks."""
+        return None if self.std is None else _tfd().Normal(self.means, self.std)
+
+    @property
+    def categoricals(self) -> list[Any]:
+        """Likewise, one for each run of choices with as many options."""
+        return [_tfd().Categorical(logits=block) for block in self._blocks]
 
     def mode(self) -> tf.Tensor:
         choices = None if self.logits is None else self.actions.best_choices(self.logits)
@@ -57,8 +66,8 @@ class ActionDistribution:
         codes = [] if choices is None else self.actions.by_choice(choices)
         fixed = [tf.stop_gradient(tf.maximum(log_p, -100.0)) for log_p in self._log_probs()]
         terms = [tf.reduce_sum(code * log_p, -1) for code, log_p in zip(codes, fixed, strict=True)]
-        if self.normal is not None:
-            density = self.normal.log_prob(values)
+        if self.std is not None:
+            density = self._log_density(values)
             terms.append(density - log_tanh_slope(values) if self.squash else density)
         return self.actions.join(self._squashed(values), choices), _total(terms)
 
@@ -66,31 +75,41 @@ class ActionDistribution:
         values, choices = self.actions.split(action)
         codes = [] if choices is None else self.actions.by_choice(choices)
         terms = [tf.reduce_sum(c * p, -1) for c, p in zip(codes, self._log_probs(), strict=True)]
-        if self.normal is not None and self.squash:
+        if self.std is not None and self.squash:
             values = tf.clip_by_value(values, -1 + 1e-6, 1 - 1e-6)
-            terms.append(self.normal.log_prob(tf.atanh(values)) - tf.math.log1p(-(values**2)))
-        elif self.normal is not None:
-            terms.append(self.normal.log_prob(values))
+            terms.append(self._log_density(tf.atanh(values)) - tf.math.log1p(-(values**2)))
+        elif self.std is not None:
+            terms.append(self._log_density(values))
         return _total(terms)
 
     def entropy(self) -> tf.Tensor:
         """The entropy before any squashing."""
-        continuous = [] if self.normal is None else [self.normal.entropy()]
-        return _total(continuous + self._choice_entropies())
+        terms = self._choice_entropies()
+        if self.log_std is not None:
+            terms.insert(0, 0.5 + _HALF_LOG_TAU + self.log_std + tf.zeros_like(self.means))
+        return _total(terms)
 
     def kl_divergence(self, other: "ActionDistribution") -> tf.Tensor:
         """KL(self ‖ other)."""
         pairs = zip(self._log_probs(), other._log_probs(), strict=True)
         terms = [tf.reduce_sum(tf.exp(ours) * (ours - theirs), -1) for ours, theirs in pairs]
-        continuous = [] if self.normal is None else [self.normal.kl_divergence(other.normal)]
-        return _total(continuous + terms)
+        if self.std is not None:
+            gap, wider = (
+                (self.means - other.means) / other.std,
+                tf.subtract(self.log_std, other.log_std),
+            )
+            terms.insert(0, 0.5 * (tf.square(gap) + tf.math.expm1(2 * wider)) - wider)
+        return _total(terms)
 
     def probabilities(self) -> tf.Tensor:
         """Of every option of every choice, [..., D]."""
-        return self.actions.from_choices([c.probs_parameter() for c in self.categoricals])
+        return self.actions.from_choices(list(map(tf.nn.softmax, self._blocks)))
 
     def _log_probs(self) -> list[tf.Tensor]:
-        return [tf.nn.log_softmax(choice.logits_parameter()) for choice in self.categoricals]
+        return list(map(tf.nn.log_softmax, self._blocks))
+
+    def _log_density(self, values: tf.Tensor) -> tf.Tensor:
+        return -0.5 * tf.square((values - self.means) / self.std) - self.log_std - _HALF_LOG_TAU
 
     def _choice_entropies(self) -> list[tf.Tensor]:
         return [-tf.reduce_sum(tf.exp(log_p) * log_p, -1) for log_p in self._log_probs()]
@@ -98,17 +117,18 @@ class ActionDistribution:
     def _squashed(self, values: Any) -> Any:
         return tf.tanh(values) if self.squash and values is not None else values
 
-    def _draw_values(self, seed: tf.Tensor) -> tf.Tensor:
-        if self.normal is None:
+    def draw_values(self, seed: tf.Tensor) -> tf.Tensor:
+        """The continuous part of a sample, before any squashing."""
+        if self.std is None:
             return self.means
         if (held := holding.take_offer()) is None:
-            return self.normal.sample(seed=seed)
+            return self.means + self.std * tf.random.stateless_normal(tf.shape(self.means), seed)
         for _ in range(len(self.means.shape) - len(held.shape)):
             held = tf.expand_dims(held, -2)  # a mixture's components share it
-        return self.means + self.normal.scale * held
+        return self.means + self.std * held
 
     def _draw(self, seed: tf.Tensor, temperature: float | None) -> tuple[Any, Any]:
-        values = None if self.means is None else self._draw_values(seed)
+        values = None if self.means is None else self.draw_values(seed)
         if self.logits is None:
             return values, None
         # The Gumbel-max trick, so that one draw serves the sample and its relaxation.
@@ -119,6 +139,13 @@ class ActionDistribution:
         blocks = self.actions.by_choice(scores / temperature)
         soft = self.actions.from_choices([tf.nn.softmax(block) for block in blocks])
         return values, tf.stop_gradient(hard) + (soft - tf.stop_gradient(soft))
+
+
+def _tfd() -> types.ModuleType:
+    """Importing it takes a second, which no built-in agent needs to spend."""
+    with tf.init_scope():  # its modules make tensors
+        from tensorflow_probability.python import distributions
+    return distributions
 
 
 def log_tanh_slope(values: tf.Tensor) -> tf.Tensor:

@@ -182,7 +182,7 @@ def _others(site: Site) -> np.ndarray:
 
 def _error(guess: ActionDistribution, action: tf.Tensor) -> tf.Tensor:
     """The squared error of continuous values, plus the cross-entropy of choices."""
-    error = -guess.log_prob(action) if guess.categoricals else 0.0
+    error = -guess.log_prob(action) if guess.logits is not None else 0.0
     if guess.means is not None:
         error += tf.reduce_sum(tf.square(tf.tanh(guess.means) - guess.actions.split(action)[0]), -1)
     return error
@@ -196,6 +196,8 @@ class _Prediction(Stage):
         site, expected = self.site(), []
         for guess in self.part.predict(site, reading.plain, reading.moment):
             values = None if guess.means is None else tf.tanh(guess.means)
-            each = guess.actions.join(values, guess.probabilities() if guess.categoricals else None)
+            each = guess.actions.join(
+                values, guess.probabilities() if guess.logits is not None else None
+            )
             expected.append(reshape_last(each, 2, [each.shape[2] * each.shape[3]]))
         return concat([features, tf.stop_gradient(concat(expected) * _others(site))])

@@ -95,8 +95,8 @@ class Mixture:
         values = choices = None
         scores = tf.nn.log_softmax(self.logits)[:, :, None]  # [n, B, draw, component]
         # The density is taken before tanh, where it stays finite.
-        if each.normal is not None and each.log_std is not None:
-            raw = each.normal.sample(seed=team.next_seed())
+        if each.log_std is not None:
+            raw = each.draw_values(team.next_seed())
             gap = (raw[:, :, :, None] - each.means[:, :, None]) * tf.exp(-each.log_std)[:, :, None]
             density = -0.5 * (tf.square(gap) + math.log(2 * math.pi)) - each.log_std[:, :, None]
             scores += tf.reduce_sum(density - log_tanh_slope(raw)[:, :, :, None], -1)
