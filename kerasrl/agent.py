@@ -668,6 +668,7 @@ class Agent(keras.Model):
                 if not isinstance(workers, Workers):
                     workers = Workers(whole_number(workers, "workers"))
                 copies = stack.enter_context(self.open(env))
+                fitting.warn_if_tensor_env(copies, "`workers`", "its `as_gymnasium()` form")
                 twin = functools.partial(
                     _twin, type(self), self.config.values(), self.get_build_config()
                 )

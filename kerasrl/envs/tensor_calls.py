@@ -1,4 +1,7 @@
-"""Calls a tensor env, and checks the form of what it returns as that is traced."""
+"""Calls a tensor env, and checks the form of what it returns as that is traced.
+
+Each method goes through `tf.function`, whose AutoGraph allows `len(x)` and loops over tensors.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -44,7 +47,7 @@ class TensorCalls:
     @functools.cached_property
     def _reset(self) -> tf.types.experimental.ConcreteFunction:
         def reset(seed: tf.Tensor) -> Nest:
-            state = self._env.reset(self._rows, seed)
+            state = tf.function(self._env.reset)(self._rows, seed)
             return tf.nest.map_structure(self._with_rows, state)
 
         return tf.function(reset, autograph=False).get_concrete_function(tf.TensorSpec(2, tf.int32))
@@ -57,8 +60,8 @@ class TensorCalls:
         return tf.nest.flatten(self._reset(seed))
 
     def observe(self, state: Flat) -> Flat:
-        space, observation = self._env.observation_space, self._env.observe(self._nested(state))
-        found = []
+        observation = tf.function(self._env.observe)(self._nested(state))
+        space, found = self._env.observation_space, []
         for path, leaf in tree.leaves(space):
             name = tree.joined(("observation", *path))
             try:
@@ -79,7 +82,7 @@ class TensorCalls:
     def step(self, state: Flat, action: Flat, seed: tf.Tensor) -> tuple[Flat, tf.Tensor, tf.Tensor]:
         """The reward is float64, and `terminated` boolean."""
         nested = tree.assemble(self._env.action_space, action)
-        result = self._env.step(self._nested(state), nested, seed)
+        result = tf.function(self._env.step)(self._nested(state), nested, seed)
         if not isinstance(result, tuple | list) or len(result) != 3:
             raise TypeError(
                 f"{self._name}.step must return (state, reward, terminated). There is no "

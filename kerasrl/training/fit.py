@@ -97,14 +97,19 @@ def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str])
             Collector(learning.policy, copies, progress, rng, info_keys, gamma), make_feed
         )
     if reason := needs_host(learning, copies.count):
-        warnings.warn(
-            f"This tensor env steps on the device, but {reason} needs the host. So the fit falls "
-            "back to storing and drawing there, as for a Gymnasium env, which is slower.",
-            stacklevel=5,
-        )
+        warn_if_tensor_env(copies, reason, "storing and drawing there, as for a Gymnasium env")
     clock, uses_xla = learning.updaters.tools.clock, bool(learning.model.jit_compile)
     collector = GraphCollector(learning.policy, copies, progress, clock, info_keys, gamma, uses_xla)
     return Experience(collector, make_feed, stays_on_device=not reason)
+
+
+def warn_if_tensor_env(copies: Copies, reason: str, instead: str) -> None:
+    if isinstance(copies, TensorCopies):
+        warnings.warn(
+            f"This tensor env could stay on the device, but {reason} needs the host. So the fit "
+            f"falls back to {instead}, which is slower.",
+            stacklevel=6,
+        )
 
 
 def needed_callbacks(learning: Learning) -> list[keras.callbacks.Callback]:

@@ -98,3 +98,40 @@ def test_an_env_that_reuses_its_arrays_cannot_change_stored_rows(mode):
     pairs = np.hstack([stored(agent, "observation"), stored(agent, "next_observation")])
     assert pairs.tolist() == [[0, 1], [1, 2], [2, 3]] * 2
     np.testing.assert_allclose(stored(agent, "action"), inner.actions, atol=1e-6)
+
+
+class Native(gym.vector.VectorEnv):
+    """Steps all copies at once, as ALE's does. Copy i shows its time, and ends at i + 2."""
+
+    num_envs, metadata = 3, {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+    single_observation_space, single_action_space = box(), gym.spaces.Discrete(3)
+
+    def __init__(self, masks):
+        self.masks = masks
+
+    def reset(self, *, seed=None, options=None):
+        self.time = np.zeros((3, 1), np.float32)
+        return self.time, self.info()
+
+    def info(self):
+        return {"action_mask": np.arange(3) == self.time % 3} if self.masks else {}
+
+    def step(self, action):
+        reward = action == self.time[:, 0] % 3
+        self.time += 1
+        ended = self.time[:, 0] == np.arange(3) + 2
+        last = {"final_obs": self.time.copy(), "final_info": self.info() | {"is_success": reward}}
+        self.time[ended] = 0
+        return self.time, reward, ended, np.zeros(3, bool), self.info() | last
+
+
+@pytest.mark.parametrize("masks", [False, True])
+def test_a_native_vector_env_gives_last_observations_masks_and_successes_in_bulk(masks):
+    episodes = Episodes()
+    agent = collect("DQN", Native(masks), 36, episodes)
+    np.testing.assert_array_equal(
+        stored(agent, "next_observation"), stored(agent, "observation") + 1
+    )
+    assert {(e["copy"], e["episode_length"]) for e in episodes.seen} == {(0, 2), (1, 3), (2, 4)}
+    assert stored(agent, "reward").all() == masks
+    assert (agent.history.history["success_rate"][-1] == 1) == masks

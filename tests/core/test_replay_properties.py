@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerasrl import ops
-from kerasrl.replay import Replay, Rollout
+from kerasrl.replay import Replay, Rollout, storage
 from kerasrl.replay.priorities import SumTree
 from kerasrl.spaces.task import Task
 from tests.core.toys import box
@@ -80,6 +80,18 @@ def test_samples_are_the_n_step_windows_of_the_newest_rows(
     names = ("observation", "action", "reward", "discount", "next_observation")
     assert len(replay) == len(expected)
     assert set(zip(*(numbers(batch[name]) for name in names), strict=True)) == expected
+
+
+@seeded
+@given(steps=STEPS, capacity=st.integers(1, 45), chunk=st.integers(1, 30))
+def test_rows_are_linked_in_bulk_as_they_are_one_by_one(steps, capacity, chunk):
+    states = []
+    for few in 0, 100:
+        with mock.patch.object(storage, "_FEW_ROWS", few):
+            store = fill(storage.Storage(IMAGES, capacity), play(steps), chunk)
+        slots = store.latest(capacity)
+        states.append([store.get_state(), store.rewind(slots, 5), store.read("observation", slots)])
+    np.testing.assert_equal(*states)
 
 
 @seeded

@@ -8,7 +8,7 @@ from kerasrl.envs import TensorEnv
 
 
 class Counter(TensorEnv):
-    """Shows its step and a flag. An action of 6 ends the episode from the third step on.
+    """Shows its step and a flag. An action of 6 ends the episode at the third step.
 
     It draws nothing, so the device and the host must agree on every row.
     """
@@ -27,7 +27,7 @@ class Counter(TensorEnv):
     def step(self, state, action, seed):
         time, gain = state["time"] + 1, tf.cast(action, tf.float32)
         following = {"time": time, "total": (state["total"][0] + gain,)}
-        return following, gain - 5.5, (time >= 3) & (action == 6)
+        return following, gain - 6.5, (time == 3) & (action == 6)
 
 
 class Drift(TensorEnv):
