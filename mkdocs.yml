@@ -17,6 +17,7 @@ nav:
       - training.md
       - reading-a-run.md
       - envs.md
+      - tensor-envs.md
       - comparing.md
       - spaces.md
       - checkpoints.md

@@ -1,81 +1,106 @@
-"""Seconds from starting Python to a solved task, with each library on its own defaults.
+"""Seconds from starting Python to a good score: `kerasrl.auto`, and the peers on their defaults.
 
-A task is solved when the last ten training episodes reach the aim on average.
+A score is the mean of the last ten training episodes, from whichever copies of the env played them.
+Peers run PPO on discrete tasks and SAC on continuous ones. Use an otherwise idle machine.
 """
 
 import argparse
+import collections
 import importlib
+import math
 import os
 import subprocess
 import sys
 import time
-from statistics import mean, median
+from statistics import geometric_mean, mean, median
+from typing import NamedTuple
 
 from workloads import PEERS
 
-TASKS = {"CartPole-v1": ("PPO", 475, 100_000), "Pendulum-v1": ("SAC", -200, 20_000)}
+PATIENCE = 10  # a peer is stopped at this multiple of our time
 
 
-def train(library: str, task: str, seed: int) -> None:
-    """Prints the steps taken, and exits, as soon as the task is solved."""
+class Task(NamedTuple):
+    aim: float
+    budget: int  # what `auto` is given. The peers' defaults do not depend on one
+    peers_run: str
+
+
+TASKS = {
+    "CartPole-v1": Task(475, 30_000, "PPO"),
+    "Acrobot-v1": Task(-100, 50_000, "PPO"),
+    "LunarLander-v3": Task(200, 150_000, "PPO"),
+    "Pendulum-v1": Task(-200, 6000, "SAC"),
+    "LunarLanderContinuous-v3": Task(200, 60_000, "SAC"),
+}
+
+
+def train(library: str, name: str, seed: int) -> None:
+    """Prints the steps taken, and exits, as soon as the score is reached."""
+    module, task = importlib.import_module(library), TASKS[name]
     import gymnasium as gym
 
-    algorithm, aim, most_steps = TASKS[task]
+    returns = collections.deque(maxlen=10)
 
-    class UntilSolved(gym.wrappers.RecordEpisodeStatistics):
-        steps = 0
+    class UntilReached(gym.Wrapper):
+        steps, total = 0, 0.0
 
         def step(self, action):
-            result, self.steps = super().step(action), self.steps + 1
-            if any(result[2:4]) and len(self.return_queue) == 10 and mean(self.return_queue) >= aim:
-                print(self.steps, flush=True)
-                os._exit(0)
+            result = self.env.step(action)
+            UntilReached.steps += 1
+            self.total += result[1]
+            if result[2] or result[3]:
+                returns.append(self.total)
+                self.total = 0.0
+                if len(returns) == 10 and mean(returns) >= task.aim:
+                    print(self.steps, flush=True)
+                    os._exit(0)
             return result
 
-    kind = getattr(importlib.import_module(library), algorithm)
-    env = UntilSolved(gym.make(task), buffer_length=10, stats_key="so_far")
+    def env():
+        return UntilReached(gym.make(name))
+
     if library == "kerasrl":
-        kind(seed=seed).fit(env, most_steps, verbose=0)
+        module.auto(env, task.budget, seed=seed).fit(env, task.budget, verbose=0)
     else:
-        kind("MlpPolicy", env, seed=seed).learn(most_steps)
+        getattr(module, task.peers_run)("MlpPolicy", env(), seed=seed).learn(10**8)
 
 
 def timed(python: str, library: str, task: str, seed: int, limit: float) -> tuple[float, float]:
-    """Seconds and steps, both infinite if the task was not solved within `limit` seconds."""
+    """Seconds and steps, both infinite if the score was not reached within `limit` seconds."""
     command, began = [python, __file__, "--train", library, task, str(seed)], time.perf_counter()
     try:
         steps = subprocess.check_output(command, text=True, timeout=limit)
     except subprocess.TimeoutExpired:
         steps = ""
-    return (time.perf_counter() - began, int(steps)) if steps else (float("inf"),) * 2
+    return (time.perf_counter() - began, int(steps)) if steps else (math.inf,) * 2
 
 
-def compare(peers_python: str, tasks: list[str], limit: float) -> None:
-    pythons = {"kerasrl": sys.executable} | dict.fromkeys(PEERS, peers_python)
-    print("| Task | Library | Seconds (range) | Steps |\n|---|---|---|---|")
-    for task in tasks:
-        runs = [
-            {k: timed(python, k, task, seed, limit) for k, python in pythons.items()}
-            for seed in (0, 1, 2)
-        ]
-        for library in pythons:
-            seconds, steps = zip(*(run[library] for run in runs), strict=True)
-            spread = f"{median(seconds):.0f} ({min(seconds):.0f} to {max(seconds):.0f})"
-            print(f"| {task} | {library} | {spread} | {median(steps):,.0f} |", flush=True)
+def side_by_side(peers_python: str, task: str, seeds: list[int]) -> float:
+    """Prints a row for each library. Returns the faster peer's median time over ours."""
+    runs = {"kerasrl": [timed(sys.executable, "kerasrl", task, seed, 3600) for seed in seeds]}
+    ours = median(seconds for seconds, _ in runs["kerasrl"])
+    limit = min(PATIENCE * ours, 3600)
+    runs |= {peer: [timed(peers_python, peer, task, s, limit) for s in seeds] for peer in PEERS}
+    for library, found in runs.items():
+        seconds, steps = zip(*found, strict=True)
+        spread = f"{median(seconds):.0f} ({min(seconds):.0f} to {max(seconds):.0f})"
+        print(f"| {task} | {library} | {spread} | {median(steps):,.0f} |", flush=True)
+    return min(limit, *(median(seconds for seconds, _ in runs[peer]) for peer in PEERS)) / ours
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers-python", help="a Python that has the peers")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--limit", type=float, default=300, help="seconds allowed for each run")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--train", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.train:
         train(*options.train[:2], int(options.train[2]))
     else:
-        compare(
-            options.peers_python or parser.error("--peers-python is needed"),
-            options.tasks,
-            options.limit,
-        )
+        python = options.peers_python or parser.error("--peers-python is needed")
+        print("| Task | Library | Seconds (range) | Steps |\n|---|---|---|---|")
+        ratios = {task: side_by_side(python, task, options.seeds) for task in options.tasks}
+        print("\nTimes sooner:", ", ".join(f"{task} {x:.1f}" for task, x in ratios.items()))
+        print(f"Geometric mean: {geometric_mean(ratios.values()) if all(ratios.values()) else 0:.1f}")

@@ -45,6 +45,9 @@ def _without_collections() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # which makes them the oldest generation, unsearched
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 

@@ -144,8 +144,9 @@ class ActionDistribution:
 def _tfd() -> types.ModuleType:
     """Importing it takes a second, which no built-in agent needs to spend."""
     with tf.init_scope():  # its modules make tensors
-        from tensorflow_probability.python import distributions
-    return distributions
+        import tensorflow_probability as tfp
+
+        return tfp.distributions
 
 
 def log_tanh_slope(values: tf.Tensor) -> tf.Tensor:

@@ -107,6 +107,7 @@ def in_short(tmp_path, monkeypatch):
 def test_the_examples_run(page):
     names = {"keras": keras, "kerasrl": kerasrl, "tf": tf, "onnxruntime": onnxruntime}
     names |= {"env": pendulum, "env_id": "Pendulum-v1", "steps": 1, "__name__": "__main__"}
+    names |= {"gym": gym}
     names |= GIVEN.get(page.stem, dict)()
     for number, code in enumerate(blocks(page), 1):
         exec(compile(code, f"{page.name}, example {number}", "exec"), names)
