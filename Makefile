@@ -1,10 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+OLDEST ?= .venv-oldest
 BIN = $(VENV)/bin
+CORE = tests/core/test_internals.py tests/core/test_fast_paths.py tests/core/test_fit_on_env.py \
+	tests/core/test_numpy_graph.py tests/core/test_autoreset.py tests/agents/test_contract.py \
+	tests/envs/test_tensor_envs.py tests/data/test_reading.py tests/data/test_logs.py \
+	tests/stored/test_old_files.py
 PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-more test-slow lint docs benchmark
+
+.PHONY: demo test test-more test-oldest test-slow lint docs benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +20,12 @@ test: $(VENV)/.installed-dev
 
 test-more: $(VENV)/.installed-dev
 	$(PYTEST) -m "slow and not long_run"
+
+# The core tests at the floors of setup.cfg, and then the files written there at the newest versions.
+test-oldest: $(VENV)/.installed-dev $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile $(CORE)
+	$(OLDEST)/bin/python -m tests.stored.across_stacks write $(OLDEST)/written
+	$(BIN)/python -m tests.stored.across_stacks read $(OLDEST)/written
 
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m long_run
@@ -42,6 +54,13 @@ $(VENV)/.installed: setup.cfg | $(BIN)/python
 $(VENV)/.installed-dev: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[dev]"
 	touch $@ $(VENV)/.installed
+
+$(OLDEST)/.installed: setup.cfg tests/floors.py | $(VENV)/.installed-dev
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(BIN)/python -m tests.floors > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/python -m pip install -q --no-compile -c $(OLDEST)/floors.txt \
+		-e ".[data,multiagent]" hypothesis pytest pytest-xdist
+	touch $@
 
 $(PEERS)/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)

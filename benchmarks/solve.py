@@ -103,4 +103,6 @@ if __name__ == "__main__":
         print("| Task | Library | Seconds (range) | Steps |\n|---|---|---|---|")
         ratios = {task: side_by_side(python, task, options.seeds) for task in options.tasks}
         print("\nTimes sooner:", ", ".join(f"{task} {x:.1f}" for task, x in ratios.items()))
-        print(f"Geometric mean: {geometric_mean(ratios.values()) if all(ratios.values()) else 0:.1f}")
+        print(
+            f"Geometric mean: {geometric_mean(ratios.values()) if all(ratios.values()) else 0:.1f}"
+        )

@@ -15,7 +15,7 @@ from kerasrl import config as configs
 from kerasrl.acting import export
 from kerasrl.acting.chooser import SingleChooser
 from kerasrl.acting.policy import Policy
-from kerasrl.base import habits
+from kerasrl.base import devices, habits
 from kerasrl.base.progress import Clock, Progress
 from kerasrl.base.settings import refuse_unknown, register, whole_number
 from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, State, Tensors
@@ -92,6 +92,7 @@ class Agent(keras.Model):
                 '"MlpPolicy" to choose: the networks follow from the spaces.'
             )
         refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
+        devices.prepare()
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
         self.config = config = self.Config(**self.Config.implied(settings), **settings)
         # Python's generator is the one that `keras.utils.set_random_seed` seeds for layers.
@@ -417,7 +418,8 @@ class Agent(keras.Model):
         Args:
             optimizer: A Keras optimizer, which keeps its own rate and is copied for each role; an
                 optimizer's name or a Keras schedule; or a dict of these by role.
-            jit_compile: Whether to use XLA. "auto" does on a GPU, and for dense networks.
+            jit_compile: Whether to use XLA. "auto" does on a GPU, and for dense networks, if
+                XLA can compile them.
             run_eagerly: Runs `train_step` as plain Python, for a debugger.
         """
         compilation = Compilation(optimizer, jit_compile, run_eagerly)
@@ -616,7 +618,7 @@ class Agent(keras.Model):
         chooser = SingleChooser(self.task, self.clock, noise, *hooks, self.state_size)
         for extension in self.extensions:
             chooser = extension.chooser(chooser)
-        return Policy(self.task, chooser, self.clock, self.progress, self._tools.watch)
+        return Policy(self.task, chooser, self._tools)
 
     def _make_store_plan(self) -> StorePlan:
         annotate = functools.partial(self.compute, self.annotate) if self._own_annotate() else None
@@ -743,13 +745,12 @@ class Agent(keras.Model):
         self.build_for(self.task_type.from_text(config["task"]))
 
     def get_compile_config(self) -> State:
-        options = {"jit_compile": bool(self.jit_compile), "run_eagerly": bool(self.run_eagerly)}
+        asked = self._construction.compilation  # "auto" may mean otherwise on another machine
+        options = {"jit_compile": asked.jit_compile, "run_eagerly": bool(self.run_eagerly)}
         return self.optimizer.get_config() | options
 
     def compile_from_config(self, config: State) -> None:
-        options = {name: config[name] for name in ("jit_compile", "run_eagerly")}
-        roles = keras.saving.deserialize_keras_object(config["roles"])
-        self._compile(Compilation(roles, **options))
+        self._compile(Compilation.saved(config, self.distribute_strategy))
         self.optimizer.scheduled = tuple(config["scheduled"])
 
 

@@ -82,7 +82,7 @@ def auto(
     steps, found = whole_number(steps, "steps"), survey(env)
     if num_envs is not None:
         settings["num_envs"] = num_envs = whole_number(num_envs, "num_envs")
-    on_gpu = bool(tf.config.list_logical_devices("GPU"))
+    on_gpu = bool(tf.config.get_visible_devices("GPU"))
     choice = choose(Situation(found, steps, num_envs or found.copies, on_gpu))
     ours = {name: value for name, value in choice.settings.items() if name not in settings}
     agent = choice.algorithm(env, seed=seed, **ours, **settings)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 _ENV = "a Gymnasium id, or module:function for a function that makes an env"
 _CODES = """exit codes:
   0    done
-  1    the run failed
+  1    the run or a check failed
   2    the command, a setting or a file is wrong
   3    evaluate: the return is below --at-least
   130  interrupted; the same train command resumes"""
@@ -63,6 +63,7 @@ def parser() -> argparse.ArgumentParser:
     target.add_argument("--minari", metavar="ID", help="a new local dataset, such as mine/a-v0")
     export.add_argument("path", help="a .tflite or .onnx file, or a directory for a SavedModel")
     command("presets", "List the presets.")
+    command("check", "Print the versions and devices, and train briefly on each path.")
     return top
 
 

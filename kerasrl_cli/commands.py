@@ -23,6 +23,7 @@ import keras
 from kerasrl.base.settings import Settings, refuse_unknown, whole_number
 from kerasrl.envs.labelled_rows import RowCopies
 from kerasrl.saving import files
+from kerasrl_cli import checking
 
 _SAVED = "agent.keras"
 _REFUSALS = (TypeError, ValueError, OSError, ImportError, gym.error.Error)
@@ -151,6 +152,10 @@ def presets(options: Namespace) -> None:
     for name in kerasrl.presets.names():
         preset = kerasrl.presets.load(name)
         print(f"{name:28}{preset.algorithm.__name__:6}{preset.env:28}{preset.steps:>11,} steps")
+
+
+def check(options: Namespace) -> int:
+    return 0 if checking.check(options.traceback) else 1
 
 
 def _warn(message: str) -> None:

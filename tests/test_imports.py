@@ -3,9 +3,14 @@
 import ast
 import graphlib
 import re
+import sys
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 import kerasrl
+from tests.floors import DECLARED
 
 ROOT = Path(kerasrl.__file__).parent
 # A part imports from its own line and the lines above it.
@@ -77,3 +82,15 @@ def test_only_one_module_leans_on_private_parts_of_keras_or_tensorflow():
     private = r"keras\.src|tensorflow\.python|__internal__|\b(model|tf|keras)\._[a-z]|inference_fn"
     leaning = [module for module, source in SOURCES.items() if re.search(private, source)]
     assert leaning == ["kerasrl.base.internals"]
+
+
+def test_every_package_that_is_imported_is_declared():
+    sources = [*SOURCES.values(), *(p.read_text() for p in ROOT.parent.glob("kerasrl_cli/*.py"))]
+    pattern = r"""^\s*(?:import (\w+)[\w. ]*$|from (\w+)[\w.]* import )|require\("(\w+)"""
+    found = {"".join(groups) for text in sources for groups in re.findall(pattern, text, re.M)}
+    others = found - {*sys.stdlib_module_names, "kerasrl", "kerasrl_cli"}
+    declared, owners = {canonicalize_name(r.name) for r in DECLARED}, packages_distributions()
+    assert {"scipy", "IPython", "pyarrow"} <= others
+    assert [
+        n for n in others if not declared & set(map(canonicalize_name, owners.get(n, [n])))
+    ] == []

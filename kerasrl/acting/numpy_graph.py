@@ -15,7 +15,10 @@ import numpy as np
 import tensorflow as tf
 import threadpoolctl
 
+from kerasrl.base.fast_paths import as_array
+
 _MOST_PRODUCTS = 10_000_000  # multiplications per call, beyond which TensorFlow is faster
+_MOST_WEIGHTS = 500_000  # which are copied from the device after each round of updates
 _UNTHREADED_PRODUCTS = 250_000  # up to here, OpenBLAS keeps to one thread by itself
 _CONSTANT, _WEIGHT, _INPUT = range(3)  # how often a value changes
 
@@ -120,9 +123,9 @@ class NumpyGraph:
             self._outputs = {name: self._slot(tensor) for name, tensor in outputs}
         except RecursionError as error:
             raise Unsupported("the graph is too deep") from error
-        if self._products > _MOST_PRODUCTS:
-            raise Unsupported("the network is large")
         sizes = [variable.shape.num_elements() for variable in self.variables]
+        if self._products > _MOST_PRODUCTS or sum(sizes) > _MOST_WEIGHTS:
+            raise Unsupported("the network is large")
         self._weights = np.zeros(sum(sizes), np.float32)
         parts = np.split(self._weights, np.cumsum(sizes, dtype=int))
         for slot, variable, part in zip(self._weight_slots, self.variables, parts, strict=False):
@@ -138,9 +141,7 @@ class NumpyGraph:
         read = tf.raw_ops.ReadVariableOp  # a third of the cost of `variable.numpy()`
         with self._lock:
             for slot, variable in zip(self._weight_slots, self.variables, strict=True):
-                self._values[slot][...] = memoryview(
-                    read(resource=variable.handle, dtype=tf.float32)
-                )
+                self._values[slot][...] = as_array(read(resource=variable.handle, dtype=tf.float32))
             self._run(self._steps[_WEIGHT])
 
     def __call__(

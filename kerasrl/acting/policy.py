@@ -1,17 +1,17 @@
 """From raw observations to env-ready actions. Training, `act`, `evaluate` and `export` use it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting import runners
-from kerasrl.acting.chooser import Chooser
+from kerasrl.acting.chooser import Choice, Chooser
 from kerasrl.acting.export import Served, Serving
 from kerasrl.acting.weight_watch import WeightWatch
-from kerasrl.base import replicas
+from kerasrl.base import internals, replicas
 from kerasrl.base.progress import Clock, Progress
 from kerasrl.base.types import Mode, Nest, Tensors
 from kerasrl.spaces import tree
@@ -27,6 +27,13 @@ class Question(NamedTuple):
     answer: Callable[..., Nest]  # from the task's nested action to what was asked for
 
 
+class Owner(Protocol):
+    model: keras.Model
+    clock: Clock
+    progress: Progress
+    watch: WeightWatch
+
+
 class Policy:
     """A chooser, traced once for each mode and number of env copies.
 
@@ -34,15 +41,19 @@ class Policy:
     memory, and `env/0`, `env/1`, ...: the leaves of the env's action.
     """
 
-    def __init__(
-        self, task: Task, chooser: Chooser, clock: Clock, progress: Progress, watch: WeightWatch
-    ) -> None:
+    def __init__(self, task: Task, chooser: Chooser, owner: Owner) -> None:
         self.task, self.noise, self.state_size = task, chooser.noise, chooser.state_size
-        self.choose, self._clock, self._progress, self._watch = chooser, clock, progress, watch
+        self._chooser, self._model = chooser, owner.model
+        self._clock, self._progress, self._watch = owner.clock, owner.progress, owner.watch
         self._runners: dict[tuple[Mode, int | None], runners.Runner] = {}
         self._stamps: dict[tuple[Mode, int | None], int] = {}
-        self._rng = progress.rng("act")
+        self._rng = owner.progress.rng("act")
         self._leaf_names = [f"env/{i}" for i in range(len(tree.leaves(task.action_space)))]
+
+    def choose(self, view: Tensors, mode: Mode) -> Choice:
+        """In float32: a few rows gain nothing from half precision, and on a CPU it is slow."""
+        with self._clock.lock, internals.without_mixed_precision(self._model):
+            return self._chooser(view, mode)
 
     # For a collector.
 

@@ -1,12 +1,14 @@
 """The two ways to run a traced policy."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.acting.numpy_graph import NumpyGraph, Unsupported
+from kerasrl.acting.numpy_graph import NumpyGraph
+from kerasrl.base.fast_paths import probe
 from kerasrl.spaces.columns import Arrays
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -38,7 +40,18 @@ Runner = NumpyGraph | CompiledGraph
 
 def fastest(function: Function) -> Runner:
     """For a function of fixed shapes."""
-    try:
-        return NumpyGraph(function)
-    except Unsupported:
-        return CompiledGraph(function)
+    if replays_graphs():
+        with contextlib.suppress(Exception):  # an op that it lacks, or whose form has changed
+            return NumpyGraph(function)
+    return CompiledGraph(function)
+
+
+@probe
+def replays_graphs() -> bool:
+    """Whether `NumpyGraph` finds a traced function's inputs, weights and outputs."""
+    weight = tf.Variable([[3.0]])
+    function = tf.function(lambda x: {"d": x["b"] @ weight - x["a"], "c": x["a"]}, autograph=False)
+    graph = NumpyGraph(function.get_concrete_function(dict.fromkeys("ba", tf.TensorSpec([1, 1]))))
+    graph.refresh()
+    found = graph({"a": np.ones((1, 1)), "b": np.full((1, 1), 2.0)}, np.random.default_rng(0))
+    return (found["c"].item(), found["d"].item()) == (1, 5)

@@ -35,7 +35,29 @@ def after_each_write(variable: tf.Variable, notify: Callable[[], None]) -> None:
             notify()
 
     for name in _WRITERS:
-        setattr(variable, name, functools.partial(notified, getattr(variable, name)))
+        if write := getattr(variable, name, None):
+            setattr(variable, name, functools.partial(notified, write))
+
+
+@contextlib.contextmanager
+def without_mixed_precision(model: keras.Model) -> Iterator[None]:
+    """Within this block, every layer computes in the type of its weights."""
+    layers = model._flatten_layers(include_self=False)
+    mixed = [(x, x.dtype_policy) for x in layers if x.dtype_policy.name.startswith("mixed_")]
+    try:
+        for layer, policy in mixed:
+            layer.dtype_policy = policy.variable_dtype
+        yield
+    finally:
+        for layer, policy in mixed:
+            layer.dtype_policy = policy
+
+
+def is_deterministic() -> bool:
+    """Whether `tf.config.experimental.enable_op_determinism` was called."""
+    from tensorflow.python.framework import config
+
+    return config.is_op_determinism_enabled()
 
 
 @contextlib.contextmanager

@@ -6,11 +6,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from kerasrl.base.devices import is_mirrored
+
 
 def count() -> int:
     """How many replicas run the code that asks."""
     context = tf.distribute.get_replica_context()
     return context.num_replicas_in_sync if context else 1
+
+
+def _is_in_replica() -> bool:
+    context = tf.distribute.get_replica_context()
+    return context is not None and is_mirrored(context.strategy)
 
 
 def number() -> int:
@@ -39,7 +46,7 @@ def gathered(rows: tf.Tensor) -> tf.Tensor:
 
 def cond(due: tf.Tensor, step: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`tf.cond` for a `step` that trains: replicas can meet only in a branch that they share."""
-    if count() == 1:
+    if not _is_in_replica():
         return tf.cond(due, step, otherwise)
 
     def together(strategy: Any, due: Any, *branches: Any) -> Any:
@@ -68,7 +75,7 @@ def repeat(step: Callable[[], tf.Tensor], most: int) -> tf.Tensor:
         run = strategy.extended.call_for_each_replica
         return loop(lambda: strategy.experimental_local_results(run(lambda f: f(), (step,)))[0])
 
-    if count() == 1:
+    if not _is_in_replica():
         return loop(step)
     return tf.distribute.get_replica_context().merge_call(together, (step,))
 
@@ -83,7 +90,7 @@ def read_by(function: Any, weights: Sequence[keras.Variable]) -> list[keras.Vari
 def over_batch(strategy: Any, step: Callable[[Any], Any], columns: dict[str, Any]) -> list[Any]:
     """Runs `step` on an equal share of the rows in each replica, and lists the results."""
     replicas, rows = strategy.num_replicas_in_sync, columns["weight"].shape[0]
-    if replicas == 1:
+    if not is_mirrored(strategy):
         return [step(columns)]
     if rows % replicas:
         raise ValueError(

@@ -3,9 +3,15 @@
 import contextlib
 import gc
 import os
+import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+
+GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"  # or TensorFlow takes nearly all of a GPU's memory
+chose_growth = GROWTH not in os.environ
+_UNUSABLE_GPU = re.compile(rb".*(?:GPU librar|registering GPU).*\n?")
 
 
 def _require_tensorflow(backend: str) -> None:
@@ -17,7 +23,7 @@ def _require_tensorflow(backend: str) -> None:
 
 
 @contextlib.contextmanager
-def _stderr_shown_only_on_failure() -> Iterator[None]:
+def _without_banner() -> Iterator[None]:
     """TensorFlow's C++ code prints a banner before it reads its log level."""
     try:
         original = os.dup(2)
@@ -32,6 +38,9 @@ def _stderr_shown_only_on_failure() -> Iterator[None]:
             held.seek(0)
             os.write(original, held.read())
             raise
+        else:
+            held.seek(0)
+            os.write(original, b"".join(_UNUSABLE_GPU.findall(held.read())))
         finally:
             os.dup2(original, 2)
             os.close(original)
@@ -56,9 +65,11 @@ def _load() -> None:
     if "keras" not in sys.modules:
         _require_tensorflow(os.environ.setdefault("KERAS_BACKEND", "tensorflow") or "tensorflow")
     user_chose_level = "TF_CPP_MIN_LOG_LEVEL" in os.environ and "tensorflow" not in sys.modules
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # With a GPU, TensorFlow's warnings matter. Without one, they only say that it is missing.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1" if shutil.which("nvidia-smi") else "3")
+    os.environ.setdefault(GROWTH, "true")
     wants_logs = user_chose_level and os.environ["TF_CPP_MIN_LOG_LEVEL"] == "0"
-    quiet = contextlib.nullcontext() if wants_logs else _stderr_shown_only_on_failure()
+    quiet = contextlib.nullcontext() if wants_logs else _without_banner()
     with quiet, _without_collections():
         import keras
 

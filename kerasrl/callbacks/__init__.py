@@ -3,6 +3,7 @@
 from kerasrl.callbacks.base import Callback
 from kerasrl.callbacks.best_checkpoints import BestCheckpoints
 from kerasrl.callbacks.checkpoint import Checkpoint
+from kerasrl.callbacks.live_plot import LivePlot
 from kerasrl.callbacks.noise_decay import NoiseDecay
 from kerasrl.callbacks.priority_annealing import PriorityAnnealing
 from kerasrl.callbacks.target_update import TargetUpdate
@@ -11,6 +12,7 @@ __all__ = [
     "BestCheckpoints",
     "Callback",
     "Checkpoint",
+    "LivePlot",
     "NoiseDecay",
     "PriorityAnnealing",
     "TargetUpdate",

@@ -8,6 +8,8 @@ from typing import Any
 
 import keras
 
+from kerasrl.base import devices
+
 _SHOWN = ("return", "val_return", "success_rate", "loss")
 _SECONDS_BETWEEN_DRAWS = 0.2
 
@@ -53,10 +55,11 @@ class ProgressBar(keras.callbacks.Callback):
         known = (name for name in _SHOWN if not math.isnan(self._logs.get(name, math.nan)))
         figures = [f"{name}: {self._logs[name]:.4g}" for name in known]
         count = f"{steps:,}/{self._last_step:,} steps"
+        place = f"on {', '.join(devices.of(self.model))}"
         if self._verbose == 2:
-            print(" - ".join([count, clock, *figures]), flush=True)
+            print(" - ".join([count, clock, *figures, place]), flush=True)
             return
         filled = min(10 * steps // self._last_step, 10)
-        line = " - ".join([f"{count} [{'=' * filled:10}] {clock}", *figures[:2]])
+        line = " - ".join([f"{count} [{'=' * filled:10}] {clock}", *figures[:2], place])
         print(f"\r{line:{self._width}}", end="", flush=True)
         self._width = len(line)

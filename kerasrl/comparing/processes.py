@@ -19,10 +19,11 @@ import gymnasium as gym
 import psutil
 from gymnasium.envs.registration import EnvCreator, EnvSpec, load_env_creator
 
+from kerasrl.base import internals, startup
 from kerasrl.comparing.runs import Outcome, Run
 
 _THREADS = ("TF_NUM_INTRAOP", "TF_NUM_INTEROP", "OMP_NUM", "OPENBLAS_NUM", "MKL_NUM")
-_VARIABLES = {f"{name}_THREADS": "1" for name in _THREADS} | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_VARIABLES = {f"{name}_THREADS": "1" for name in _THREADS} | {startup.GROWTH: "true"}
 _BYTES_PER_PROCESS = 1.5e9
 
 
@@ -98,7 +99,8 @@ class Processes:
 
         # Ctrl-C reaches every process of a terminal, and is the caller's to act on.
         deaf = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        process = ProcessPoolExecutor(1, env=_VARIABLES, **deaf)
+        exact = {"TF_DETERMINISTIC_OPS": "1"} if internals.is_deterministic() else {}
+        process = ProcessPoolExecutor(1, env=_VARIABLES | exact, **deaf)
         self._stack.callback(process.shutdown, kill_workers=True)
         return process
 

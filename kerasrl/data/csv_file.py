@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import chardet
+import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +21,14 @@ from kerasrl.spaces import names
 LONGEST_LINE = 1_000_000
 _HEADER_WITHIN = 100  # lines
 _SEPARATORS = ",;\t|"
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_ENCODINGS = {  # the detector's names, and those to read with
+    "utf_8": "utf-8-sig",
+    "utf_16": "utf-16",
+    "utf_16_le": "utf-16-le",
+    "utf_16_be": "utf-16-be",
+    "cp1252": "cp1252",
+}
+_SAMPLE = 200_000  # bytes
 _SPACES = " \t\n\r\v\f"
 _NUMERIC = re.compile(r"[-+.,]*\d[-+.,\deE]*")
 
@@ -33,12 +40,7 @@ class CsvFile(Part):
 
     def __init__(self, path: Path, label: Any, separator: str | None, encoding: str | None):
         self.path, self.title = path, str(path)
-        with pa.input_stream(path) as file:
-            start = file.read(200_000)
-        encoding = encoding or chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
-        if not encoding:
-            raise ValueError(f"{path} is not a text file. Save the table as CSV or Parquet.")
-        self.encoding = encoding
+        self.encoding = encoding or _encoding_of(path)
         with _long_cells():
             self.separator, (_, self._header_end, header) = self._find_header(label, separator)
             first = next(self._rows(), (0, 0, header))[2]
@@ -183,6 +185,18 @@ class CsvFile(Part):
                         "characters. Save the table with one row on each line, or as Parquet."
                     )
                 yield line
+
+
+def _encoding_of(path: Path) -> str:
+    with pa.input_stream(path) as file:
+        start = file.read(_SAMPLE)
+    if len(start) == _SAMPLE:  # it must not end within a character
+        start = b"".join(re.findall(rb"(?s)\A(?:..)*[\0-\x7f]{2}", start))
+    matches = charset_normalizer.from_bytes(start, cp_isolation=[*_ENCODINGS], threshold=1)
+    if not (found := [match.encoding for match in matches]):
+        raise ValueError(f"{path} is not a text file. Save the table as CSV or Parquet.")
+    # UTF-8 is never valid by chance, and always looks like some Windows-1252.
+    return _ENCODINGS["utf_8" if found[0] == "cp1252" and "utf_8" in found else found[0]]
 
 
 def _likeness_to_a_header(cells: list[str]) -> tuple[int, int]:

@@ -27,7 +27,8 @@ class Env(Protocol):
     def step(self, action: Any, /) -> object: ...
 
 
-Source: TypeAlias = Env | str | Callable[[], Env] | None  # what `fit` and `evaluate` take
+# What `fit` and `evaluate` take.
+Source: TypeAlias = Env | TensorEnv | str | Callable[[], Env] | None
 Adapt: TypeAlias = Callable[[list[Any], int | None, Expected], Copies]  # the int is `num_envs`
 
 

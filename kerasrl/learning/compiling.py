@@ -2,11 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Self
 
 import keras
 import tensorflow as tf
 
+from kerasrl.base.devices import is_mirrored
 from kerasrl.base.settings import Settings
+from kerasrl.base.types import State
 from kerasrl.learning.optimizers import KerasSchedule, Request
 
 
@@ -22,9 +25,16 @@ class Compilation:
                 f'`jit_compile` must be True, False or "auto", not {self.jit_compile!r}.'
             )
 
+    @classmethod
+    def saved(cls, config: State, strategy: tf.distribute.Strategy) -> Self:
+        """A file opens under any strategy, even one that cannot have the XLA that it asks for."""
+        roles = keras.saving.deserialize_keras_object(config["roles"])
+        xla = "auto" if config["jit_compile"] and is_mirrored(strategy) else config["jit_compile"]
+        return cls(roles, xla, config["run_eagerly"])
+
     def uses_xla(self, strategy: tf.distribute.Strategy, is_dense: bool) -> bool | str:
         """On a CPU, XLA is faster than the plain graph for dense layers, but not convolutions."""
-        if strategy.num_replicas_in_sync > 1:
+        if is_mirrored(strategy):
             if self.jit_compile is True:
                 raise ValueError("XLA cannot compile an update over replicas. Drop `jit_compile`.")
             return False

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import keras
 from keras.saving import serialize_keras_object as serialize
 
-from kerasrl.base import internals
+from kerasrl.base import devices, internals
 from kerasrl.base.types import State
 from kerasrl.learning.compiling import Compilation
 from kerasrl.learning.optimizers import RoleOptimizers
@@ -68,7 +68,7 @@ class Construction:
         keras.config.set_dtype_policy(self._model.dtype_policy)
         self.is_under_way = True
         try:
-            with self._model.distribute_strategy.scope():
+            with self._model.distribute_strategy.scope(), devices.beside_weights(self._model):
                 yield
         finally:
             keras.config.set_dtype_policy(current)
@@ -84,4 +84,4 @@ class Construction:
             scales_loss = model.compute_dtype == "float16"
             optimizers = RoleOptimizers(tools.roles, asked.optimizer, scales_loss, tools.progress)
             keras.Model.compile(model, optimizers, **options)
-        self.compilation = asked
+        self.compilation, tools.insists_on_xla = asked, asked.jit_compile is True

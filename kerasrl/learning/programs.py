@@ -4,6 +4,7 @@ TensorFlow never frees what XLA has compiled, about 20 MB for a small update. A 
 learning rates would pay that, and the seconds of compiling, for each agent.
 """
 
+import contextlib
 import functools
 import hashlib
 import warnings
@@ -12,7 +13,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from kerasrl.base import internals
+from kerasrl.base import devices, fast_paths, internals
+from kerasrl.learning.tools import UpdateTools
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
 
@@ -83,37 +85,55 @@ def _shared(function: Function) -> Callable[..., list[tf.Tensor]]:
     return internals.unchecked(found.function, function.captured_inputs)
 
 
-def compiled(
+def _compiled(
     function: Callable[..., object], signature: Sequence[tf.TensorSpec], uses_xla: bool
 ) -> Callable[..., list[tf.Tensor]]:
-    """`function`, traced now, on flat tensors."""
     trace = tf.function(function, jit_compile=uses_xla, autograph=False).get_concrete_function
     traced = trace(*signature)
+    if not fast_paths.calls_flat():
+        return lambda *tensors: tf.nest.flatten(traced(*tensors))
     return _shared(traced) if uses_xla else internals.unchecked(traced, traced.captured_inputs)
 
 
 class Program:
-    """`compiled`, for a function with an env's code in it, which XLA may be unable to compile."""
+    """`function`, traced now, on flat tensors. It runs where the model's weights are.
+
+    If XLA was our choice and cannot compile it, the model goes without XLA from then on.
+    """
 
     def __init__(
-        self, function: Callable[..., object], signature: Sequence[tf.TensorSpec], uses_xla: bool
+        self,
+        function: Callable[..., object],
+        signature: Sequence[tf.TensorSpec],
+        tools: UpdateTools,
     ) -> None:
-        self.uses_xla, self._has_run = uses_xla, False
-        self._compile = functools.partial(compiled, function, signature)
-        self._call = self._compile(uses_xla)
+        self.uses_xla, self._has_run, self._tools = bool(tools.model.jit_compile), False, tools
+        self._compile = functools.partial(_compiled, function, signature)
+        self._call = self._compile(self.uses_xla)
+        has_choice = len(tf.config.list_logical_devices()) > 1
+        self._place = (
+            devices.beside_weights(tools.model) if has_choice else contextlib.nullcontext()
+        )
 
     def __call__(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
-        try:
-            results = self._call(*tensors)
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-            if self._has_run or not self.uses_xla:
-                raise
-            self.uses_xla, self._call = False, self._compile(False)  # nothing has run yet
-            results = self._call(*tensors)
-            warnings.warn(
-                "XLA cannot compile this env with this agent, so they run as a plain graph, which "
-                f"is slower. XLA says: {error.message.strip():.600}",
-                stacklevel=2,
-            )
+        with self._place:
+            try:
+                results = self._call(*tensors)
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+                if self._has_run or not self.uses_xla or self._tools.insists_on_xla:
+                    raise
+                self._call = self._compile(False)
+                results = self._call(*tensors)  # XLA had run nothing
+                self._do_without_xla(error)
         self._has_run = True
         return results
+
+    def _do_without_xla(self, error: tf.errors.OpError) -> None:
+        if self._tools.model.jit_compile:
+            warnings.warn(
+                "XLA cannot compile a layer, a `train_step` or a tensor env here, so the agent "
+                "trains as a plain graph, which is slower. To choose that, call "
+                f"`compile(jit_compile=False)`. XLA says: {error.message.strip():.600}",
+                stacklevel=2,
+            )
+        self.uses_xla = self._tools.model.jit_compile = False

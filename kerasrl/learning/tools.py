@@ -25,6 +25,7 @@ class UpdateTools:
     def __init__(self, model: keras.Model, progress: Progress) -> None:
         self.model, self.progress, self.clock = model, progress, Clock()
         self.watch = WeightWatch(self.clock)
+        self.insists_on_xla = False  # whether its user asked for XLA by name
         self.roles: dict[str, Role] = {}
         self.targets: list[Target] = []
         self._computations: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}

@@ -65,13 +65,14 @@ class Update:
         self, header: tf.Tensor, batch_at: Callable[[tf.Tensor], Tensors]
     ) -> list[tf.Tensor]:
         """In a graph: one update or more, until a halt."""
+        traced = self._trace()  # here, since a loop's gradient must know if it is under XLA
         count, high, low = tf.unstack(tf.cast(header[:3], tf.int64))
         seed = tf.cast(header[3:5], tf.int64)
 
         def step(
             done: tf.Tensor, _: tf.Tensor, totals: tf.Tensor, errors: tf.Tensor
         ) -> list[tf.Tensor]:
-            result = self._traced(batch_at(done), high * _HALF + low + done + 1, seed, header[5])
+            result = traced(batch_at(done), high * _HALF + low + done + 1, seed, header[5])
             totals += tf.concat([result.logs[name] for name in self.log_names], 0)
             if self._has_errors:
                 errors = tf.tensor_scatter_nd_update(errors, [[done]], [result.errors])
@@ -125,13 +126,12 @@ class Update:
 
     def find_log_names(self) -> None:
         with contextlib.suppress(Exception):  # code that is being debugged may not trace
-            self.trace()
+            self._trace()
 
-    def trace(self) -> None:
-        """Comes before `repeat`, and outside any graph."""
+    def _trace(self) -> tf.types.experimental.ConcreteFunction:
         scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.int64), tf.TensorSpec([])
         function = tf.function(self._once, autograph=False)
-        self._traced = function.get_concrete_function(self.specs, *scalars)
+        return function.get_concrete_function(self.specs, *scalars)
 
     def _once(
         self, columns: Tensors, number: tf.Tensor, halves: tf.Tensor, progress: tf.Tensor

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base import fast_paths
 from kerasrl.base.types import Logs, Tensors
-from kerasrl.learning import programs
+from kerasrl.learning.programs import Program
 from kerasrl.learning.tools import UpdateTools
 from kerasrl.learning.update import HEADER, Hook, Outcome, Update, flat
 from kerasrl.spaces.columns import Arrays
@@ -29,7 +30,7 @@ class Updater:
             if name not in self._others
         }
         self._sizes = [HEADER, *map(math.prod, self._shapes.values())]
-        self._packed = _aligned_zeros(sum(self._sizes))
+        self._packed = fast_paths.aligned_zeros(sum(self._sizes))
         parts = np.split(self._packed, np.cumsum(self._sizes))[1:]
         self._parts = {
             name: part.reshape(shape)
@@ -46,12 +47,11 @@ class Updater:
         for name, part in self._parts.items():
             part[:count] = block[name]
         others = [tf.constant(_padded(block[name], update.length)) for name in self._others]
-        packed = tf.experimental.dlpack.from_dlpack(self._packed.__dlpack__())  # without a copy
-        return update.outcome(np.asarray(memoryview(self._function(packed, *others)[0])))
+        (results,) = self._function(fast_paths.as_tensor(self._packed), *others)
+        return update.outcome(fast_paths.as_array(results))
 
     def _compile(self) -> Callable[..., list[tf.Tensor]]:
         update = self.update
-        update.trace()
 
         def run_block(packed: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
             header, *parts = tf.split(packed, self._sizes)
@@ -65,7 +65,7 @@ class Updater:
             tf.TensorSpec((update.length, *update.specs[name].shape), update.specs[name].dtype)
             for name in self._others
         ]
-        return programs.compiled(run_block, signature, update.tools.model.jit_compile)
+        return Program(run_block, signature, update.tools)
 
 
 class Updaters:
@@ -113,12 +113,6 @@ class Updaters:
     def clear(self) -> None:
         """They hold the optimizers and the seed."""
         self._kept.clear()
-
-
-def _aligned_zeros(size: int) -> np.ndarray:
-    """TensorFlow can use memory in place only if it starts at a multiple of 64 bytes."""
-    spare = np.zeros(size + 16, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][:size]
 
 
 def _padded(array: np.ndarray, length: int) -> np.ndarray:

@@ -9,9 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting.export import Served, Serving
-from kerasrl.acting.policy import Policy, Question
-from kerasrl.acting.weight_watch import WeightWatch
-from kerasrl.base.progress import Progress
+from kerasrl.acting.policy import Owner, Policy, Question
 from kerasrl.base.types import Nest, Tensors
 from kerasrl.multiagent.chooser import TeamChooser
 from kerasrl.multiagent.fixed import FixedPolicy
@@ -32,11 +30,10 @@ class TeamPolicy(Policy):
     def __init__(
         self,
         chooser: TeamChooser,
-        progress: Progress,
-        watch: WeightWatch,
+        owner: Owner,
         fixed_policy: Callable[[str], FixedPolicy],
     ) -> None:
-        super().__init__(chooser.task, chooser, chooser.clock, progress, watch)
+        super().__init__(chooser.task, chooser, owner)
         self._fixed_policy, actors = fixed_policy, chooser.actors.values()
         self._reads_observations = any(actor.reads_observations for actor in actors)
         self._reads_actions = any(actor.reads_actions for actor in actors)

@@ -208,4 +208,4 @@ class Team(Agent):
         noises = {name: noise for name, noise in chosen.items() if noise}
         actors = {learner.group.name: learner.actor for learner in self.learners}
         chooser = TeamChooser(self.task, self.clock, noises, inputs.observe, self.sites(), actors)
-        return TeamPolicy(chooser, self.progress, self._tools.watch, self.fixed_policy)
+        return TeamPolicy(chooser, self._tools, self.fixed_policy)

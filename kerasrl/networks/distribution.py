@@ -1,5 +1,6 @@
 """A policy's distribution over flat actions."""
 
+import importlib.util
 import math
 import types
 from typing import Any
@@ -143,6 +144,13 @@ class ActionDistribution:
 
 def _tfd() -> types.ModuleType:
     """Importing it takes a second, which no built-in agent needs to spend."""
+    if not importlib.util.find_spec("tf_keras"):
+        version = ".".join(tf.__version__.split(".")[:2])
+        raise ModuleNotFoundError(
+            "TensorFlow Probability needs tf-keras. For the one that suits this TensorFlow, run: "
+            f'pip install "tf-keras=={version}.*"',
+            name="tf_keras",
+        )
     with tf.init_scope():  # its modules make tensors
         import tensorflow_probability as tfp
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.devices import is_mirrored
 from kerasrl.base.types import Tensors
 from kerasrl.learning.programs import Program
 from kerasrl.learning.rewards import RUNNING_RETURN
@@ -33,7 +34,7 @@ def needs_host(learning: Learning, copies: int) -> str | None:
     steps_between = store.n_step - 1 if isinstance(store, Replay) and store.steps_between else 0
     reasons = {f"`{option}`": True for option in learning.config.options()} | {
         "`run_eagerly`": model.run_eagerly,
-        "a strategy with several replicas": model.distribute_strategy.num_replicas_in_sync > 1,
+        "a strategy with replicas": is_mirrored(model.distribute_strategy),
         f"{name}'s own way to store or to draw": learning.has_own_passes
         or not learning.plan.is_plain,
         "a `buffer_size` under twice `num_envs`": store.capacity < 2 * copies,
@@ -87,7 +88,6 @@ class DeviceSession(EnvSession):
         if len(store):
             self._health.take_in(store, store.latest(0))
         self._update = self._updaters.one(feed.example, feed.slots_length, self._hooks)
-        self._update.trace()
         shape = (self._update.length, len(feed.example["weight"]))
         self._draws = {"slot": np.zeros(shape, np.int32), "weight": np.zeros(shape, np.float32)}
         specs = [tf.TensorSpec(8 + HEADER, tf.float64), tf.TensorSpec(shape, tf.int32)]
@@ -95,7 +95,7 @@ class DeviceSession(EnvSession):
             tf.TensorSpec(shape),
             *map(tf.TensorSpec.from_tensor, self.collector.carried.values()),
         ]
-        self._program = Program(self._cycle, specs, self.collector.uses_xla)
+        self._program = Program(self._cycle, specs, self._updaters.tools)
         self.means.expect(self._update.log_names)
 
     def _play(self, count: int) -> list[Endings]:

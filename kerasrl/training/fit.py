@@ -98,8 +98,7 @@ def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str])
         )
     if reason := needs_host(learning, copies.count):
         warn_if_tensor_env(copies, reason, "storing and drawing there, as for a Gymnasium env")
-    clock, uses_xla = learning.updaters.tools.clock, bool(learning.model.jit_compile)
-    collector = GraphCollector(learning.policy, copies, progress, clock, info_keys, gamma, uses_xla)
+    collector = GraphCollector(learning.policy, copies, learning.updaters.tools, info_keys, gamma)
     return Experience(collector, make_feed, stays_on_device=not reason)
 
 

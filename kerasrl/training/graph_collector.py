@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting.policy import Policy
-from kerasrl.base.progress import Clock, Progress
 from kerasrl.base.types import Mode, State, Tensors
 from kerasrl.envs.copies import Copies
 from kerasrl.envs.tensor import TensorCopies
 from kerasrl.envs.tensor_calls import Flat, TensorCalls
 from kerasrl.learning.programs import Program
 from kerasrl.learning.rewards import RUNNING_RETURN
+from kerasrl.learning.tools import UpdateTools
 from kerasrl.replay.device_rows import DeviceRows
 from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays, Column
@@ -50,16 +50,14 @@ class GraphCollector:
         self,
         policy: Policy,
         copies: TensorCopies,
-        progress: Progress,
-        clock: Clock,
+        tools: UpdateTools,
         info_keys: Sequence[str],
         scaling_gamma: float | None,
-        uses_xla: bool,
     ) -> None:
         self.copies: Copies = copies
         self.count, self.info_keys = copies.count, info_keys
-        self.pending, self.uses_xla = 0, uses_xla
-        self._policy, self._progress, self._clock = policy, progress, clock
+        self.pending, self._tools, progress = 0, tools, tools.progress
+        self._policy, self._progress, self._clock = policy, progress, tools.clock
         self._rng, self._gamma = progress.rng("collect"), scaling_gamma or 0.0
         self._env, self._task = TensorCalls(copies.env, self.count), copies.task
         self._checks = StepChecks(self._task, lambda: progress.steps + self.pending)
@@ -270,7 +268,7 @@ class GraphCollector:
             return self.play(order, carried, self.most_pending // self.count, write)
 
         specs = map(tf.TensorSpec.from_tensor, self.carried.values())
-        return buffer, Program(collect, [tf.TensorSpec(4, tf.float64), *specs], self.uses_xla)
+        return buffer, Program(collect, [tf.TensorSpec(4, tf.float64), *specs], self._tools)
 
 
 def _order(numbers: tf.Tensor) -> Order:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from kerasrl.base import internals
+from kerasrl.base import devices, internals
 from kerasrl.callbacks import BestCheckpoints, Checkpoint
 from kerasrl.callbacks.base import overriding
 from kerasrl.callbacks.csv_columns import CsvColumns
@@ -37,6 +37,8 @@ def running(
     model.optimizer.rates.at_start = model.optimizer.plain_rates()
     try:
         with contextlib.ExitStack() as stack:
+            if len(tf.config.list_logical_devices()) > 1:  # a tensor env's rows go there too
+                stack.enter_context(devices.beside_weights(model))
             if validation:
                 stack.enter_context(validation.opened(learning.open, learning.policy, session))
             for directory in {
@@ -76,6 +78,8 @@ def enter_keras(
         epochs=epochs.stop,
         steps=batches,
     )
+    if verbose != 0:
+        print(f"Training on {', '.join(devices.of(model))}")
     length = {"initial_epoch": epochs.start, "epochs": epochs.stop, "steps_per_epoch": batches}
     with session.interrupt:
         return keras.Model.fit(model, data, callbacks=hooks, shuffle=False, **length)

@@ -103,7 +103,7 @@ def test_an_env_that_reuses_its_arrays_cannot_change_stored_rows(mode):
 class Native(gym.vector.VectorEnv):
     """Steps all copies at once, as ALE's does. Copy i shows its time, and ends at i + 2."""
 
-    num_envs, metadata = 3, {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+    num_envs, metadata = 3, {"autoreset_mode": AutoresetMode.SAME_STEP}
     single_observation_space, single_action_space = box(), gym.spaces.Discrete(3)
 
     def __init__(self, masks):

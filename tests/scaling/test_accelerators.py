@@ -10,16 +10,18 @@ import pytest
 import tensorflow as tf
 
 import kerasrl
+from kerasrl.acting.numpy_graph import NumpyGraph
 from tests.agents.discovery import ALGORITHMS, STEPS, fixed_batch, observations, tiny, toy
 from tests.marks import slow_except
+from tests.scaling.contract import CASES, IMAGE, keep_contract
 
 QUICK = ("Rainbow", "TD3", "PPO")
 EVERY = slow_except(ALGORITHMS, QUICK)
 
 
 @pytest.fixture
-def mixed():
-    keras.config.set_dtype_policy("mixed_float16")
+def mixed(request):
+    keras.config.set_dtype_policy(getattr(request, "param", "mixed_float16"))
     yield
     keras.config.set_dtype_policy("float32")
 
@@ -32,23 +34,36 @@ def test_on_two_devices(marks):
     assert run.returncode == 0, run.stdout[-6000:]
 
 
-@pytest.mark.parametrize("name", EVERY)
-def test_an_update_compiles_whole_and_has_no_int32_variable(name):
-    agent = tiny(name, jit_compile=True)  # XLA refuses any op that calls back to the host
-    agent.fit(toy(name), STEPS, epochs=1, verbose=0)
-    assert agent.jit_compile and agent.progress.updates
+@pytest.mark.parametrize("case", slow_except(CASES, (*QUICK, "DQN with a memory of images")))
+def test_the_contract_holds_under_xla_with_no_int32_variable(case, tmp_path):
+    agent = keep_contract(case, tmp_path, jit_compile=True)  # which refuses any call to the host
+    assert agent.jit_compile
     variables = [*agent.variables, *agent.optimizer.all_variables()]
     assert [v.path for v in variables if v.value.dtype == tf.int32] == []
 
 
-def test_control_a_host_round_trip_does_not_compile():
-    class Peeking(kerasrl.DQN):
-        def train_step(self, batch):
-            peeked = tf.numpy_function(np.mean, [batch.reward], tf.float32)
-            return super().train_step(batch) | {"peeked": peeked}
+class Peeking(kerasrl.DQN):
+    def train_step(self, batch):
+        peeked = tf.numpy_function(np.mean, [batch.reward], tf.float32)
+        return super().train_step(batch) | {"peeked": peeked}
 
+
+def test_xla_that_was_our_choice_gives_way_to_the_graph_and_says_so_once():
+    agent, plain = (Peeking(seed=0, learning_starts=8, train_freq=4) for _ in range(2))
+    plain.compile(jit_compile=False)
+    with pytest.warns(UserWarning, match="XLA cannot compile") as said:
+        for each in (agent, plain):
+            each.fit(toy("DQN"), STEPS, verbose=0)
+            each.train_on_batch(each.replay.sample(4))
+    assert sum("XLA" in str(each.message) for each in said) == 1
+    np.testing.assert_equal(agent.get_weights(), plain.get_weights())
+
+
+def test_control_a_host_round_trip_does_not_compile():
+    agent = Peeking(learning_starts=8)
+    agent.compile(jit_compile=True)
     with pytest.raises(tf.errors.InvalidArgumentError, match="PyFunc"):
-        Peeking(learning_starts=8).fit(toy("DQN"), STEPS, verbose=0)
+        agent.fit(toy("DQN"), STEPS, verbose=0)
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -64,6 +79,20 @@ def test_mixed_precision_trains_saves_and_exports(name, mixed, tmp_path):
     agent.export(tmp_path / "policy")
     if not agent.state_size:
         tf.nest.map_structure(np.testing.assert_array_equal, loaded.act(seen), agent.act(seen))
+
+
+@pytest.mark.parametrize("mixed", ["mixed_float16", "mixed_bfloat16"], indirect=True)
+def test_mixed_precision_trains_in_half_and_acts_in_float32(mixed):
+    half, env = keras.config.dtype_policy().compute_dtype, toy("SAC", IMAGE)
+    agent = tiny("SAC")
+    keras.config.set_dtype_policy("float32")
+    agent.fit(env, STEPS, epochs=1, verbose=0)
+    assert agent.is_finite() and agent.actor.head.compute_dtype == half
+    plain, seen = tiny("SAC", env), observations(env, 3)
+    plain.set_weights(agent.get_weights())
+    for asked in (seen, seen[0]):
+        np.testing.assert_array_equal(agent.act(asked), plain.act(asked))
+    assert type(agent.policy.runner("best", 1)) is NumpyGraph
 
 
 def moved_by_tiny_loss(agent, batch):

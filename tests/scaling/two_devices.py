@@ -13,9 +13,11 @@ tf.config.set_logical_device_configuration(
 )
 
 import kerasrl  # noqa: E402
-from kerasrl.base import replicas  # noqa: E402
+from kerasrl.base import devices, replicas  # noqa: E402
+from kerasrl.callbacks import Checkpoint  # noqa: E402
 from kerasrl.multiagent.networks import member_mean  # noqa: E402
-from tests.agents.discovery import ALGORITHMS, STEPS, fixed_batch, tiny, toy  # noqa: E402
+from tests.agents.discovery import STEPS, fixed_batch, tiny, toy  # noqa: E402
+from tests.scaling.contract import CASES, keep_contract  # noqa: E402
 from tests.teams.variants.test_together import STACKS  # noqa: E402
 
 STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
@@ -119,19 +121,45 @@ def test_refusals():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_every_algorithm_trains(name):
-    trains_in_step(name, **{"batch_size": 160} if name == "RecurrentMADDPG" else {})  # even windows
+@pytest.mark.parametrize("case", CASES)
+def test_the_contract_holds_and_the_devices_keep_in_step(case, tmp_path):
+    for weight in keep_contract(case, tmp_path, STRATEGY.scope).weights:
+        first, second = STRATEGY.experimental_local_results(weight.value)
+        np.testing.assert_array_equal(first, second)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["DQN", "PPO"])
-@pytest.mark.parametrize(
-    "option",
-    [{"recurrent": kerasrl.options.Recurrent(units=4)}, {"curiosity": kerasrl.options.RND()}],
-)
-def test_options_train(name, option):
-    trains_in_step(name, **option, batch_size=64, **{"rollout_steps": 32} if name == "PPO" else {})
+def test_files_of_one_device_with_xla_go_on_over_two_and_back(tmp_path):
+    def fit(agent, steps):
+        agent.fit(toy("DQN"), steps, callbacks=[Checkpoint(tmp_path, 16)], verbose=0)
+
+    fit(first := tiny("DQN", jit_compile=True), STEPS)
+    first.save(tmp_path / "agent.keras")
+    with STRATEGY.scope():
+        loaded, second = keras.saving.load_model(tmp_path / "agent.keras"), tiny("DQN")
+    loaded.fit(toy("DQN"), STEPS, verbose=0)
+    assert devices.of(loaded) == ["CPU:0", "CPU:1"] and loaded.is_finite()
+    fit(second, 2 * STEPS)
+    fit(third := tiny("DQN"), 2 * STEPS)
+    np.testing.assert_equal(third.get_weights(), second.get_weights())
+
+
+def test_a_mirrored_strategy_of_one_device():
+    with tf.distribute.MirroredStrategy(["CPU:1"]).scope():
+        agent = tiny("TD3", jit_compile="auto")
+    agent.fit(toy("TD3"), STEPS, verbose=0)
+    assert agent.optimizer["actor"].iterations == agent.progress.updates // 2 > 0
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", kerasrl.envs.TensorCartPole()])
+@pytest.mark.parametrize(("built", "fitted"), [("CPU:1", "CPU:0"), ("CPU:0", "CPU:1")])
+def test_an_agent_trains_where_its_weights_are(env, built, fitted):
+    with tf.device(built):
+        agent = tiny("DQN", env)
+    with tf.device(fitted):
+        agent.compile(jit_compile=True)
+        agent.fit(env, STEPS, verbose=0)
+    agent.train_on_batch(fixed_batch(agent))
+    assert devices.of(agent) == [built] and agent.progress.updates > 1
 
 
 @pytest.mark.slow

@@ -1,0 +1,79 @@
+"""Learning curves that are redrawn in place during `fit`."""
+
+import io
+import math
+import time
+import warnings
+from collections.abc import Sequence
+
+import keras
+
+from kerasrl.base.extras import require
+from kerasrl.base.settings import refuse_unknown
+from kerasrl.saving import files
+
+_SECONDS_BETWEEN_DRAWS = 1.0
+
+
+class LivePlot(keras.callbacks.Callback):
+    """Draws figures of the logs in one notebook output, with a point for each epoch.
+
+    Args:
+        metrics: The logged figures, a panel each. One's `val_` twin is drawn beside it.
+            By default "return", or without an env "loss".
+        path: A PNG file to keep up to date as well, for a run outside a notebook.
+    """
+
+    def __init__(
+        self, metrics: str | Sequence[str] | None = None, path: files.PathLike | None = None
+    ) -> None:
+        super().__init__()
+        self._metrics = [metrics] if isinstance(metrics, str) else list(metrics or ())
+        self._path, self._figures = path, require("matplotlib.figure", "notebooks")
+        self._display = require("IPython.display", "notebooks")
+
+    def on_train_begin(self, logs: object = None) -> None:
+        self._points: list[tuple[float, dict[str, float]]] = []
+        self._drawn_at, self._is_stale, self._output = -math.inf, False, None
+        if hasattr(require("IPython", "notebooks").get_ipython(), "kernel"):
+            self._output = self._display.display(self._display.Pretty(""), display_id=True)
+        elif self._path is None:
+            warnings.warn(
+                "`LivePlot` has nowhere to draw outside a notebook. Give it a `path`.", stacklevel=2
+            )
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        self._points.append((logs.get("steps", epoch + 1), dict(logs)))
+        self._is_stale = True
+        if time.monotonic() - self._drawn_at > _SECONDS_BETWEEN_DRAWS:
+            self._draw()
+
+    def on_train_end(self, logs: object = None) -> None:
+        if self._is_stale:
+            self._draw()
+        try:  # not sooner, since an env may report a figure late, and not fatally
+            for _, last in self._points[-1:]:
+                refuse_unknown(self._metrics, last, "This run", "figure")
+        except TypeError as error:
+            warnings.warn(f"`LivePlot` left a panel empty. {error}", stacklevel=2)
+
+    def _draw(self) -> None:
+        last = self._points[-1][1]
+        metrics = self._metrics or ["return" if "return" in last else "loss"]
+        figure = self._figures.Figure((4.5 * len(metrics), 3), layout="constrained")
+        for ax, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics):  # noqa: B905
+            names = [name for name in (metric, f"val_{metric}") if name in last]
+            for name in names:
+                points = [(x, logs.get(name, math.nan)) for x, logs in self._points]
+                ax.plot(*zip(*points, strict=True), marker=".")
+            ax.set_xlabel("steps" if "steps" in last else "epoch")
+            ax.set_ylabel(metric, parse_math=False)
+            if len(names) > 1:
+                ax.legend(["training", "validation"])
+        figure.savefig(picture := io.BytesIO(), format="png")
+        if self._output is not None:
+            self._output.update(self._display.Image(picture.getvalue()))
+        if self._path is not None:
+            with files.replacing(self._path) as draft:
+                draft.write_bytes(picture.getvalue())
+        self._drawn_at, self._is_stale = time.monotonic(), False
