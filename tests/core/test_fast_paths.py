@@ -48,13 +48,13 @@ def lesson():
     agent = tiny("SAC")
     agent.fit(toy("SAC"), STEPS, epochs=1, verbose=0)
     batch = fixed_batch(agent)
-    return batch, after_one_update(batch)[1]
+    return batch, after_one_update(batch)
 
 
 def after_one_update(batch):
     agent, seen = tiny("SAC", toy("SAC"), learning_rate=0.1), observations(toy("SAC"), 1)[0]
     before = agent.act(seen)
-    return agent, [before, agent.train_on_batch(batch)["loss"], agent.act(seen)]
+    return [before, agent.train_on_batch(batch)["loss"], agent.act(seen)]
 
 
 @pytest.mark.parametrize("name", BREAKS)
@@ -64,7 +64,7 @@ def test_a_broken_fast_path_changes_no_result(name, lesson, monkeypatch):
     for probe in PROBES:
         probe.cache_clear()
     assert not PROBES[place]()
-    agent, found = after_one_update(lesson[0])
+    found = after_one_update(lesson[0])
     assert not np.allclose(found[0], found[2], atol=1e-3)
     np.testing.assert_allclose(np.hstack(found), np.hstack(lesson[1]), atol=1e-5)
 

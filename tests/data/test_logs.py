@@ -153,7 +153,7 @@ def test_nested_spaces_and_images_survive_minari():
 
 
 def test_masks_survive_minari():
-    env = gym.make("Taxi-v4", max_episode_steps=5)
+    env = gym.make("Taxi", max_episode_steps=5)  # the version that is installed
     dataset = discovery.tiny("DQN").record(env, "taxi-v0", 1)
     agent = filled(dataset)
     for prefix in ("", "next_"):

@@ -80,7 +80,7 @@ def test_as_gymnasium_keeps_the_time_limit_and_can_be_pickled_midway():
     env.step(7)
     for each in env, pickle.loads(pickle.dumps(env)):
         steps = [each.step(5) for _ in range(4)]
-        assert steps[-1][0].tolist() == [5, 27, 1] and steps[-1][1] == -0.5
+        assert steps[-1][0].tolist() == [5, 27, 1] and steps[-1][1] == 5 - 6.5
         assert [step[2:4] for step in steps] == [(False, False)] * 3 + [(False, True)]
 
 

@@ -56,15 +56,11 @@ def keep_contract(case, folder, scope=contextlib.nullcontext, jit_compile=False)
     assert [w.path for w, old, new in weights if w.trainable and np.array_equal(old, new)] == []
 
     seen = observations(env, 3)
-    actions = elsewhere.act(agent, seen)
+    actions = elsewhere.act(agent, seen, 3)
     agent.save(folder / "agent.keras")
     loaded = keras.saving.load_model(folder / "agent.keras")
     np.testing.assert_equal(loaded.get_weights(), agent.get_weights())
-    assert_same_actions(elsewhere.act(loaded, seen), actions)
+    assert_same_actions(elsewhere.act(loaded, seen, 3), actions)
     agent.export(folder / "policy")
-    served = tf.saved_model.load(folder / "policy")
-    if agent.state_size:
-        assert_same_actions(served.serve(seen, served.initial_state(3))["action"], actions)
-    else:
-        assert_same_actions(served.serve(seen), actions)
+    assert_same_actions(elsewhere.served(tf.saved_model.load(folder / "policy"), seen, 3), actions)
     return agent

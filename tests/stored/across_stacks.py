@@ -22,7 +22,7 @@ def write(name, folder):
     agent.save(folder / "agent.keras")
     agent.save_weights(folder / "agent.weights.h5")
     agent.export(folder / "policy")
-    expected = seen, elsewhere.act(agent, seen), len(agent.replay)
+    expected = seen, elsewhere.act(agent, seen, 3), len(agent.replay)
     (folder / "expected.pickle").write_bytes(pickle.dumps(expected))
 
 
@@ -34,10 +34,9 @@ def read(name, folder):
     resumed.fit(toy(name), STEPS, callbacks=[Checkpoint(folder / "run", 16)], verbose=0)
     for agent in (loaded, filled, resumed):
         assert agent.progress.steps == STEPS
-        assert_same_actions(elsewhere.act(agent, seen), actions)
+        assert_same_actions(elsewhere.act(agent, seen, 3), actions)
     assert len(resumed.replay) == rows
-    if not loaded.state_size:
-        assert_same_actions(tf.saved_model.load(folder / "policy").serve(seen), actions)
+    assert_same_actions(elsewhere.served(tf.saved_model.load(folder / "policy"), seen, 3), actions)
     loaded.fit(toy(name), STEPS, verbose=0)
     assert loaded.progress.updates > resumed.progress.updates
 
