@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import config as configs
-from kerasrl.acting import export
+from kerasrl.acting import export, opponents
 from kerasrl.acting.chooser import SingleChooser
 from kerasrl.acting.policy import Policy
 from kerasrl.base import devices, habits
@@ -25,6 +25,7 @@ from kerasrl.distributed.worker import Job
 from kerasrl.distributed.workers import Workers
 from kerasrl.envs import opening
 from kerasrl.envs.copies import Copies
+from kerasrl.envs.games import GameCopies
 from kerasrl.envs.labelled_rows import is_table, table_scores
 from kerasrl.learning import restoring, summary, unused
 from kerasrl.learning.compiling import Compilation
@@ -71,6 +72,7 @@ class Agent(keras.Model):
     needs_whole_episodes: ClassVar[bool] = False
     refused_options: ClassVar[tuple[str, ...]] = ()
     table_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a `LabelledRows`
+    game_defaults: ClassVar[Mapping[str, object]] = {}  # and for one built from a turn-based game
     task_type: ClassVar[type[Task]] = Task
 
     config: Any  # of the subclass's own `Config`
@@ -240,6 +242,7 @@ class Agent(keras.Model):
         info_keys: Sequence[str] = (),
         steps_per_epoch: int | None = None,
         initial_epoch: int = 0,
+        opponent: opponents.Opponent = None,
     ) -> keras.callbacks.History:
         """Trains for `steps` more transitions. A further call goes on where this one stopped.
 
@@ -260,10 +263,12 @@ class Agent(keras.Model):
             info_keys: Numbers in an episode's last `info` to log.
             steps_per_epoch: For a dataset: updates per epoch. For logs, one pass by default.
             initial_epoch: For a dataset: as in Keras.
+            opponent: For a turn-based game, one that stays fixed, as in `evaluate`. By default the
+                agent plays itself, and is validated against random play.
         """
         keys, validation = evaluation.names(info_keys), None
         if validation_data is not None:
-            validation = Validation(validation_data, validation_episodes, keys)
+            validation = Validation(validation_data, validation_episodes, keys, opponent)
         elif validation_episodes != 10:
             unused.warn("validation_episodes", "there is no `validation_data`")
         length = steps, epochs, num_envs, workers is not None, steps_per_epoch, initial_epoch
@@ -271,7 +276,7 @@ class Agent(keras.Model):
             scheduled = self.optimizer.scheduled  # a loaded agent's compilation lacks them
             self._compile(self._construction.compilation)
             self.optimizer.scheduled = scheduled
-        request = fitting.Request(*length, callbacks, validation, keys, verbose)
+        request = fitting.Request(*length, callbacks, validation, keys, verbose, opponent)
         if isinstance(env, tf.data.Dataset) or filling.is_logs(env):
             return self._fit_offline(env, request)
         if not self.learns_from_play:
@@ -299,16 +304,20 @@ class Agent(keras.Model):
         deterministic: bool = True,
         max_episode_steps: int = evaluation.STEP_CAP,
         info_keys: Sequence[str] = (),
+        opponent: opponents.Opponent = None,
     ) -> dict[str, float]:
         """Plays whole episodes, and returns `return`, `return_std`, `episode_length` and so on.
 
         Episode i starts from `seed + i`. Without a seed, one agent always plays the same ones.
-        A table is scored on all of its rows, and also gives `hit_rate`.
+        A table is scored on all of its rows, and also gives `hit_rate`. A turn-based game is played
+        from each seat in turn against `opponent`: "random" (the default), an agent, or a function
+        of the observation. It also gives `win_rate`, `draw_rate` and `loss_rate`.
         """
         trial = evaluation.Trial.checked(
             episodes, seed, deterministic, max_episode_steps, info_keys
         )
         with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
+            opponents.seat(opponent, copies)
             return trial.figures(self.policy, self.progress, copies)
 
     def act(
@@ -372,7 +381,7 @@ class Agent(keras.Model):
         task = self.task if self.built else filling.task_of(logs, self.config.action_masks)
         parts = filling.checked(logs, task, self.config.buffer_size)
         if not self.built:
-            self._build_new(task)
+            self._build_new(task, {})
         if self.state_size:
             raise ValueError(
                 "This agent has a memory, and logs do not hold its states. Use one without."
@@ -513,13 +522,15 @@ class Agent(keras.Model):
         `seed` is that of the first episode, which can then start from the reset that shows masks.
         """
         task = self.task if self.built else None
-        expected = opening.Expected(self.config.action_masks, task, seed)
+        expected = opening.Expected(self.config.action_masks, task, seed, self.config.limits)
         with self._opener.opened(env, num_envs, expected) as copies:
             if self.built:
                 self.task.require_same(copies.task)
                 copies.task.bridge_to(self.task)
             else:
-                self._build_new(copies.task, copies.shows_rows)
+                is_game = isinstance(copies, GameCopies)
+                defaults = self.table_defaults if copies.shows_rows else {}
+                self._build_new(copies.task, self.game_defaults if is_game else defaults)
             yield copies
 
     def adapt(
@@ -545,20 +556,15 @@ class Agent(keras.Model):
             self._tools.watch.follow(self.weights)
             self._compile(self._construction.compilation)
 
-    def _build_new(self, task: Task, is_table: bool = False) -> None:
+    def _build_new(self, task: Task, defaults: Mapping[str, object]) -> None:
         """A load builds too, but then nobody has just chosen the settings."""
-        left_out = self.table_defaults.keys() - self._construction.given if is_table else ()
+        left_out = defaults.keys() - self._construction.given
         with self._construction.all_or_nothing():
-            if changes := {name: self.table_defaults[name] for name in left_out}:
+            if changes := {name: defaults[name] for name in left_out}:
                 self.config = dataclasses.replace(self.config, **changes)
             self.build_for(task)
-        for name, why in self._chosen_in_vain():
+        for name, why in [*self._chosen_in_vain(), *unused.idle_on(task, self.config)]:
             unused.warn(name, why)
-        side, sides = self.config.smallest_image, [c.side for c in task.view_columns.values()]
-        if side != self.config.defaults()["smallest_image"] and not any(
-            0 < s < side for s in sides
-        ):
-            unused.warn("smallest_image", "no image is smaller")
 
     def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         return unused.chosen_in_vain(self.config, [self.actions])
@@ -665,10 +671,12 @@ class Agent(keras.Model):
                 copies = stack.enter_context(
                     self.open(env, num_envs, fitting.first_seed(self.progress))
                 )
+                fitting.seat_opponents(self._learning, copies, request)
                 experience = fitting.collected_here(self._learning, copies, keys)
             else:
                 if not isinstance(workers, Workers):
                     workers = Workers(whole_number(workers, "workers"))
+                fitting.refuse_opponents(request, "with `workers`, each plays its own latest self")
                 copies = stack.enter_context(self.open(env))
                 fitting.warn_if_tensor_env(copies, "`workers`", "its `as_gymnasium()` form")
                 twin = functools.partial(

@@ -25,6 +25,7 @@ from kerasrl.schedules import Linear
 
 MANY_COPIES = 256  # from here on, steps are cheaper than replaying them
 MOST_UPDATES = 250_000  # in a run on a CPU, some minutes' worth
+FEW_NUMBERS = 4  # in an observation, for which small networks do
 SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of symbols
 
 
@@ -42,6 +43,10 @@ class Situation:
     @property
     def image_sides(self) -> list[int]:
         return [leaf.column.side for leaf in self.env.task.leaves] if self.env.task else []
+
+    @property
+    def observed(self) -> int:
+        return sum(leaf.column.size for leaf in self.env.task.leaves) if self.env.task else 0
 
     @property
     def has_photographs(self) -> bool:
@@ -145,10 +150,14 @@ def _for_dqn(given: Situation) -> State:
 
 def _for_sac(given: Situation) -> State:
     """Values spread by a fast target. `n_step` would do that too, but favours the first gait."""
+    is_short = given.steps < 50_000
+    # A short run can afford wide layers, and ends before it needs LayerNorm's restraint.
+    is_wide = is_short and given.observed > FEW_NUMBERS
     return {
         **_shared(given, most_copies=4, rate=2e-3),
         **_replay(given, 16, 1, warm_up=5000),
-        "tau": 0.05 if given.steps < 50_000 else 0.02,
+        **({"body": "plain", "hidden_units": (256, 256)} if is_wide else {}),
+        "tau": 0.05 if is_short else 0.02,
         "policy_delay": 2,
         "pessimism": 0.5,
         "initial_ent_coef": 0.02,

@@ -21,6 +21,7 @@ from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.replay.priorities import Prioritized
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.columns import Column
+from kerasrl.spaces.padding import Limits
 
 __all__ = [
     "AdvantageConfig",
@@ -63,6 +64,10 @@ class Config(Settings):
         True, "Standardise Box observations, except images. Or just those under these keys."
     )
     smallest_image: int = setting(5, "A grid with a shorter side is read as plain numbers.", low=5)
+    max_items: int = setting(
+        32, "The most items of a Sequence, or nodes of a Graph.", low=1, high=2**16
+    )
+    max_edges: int | None = setting(None, "Of a Graph. None: 4 × `max_items`.", low=1, high=2**20)
     normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
     action_masks: bool = setting(True, "Honour an `action_mask` in the info or the observation.")
     recurrent: bool | Recurrent = setting(False, "Give the agent a memory.")
@@ -72,6 +77,10 @@ class Config(Settings):
     def scaling_gamma(self) -> float | None:
         """The discount of the return that rewards are scaled by, if they are."""
         return self.gamma if self.normalize_rewards else None
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_items, self.max_edges or 4 * self.max_items)
 
     @classmethod
     def implied(cls, given: Mapping[str, object]) -> State:

@@ -1,6 +1,7 @@
 """From raw observations to env-ready actions. Training, `act`, `evaluate` and `export` use it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import keras
@@ -79,6 +80,20 @@ class Policy:
         self._runners[mode, rows].refresh()
         return self._runners[mode, rows]
 
+    def current(self, mode: Mode, rows: int | None) -> runners.Runner:
+        """`runner`, which rereads the weights only if they may have changed."""
+        if self._stamps.get((mode, rows)) != (stamp := self._watch.stamp()):
+            self.runner(mode, rows)
+            self._stamps[mode, rows] = stamp
+        return self._runners[mode, rows]
+
+    def current_scalars(self) -> dict[str, np.float32]:
+        return self.scalars(self._progress)
+
+    def frozen(self, values: Sequence[tuple[keras.Variable, np.ndarray]]) -> runners.Runner:
+        """Explores for one row, with these values in place of the weights."""
+        return runners.fastest(self._trace("explore", 1, values))
+
     def leaves(self, outputs: Arrays) -> list[np.ndarray]:
         return [outputs[name] for name in self._leaf_names]
 
@@ -86,7 +101,9 @@ class Policy:
         """Those of `weights` that exploring reads."""
         return replicas.read_by(self._trace("explore", None), weights)
 
-    def _trace(self, mode: Mode, rows: int | None) -> runners.Function:
+    def _trace(
+        self, mode: Mode, rows: int | None, values: Sequence[tuple[keras.Variable, np.ndarray]] = ()
+    ) -> runners.Function:
         columns = self.task.view_columns | self.memory(mode)
         signature = {name: tf.TensorSpec((rows, *c.shape), c.dtype) for name, c in columns.items()}
         signature |= {
@@ -95,7 +112,11 @@ class Policy:
         }
 
         def policy(inputs: Tensors) -> Tensors:
-            with self._clock.at(inputs["seed"], progress=inputs["progress"]):
+            scope = keras.StatelessScope(values, initialize_variables=False) if values else None
+            with (
+                self._clock.at(inputs["seed"], progress=inputs["progress"]),
+                scope or nullcontext(),
+            ):
                 action, leaves, carried = self.choose(inputs, mode)
             return carried | {"action": action} | dict(zip(self._leaf_names, leaves, strict=True))
 
@@ -148,11 +169,8 @@ class Policy:
     def _run(self, view: Arrays, mode: Mode) -> Arrays:
         rows = _rows(view)
         blank = {name: column.zeros(rows) for name, column in self.memory(mode).items()}
-        key, stamp = (mode, 1 if rows == 1 else None), self._watch.stamp()
-        if self._stamps.get(key) != stamp:
-            self.runner(*key)
-            self._stamps[key] = stamp
-        return self._runners[key]({**blank, **view, **self.scalars(self._progress)}, self._rng)
+        runner = self.current(mode, 1 if rows == 1 else None)
+        return runner({**blank, **view, **self.current_scalars()}, self._rng)
 
     # On tensors, as in an export.
 

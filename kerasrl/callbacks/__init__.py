@@ -6,6 +6,7 @@ from kerasrl.callbacks.checkpoint import Checkpoint
 from kerasrl.callbacks.live_plot import LivePlot
 from kerasrl.callbacks.noise_decay import NoiseDecay
 from kerasrl.callbacks.priority_annealing import PriorityAnnealing
+from kerasrl.callbacks.self_play import SelfPlay
 from kerasrl.callbacks.target_update import TargetUpdate
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "LivePlot",
     "NoiseDecay",
     "PriorityAnnealing",
+    "SelfPlay",
     "TargetUpdate",
 ]

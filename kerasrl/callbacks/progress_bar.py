@@ -10,7 +10,7 @@ import keras
 
 from kerasrl.base import devices
 
-_SHOWN = ("return", "val_return", "success_rate", "loss")
+_SHOWN = ("return", "val_return", "rating", "success_rate", "loss")
 _SECONDS_BETWEEN_DRAWS = 0.2
 
 

@@ -6,9 +6,10 @@ import functools
 import inspect
 from collections.abc import Callable
 
+from kerasrl.acting.players import accepts
 from kerasrl.agent import Agent
 from kerasrl.comparing.evaluation import Playable, loaded
-from kerasrl.comparing.players import Export, accepts
+from kerasrl.comparing.players import Export
 
 HOW_TO_TELL = (
     "A factory takes `(seed)`, by that name, or nothing, and returns an agent. A fixed policy "

@@ -14,21 +14,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.acting import opponents
+from kerasrl.acting.players import RANDOM, Player, of_function
 from kerasrl.acting.policy import Policy
 from kerasrl.agent import Agent
 from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
 from kerasrl.comparing import players, statistics
-from kerasrl.comparing.players import Export, Player
+from kerasrl.comparing.players import Export
 from kerasrl.comparing.stand_in import StandIn, adapt
 from kerasrl.envs import opening
 from kerasrl.envs.copies import Copies
 from kerasrl.saving.files import PathLike
+from kerasrl.spaces import padding
 from kerasrl.spaces.task import Task
 from kerasrl.training.evaluation import STEP_CAP, Trial
 from kerasrl.training.logs import warn_of_unseen
 
-RANDOM = "random"
 Playable: TypeAlias = "Agent | Export | PathLike | Callable[..., object] | Mapping[str, Playable]"
 
 
@@ -74,6 +76,7 @@ def evaluate(
     num_envs: int | None = None,
     max_episode_steps: int = STEP_CAP,
     info_keys: Sequence[str] = (),
+    opponent: opponents.Opponent = None,
 ) -> Evaluation:
     """Plays whole episodes. The result has `returns`, `mean`, `interval`, `lengths` and `info`.
 
@@ -87,11 +90,13 @@ def evaluate(
         num_envs: Copies that play side by side.
         max_episode_steps: Where an episode is cut, with a warning.
         info_keys: Numbers in an episode's last `info` to keep.
+        opponent: For a turn-based game, as in `Agent.evaluate`.
     """
     seed = whole_number(seed, "seed", low=0)
     trial = Trial.checked(episodes, seed, True, max_episode_steps, info_keys)
     policy = loaded(policy)
     with seeded_globals(seed), playing(policy, env, num_envs, seed) as parts:
+        opponents.seat(opponent, parts[2])
         played = trial.play(*parts)
     keys = dict.fromkeys(key for figures in played for key in figures)
     warn_of_unseen([key for key in trial.info_keys if key not in keys])
@@ -131,7 +136,11 @@ def playing(
             yield policy.policy, policy.progress, copies
         return
     progress = Progress(seed)
-    with opening.Opener(adapt).opened(env, num_envs, opening.Expected(True, seed=seed)) as copies:
+    limits = padding.ROOMY
+    if isinstance(policy, Export):
+        limits = padding.limits_of(policy.serve.input_signature[0])
+    expected = opening.Expected(True, seed=seed, limits=limits)
+    with opening.Opener(adapt).opened(env, num_envs, expected) as copies:
         player = _player(policy, copies.task, progress.rng("random play"))
         yield cast(Policy, StandIn(player, copies)), progress, copies
 
@@ -156,7 +165,9 @@ def _player(policy: object, task: Task, rng: np.random.Generator) -> Player:
         return players.of_export(policy, task)
     if isinstance(policy, Mapping):
         return players.by_member(policy, task, functools.partial(_player, rng=rng))
-    return players.of_function(policy, task) if callable(policy) else players.at_random(task, rng)
+    if callable(policy):
+        return of_function(policy, players.has_masks(task))
+    return players.at_random(task, rng)
 
 
 def _from_file(path: Path) -> Agent | Export:

@@ -1,29 +1,28 @@
 """Lets the collector step a `Player` as it does an agent's policy."""
 
 import dataclasses
-import warnings
 from collections.abc import Hashable, Mapping
 
 import numpy as np
-from gymnasium import Space, spaces
 
+from kerasrl.acting.players import ActionChecks, Player
 from kerasrl.acting.policy import Policy
 from kerasrl.base.types import Mode, Nest
-from kerasrl.comparing.players import Player
 from kerasrl.envs import opening
 from kerasrl.envs.copies import Copies
+from kerasrl.envs.surveying import is_for_a_team
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.copies import TeamCopies, as_parallel
 from kerasrl.multiagent.grouping import first_reset
 from kerasrl.multiagent.task import TeamTask
-from kerasrl.spaces import tree
+from kerasrl.spaces import padding, tree
 from kerasrl.spaces.columns import Arrays, Column
 from kerasrl.spaces.task import Task
 
 
 def adapt(envs: list[opening.Env], num_envs: int | None, expected: opening.Expected) -> Copies:
     """For a single agent or a team, whichever the env is for."""
-    if not hasattr(envs[0], "possible_agents"):
+    if not is_for_a_team(envs[0]):
         copies = opening.as_copies(envs, num_envs, expected)
         _keep_precision(copies.task)
         return copies
@@ -51,7 +50,7 @@ class StandIn:
     def __init__(self, player: Player, copies: Copies) -> None:
         self._player, self._task = player, copies.task
         self._agents = {str(a): a for a in getattr(copies.sources[0], "possible_agents", ())}
-        self._has_clipped = False
+        self._checks = ActionChecks()
 
     def memory(self, mode: Mode) -> dict[str, Column]:
         return {"state": Column((self._player.state_size,), np.dtype(np.float32))}
@@ -71,7 +70,7 @@ class StandIn:
 
     def _alone(self, view: Arrays, row: int) -> tuple[list[np.ndarray], np.ndarray]:
         action, state = self._player.choose(*_seen(self._task, view, row), view["state"][row])
-        return self._checked(self._task, action), state
+        return self._checks.leaves(self._task, action), state
 
     def _as_team(self, view: Arrays, row: int) -> tuple[list[np.ndarray], np.ndarray]:
         task, observations, masks = self._task, {}, dict[Hashable, Nest]()
@@ -93,44 +92,17 @@ class StandIn:
         for group in task.groups:
             idle = [np.zeros(space.shape, space.dtype) for _, space in group.task.actions.leaves]
             each = [
-                self._checked(group.task, actions[a]) if a in present else idle
+                self._checks.leaves(group.task, actions[a]) if a in present else idle
                 for a in group.agents
             ]
             leaves += map(np.stack, zip(*each, strict=True))
         return leaves, state
-
-    def _checked(self, task: Task, action: Nest) -> list[np.ndarray]:
-        try:
-            return [self._fitted(tree.pick(action, at), leaf) for at, leaf in task.actions.leaves]
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"The policy returned {action!r:.100}, which is no action of {task.action_space} "
-                f"({error})."
-            ) from None
-
-    def _fitted(self, given: Nest, space: Space) -> np.ndarray:
-        value = np.asarray(given, float).reshape(space.shape or ())
-        if not np.isfinite(value).all():
-            raise ValueError("it is not finite")
-        if np.dtype(space.dtype).kind != "f" and (value % 1).any():
-            raise ValueError("it is not whole")
-        if not isinstance(space, spaces.Box):
-            sizes, starts = tree.choices(space)
-            if ((value.ravel() < starts) | (value.ravel() >= starts + sizes)).any():
-                raise ValueError("it is out of range")
-            return value.astype(space.dtype)
-        inside = value.clip(space.low, space.high)
-        if not self._has_clipped and (abs(inside - value) > 1e-6 * abs(value)).any():
-            self._has_clipped = True
-            warnings.warn(
-                f"The policy chose actions outside {space}. They are clipped, as an agent's are.",
-                stacklevel=1,
-            )
-        return np.asarray(inside, space.dtype)
 
 
 def _seen(task: Task, view: Arrays, at: int | tuple[int, int]) -> tuple[Nest, Nest]:
     """The observation as the env gave it, and any mask as `Space.sample` takes one."""
     leaves = (view[leaf.name][at].copy() for leaf in task.leaves)
     mask = view[task.mask_name][at].astype(np.int8) if task.mask_source else None
-    return tree.assemble(task.observation_space, leaves), mask
+    return padding.stripped(
+        task.observation_space, tree.assemble(task.observation_space, leaves)
+    ), mask

@@ -48,6 +48,7 @@ class Copies:
     sources: Sequence[Any]  # the env objects
     reports_success = reports_figures = False
     reported_figures: Iterable[str] = ()
+    keeps_score = False  # whether last infos hold `signals.RETURN`, even of episodes with no step
 
     def reset(self, seed: int) -> Arrays:
         """Begins an episode in each copy, with the seeds `seed`, `seed + 1`, ..."""

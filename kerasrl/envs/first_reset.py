@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from kerasrl.spaces import padding
 from kerasrl.spaces.task import MASK_KEY, Task
 
 Result: TypeAlias = tuple[Any, Any]  # of a reset
@@ -17,6 +18,7 @@ class Expected:
     masks: bool  # its `action_masks` setting
     task: Task | None = None  # once it is built
     seed: int | None = None  # of the first episode, if one is to be played
+    limits: padding.Limits = padding.USUAL
 
 
 class FirstReset:
@@ -61,6 +63,8 @@ def assumed_info(task: Task | None) -> dict[str, None]:
 def for_one_agent(
     reset: Callable[[int | None], Result], spaces: tuple[Any, Any], expected: Expected
 ) -> FirstReset:
+    spaces = padding.of_space(spaces[0], expected.limits), spaces[1]
+
     def describe(shown: Callable[[], Result]) -> Task:
         return Task.detect(*spaces, lambda: shown()[1], expected.masks)
 

@@ -9,6 +9,7 @@ import gymnasium as gym
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.copies import Copies, PlainCopies
 from kerasrl.envs.first_reset import Expected as Expected
+from kerasrl.envs.games import GameCopies, is_game
 from kerasrl.envs.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
 from kerasrl.envs.reading import old_interface
 from kerasrl.envs.subprocesses import in_subprocesses as in_subprocesses  # a released path
@@ -110,8 +111,8 @@ def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copi
             return copies
     if hasattr(envs[0], "possible_agents"):
         raise TypeError(
-            "This is a PettingZoo env, which needs a team, such as kerasrl.multiagent.MADDPG or "
-            "MAPPO."
+            "This is a parallel PettingZoo env, which needs a team, such as "
+            "kerasrl.multiagent.MAPPO or QMIX. A single agent takes turn-based ones."
         )
     raise TypeError(old_interface(f"class {type(envs[0]).__name__} is no `gymnasium.Env`"))
 
@@ -135,7 +136,11 @@ def _plain(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies 
     return PlainCopies(envs, expected) if is_plain else None
 
 
-_ADAPTERS = (_table, _tensor, _vector, _plain)
+def _game(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    return GameCopies(envs, expected) if is_game(envs[0]) else None
+
+
+_ADAPTERS = (_table, _tensor, _vector, _plain, _game)
 
 
 def _make(env: Any) -> Any:

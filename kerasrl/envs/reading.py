@@ -8,11 +8,12 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from kerasrl.envs.intact import cast_loss
-from kerasrl.spaces import tree
+from kerasrl.spaces import padding, tree
 from kerasrl.spaces.columns import Arrays, Leaf
 from kerasrl.spaces.task import MASK_KEY, Task
 
 _SEQUENCES = (tuple, list)
+_REWARD = "The env's reward"
 
 
 class Reader:
@@ -38,6 +39,8 @@ class Reader:
 
     def write_leaves(self, view: Arrays, at: Any, observation: Any, rows: int = 0) -> None:
         """With `rows`, the observation is a vector env's batch."""
+        if self.task.is_padded:
+            observation = padding.padded(self.task.observation_space, observation, rows)
         for leaf, name, path, shape, is_integer in self._leaves:
             try:
                 value = tree.pick(observation, path) if path else observation
@@ -136,10 +139,12 @@ def as_number(value: Any) -> float | None:
     return None
 
 
-def one_number(value: Any, what: str = "The env's reward") -> float:
+def one_number(value: Any, what: str = _REWARD) -> float:
     number = as_number(value)
     if number is None:
-        raise TypeError(f"{what} must be one number, but is {value!r:.100}.")
+        is_per_agent = what == _REWARD and isinstance(value, list | tuple | np.ndarray)
+        hint = " For a reward per agent, use a team, such as kerasrl.multiagent.MAPPO."
+        raise TypeError(f"{what} must be one number, but is {value!r:.100}.{hint * is_per_agent}")
     return number
 
 

@@ -3,3 +3,4 @@
 EXECUTED_ACTION = "executed_action"  # stored in place of the action that the policy chose
 DISCARD_STEP = "discard_step"  # with truncation: this step never happened, so it is not stored
 FIGURES = "episode_figures"  # a dict of numbers; those of an episode's last step are logged
+RETURN = "game_return"  # where a source `keeps_score`: the episode's, with what no step earned

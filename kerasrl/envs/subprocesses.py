@@ -15,6 +15,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from kerasrl.base.settings import whole_number
 from kerasrl.envs import intact
 from kerasrl.envs.hosted import SimulatorError, maker_of
+from kerasrl.spaces import padding
 
 MOST_SUBPROCESSES = 4096
 _GRACE = 3.0  # seconds for the sound copies of a broken vector env to close
@@ -43,6 +44,16 @@ def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> VectorEn
 
 class _Subprocesses(AsyncVectorEnv):
     """Can be closed after a copy has died, in a loop of the user's own too."""
+
+    @property
+    def shared_memory(self) -> bool:
+        """Gymnasium reads this once it knows the space. A Sequence or Graph has no fixed size."""
+        space = self.single_observation_space
+        return padding.of_space(space, padding.USUAL) is space
+
+    @shared_memory.setter
+    def shared_memory(self, _: bool) -> None:
+        pass
 
     def reset(self, **options: Any) -> Any:
         with watching(self):

@@ -1,10 +1,15 @@
 """What can be told of an env without playing it."""
 
+import copy
 import dataclasses
+from collections.abc import Sized
+from typing import Any, cast
 
 import gymnasium as gym
+import numpy as np
 
 from kerasrl.envs import opening
+from kerasrl.envs.games import is_game
 from kerasrl.envs.labelled_rows import is_table
 from kerasrl.envs.tensor import TensorEnv
 from kerasrl.spaces.task import Task
@@ -16,16 +21,39 @@ class Survey:
     copies: int | None  # None if as many can be made as are wanted
     is_table: bool = False
     rewards_any_goal: bool = False
+    is_game: bool = False
+
+
+def is_for_a_team(env: Any) -> bool:
+    """Whether its agents act at once. Only a step shows if a Tuple has a reward for each part."""
+    if hasattr(env, "possible_agents"):
+        return not is_game(env) or env.metadata.get("is_parallelizable", False)
+    if not has_space_per_agent(env):
+        return False
+    env.reset(seed=0)
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+    return np.shape(env.step(space.sample())[1]) == (len(space),)
+
+
+def has_space_per_agent(env: object) -> bool:
+    if not isinstance(env, gym.Env):
+        return False
+    seen, taken = env.observation_space, env.action_space
+    are_tuples = isinstance(seen, gym.spaces.Tuple) and isinstance(taken, gym.spaces.Tuple)
+    return are_tuples and len(cast(Sized, seen)) == len(cast(Sized, taken)) > 1
 
 
 def survey(source: opening.Source) -> Survey:
     with opening.one_of(source) as env:
         is_fixed = env is source or isinstance(env, gym.vector.VectorEnv) or is_table(env)
         is_fixed &= not isinstance(env, TensorEnv)
-        if hasattr(env, "possible_agents"):
+        if is_for_a_team(env):
             return Survey(None, 1 if is_fixed else None)
         copies = opening.as_copies([env], None, opening.Expected(masks=False))
         first = getattr(getattr(env, "unwrapped", env), "envs", [env])[0]
         has_reward = isinstance(first, gym.Env) and first.has_wrapper_attr("compute_reward")
         count = copies.count if is_fixed else None
-        return Survey(copies.task, count, is_table(env) or copies.shows_rows, has_reward)
+        return Survey(
+            copies.task, count, is_table(env) or copies.shows_rows, has_reward, is_game(env)
+        )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.base.types import Tensors
+from kerasrl.base.types import Scalar, Tensors
 from kerasrl.networks.preprocessor import Normalizer
 from kerasrl.replay.storage import Storage
 
@@ -42,6 +42,13 @@ class RewardScale:
 
     def __call__(self, reward: tf.Tensor) -> tf.Tensor:
         return reward if self._normalizer is None else reward * self._normalizer.scale
+
+    def summed(self, rewards: tf.Tensor) -> tf.Tensor:
+        """A team's [B, N] as [B], under one scale, so that no agent's counts for more."""
+        return tf.reduce_sum(rewards, -1) * self.team_scale()
+
+    def team_scale(self) -> Scalar:
+        return 1.0
 
     def take_in(self, store: Storage, slots: np.ndarray) -> None:
         if self._normalizer is not None:
@@ -79,6 +86,10 @@ class BoundedRewardScale(RewardScale):
         super().__init__(normalizer)
         self._weights, self._gamma = normalizer, gamma
         self._rows_seen = 0  # counted as the store's `added` is
+
+    def team_scale(self) -> Scalar:
+        peak = tf.reduce_sum(tf.abs(self._weights.shift))
+        return tf.where(peak > 1e-30, _LARGEST_SCALED_RETURN / peak, 1.0)
 
     def take_in(self, store: Storage, slots: np.ndarray) -> None:
         peak = np.maximum(np.abs(self._weights.shift.numpy()), self.new_peak(store))

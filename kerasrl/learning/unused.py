@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from kerasrl.base.settings import Settings
 from kerasrl.exploration import Noise
+from kerasrl.spaces import tree
 from kerasrl.spaces.actions import Actions
+from kerasrl.spaces.task import Task
 
 _LACKING = {"choices": "there is no discrete choice", "values": "there is no continuous action"}
 
@@ -31,6 +33,24 @@ def chosen_in_vain(settings: Settings, actions: Sequence[Actions]) -> Iterator[t
             for inner in value if isinstance(value, tuple) else [value]:
                 found = chosen_in_vain(inner, actions) if isinstance(inner, Settings) else ()
                 yield from ((f"{type(inner).__name__}.{key}", why) for key, why in found)
+
+
+def idle_on(task: Task, settings: Settings) -> Iterator[tuple[str, str]]:
+    """(name, why) for settings that were chosen for a kind of observation that is not there."""
+    values, defaults = settings.values(), settings.defaults()
+    forms = (
+        {part.form for part in tree.padded_parts(task.observation_space).values()}
+        if task.is_padded
+        else set()
+    )
+    is_smaller = any(0 < c.side < values["smallest_image"] for c in task.view_columns.values())
+    for name, applies, why in [
+        ("smallest_image", is_smaller, "no image is smaller"),
+        ("max_items", bool(forms), "there is no Sequence or Graph"),
+        ("max_edges", "graph" in forms, "there is no Graph"),
+    ]:
+        if values[name] != defaults[name] and not applies:
+            yield name, why
 
 
 def warn(name: str, why: str) -> None:

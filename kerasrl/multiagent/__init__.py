@@ -24,6 +24,7 @@ from kerasrl.multiagent.presets import (
     RiskAverseMADDPG,
     SoftMADDPG,
 )
+from kerasrl.multiagent.qmix import QMIX, VDN
 from kerasrl.multiagent.team import Team
 
 __all__ = [
@@ -35,6 +36,8 @@ __all__ = [
     "MADDPG",
     "MAPPO",
     "MATD3",
+    "QMIX",
+    "VDN",
     "CapacityLimitedMADDPG",
     "Coordination",
     "GraphMADDPG",

@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
+import itertools
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 
@@ -14,12 +15,6 @@ from kerasrl.config import CriticConfig, setting
 from kerasrl.exploration import Noise
 from kerasrl.multiagent.fixed import FixedPolicy
 
-# The groups share one stream of experience, so these cannot differ between them.
-_WHOLE_TEAM = (
-    *("seed", "num_envs", "gamma", "batch_size", "normalize_rewards", "action_masks", "use_state"),
-    *("buffer_size", "learning_starts", "train_freq", "gradient_steps", "n_step", "prioritized"),
-    *("exploration", "rollout_steps", "n_epochs", "groups", "members"),
-)
 # The options of single agents, which a team's signature and help leave out.
 _REFUSED = {
     "recurrent": "Use `RecurrentMADDPG`, or `parts=[parts.Recurrence()]`",
@@ -31,9 +26,34 @@ _REFUSED = {
 class TeamConfig(CriticConfig):
     """Settings of every team."""
 
+    # The groups share one stream of experience, so these cannot differ between them.
+    whole_team: ClassVar[tuple[str, ...]] = (
+        *("seed", "num_envs", "gamma", "batch_size", "normalize_rewards", "action_masks"),
+        *(
+            "buffer_size",
+            "learning_starts",
+            "train_freq",
+            "gradient_steps",
+            "n_step",
+            "prioritized",
+        ),
+        *(
+            "exploration",
+            "rollout_steps",
+            "n_epochs",
+            "groups",
+            "members",
+            "use_state",
+            "recurrent",
+        ),
+    )
+    takes_options: ClassVar[tuple[str, ...]] = ()
+
     gamma: float = 0.95
     share_parameters: bool = setting(False, "Like agents of a group use one actor and one critic.")
-    use_state: bool = setting(False, "Central critics see `env.state()`, not every observation.")
+    use_state: bool | None = setting(
+        False, "Central critics see `env.state()`, not every observation. None: if there is one."
+    )
     groups: dict[str, Any] | None = setting(
         None,
         "By group or agent name: a dict of settings, another algorithm such as `IDDPG()`, a "
@@ -46,17 +66,24 @@ class TeamConfig(CriticConfig):
     @classmethod
     def signature(cls) -> inspect.Signature:
         parameters = super().signature().parameters.values()
-        return inspect.Signature([each for each in parameters if each.name not in _REFUSED])
+        return inspect.Signature([each for each in parameters if cls._takes(each.name)])
 
     @classmethod
     def docs(cls) -> dict[str, str]:
-        return {name: doc for name, doc in super().docs().items() if name not in _REFUSED}
+        return {name: doc for name, doc in super().docs().items() if cls._takes(name)}
+
+    @classmethod
+    def _takes(cls, name: str) -> bool:
+        return name not in _REFUSED or name in cls.takes_options
+
+    @property
+    def is_central(self) -> bool:
+        """Whether something besides the critics reads the whole team's features."""
+        return False
 
     def check(self) -> None:
-        for name in self.options():
-            raise ValueError(
-                f"A team cannot use `{name}`, which is for single agents. {_REFUSED[name]}."
-            )
+        for name in itertools.filterfalse(self._takes, self.options()):
+            raise ValueError(f"This team cannot use `{name}`. {_REFUSED[name]}.")
         if self.groups:
             groups = {str(name): self._checked(name, given) for name, given in self.groups.items()}
             object.__setattr__(self, "groups", groups)
@@ -118,7 +145,7 @@ class TeamConfig(CriticConfig):
         return given
 
     def _refuse_team_settings(self, name: str, changed: Mapping[str, Any]) -> None:
-        for key in _WHOLE_TEAM:
+        for key in self.whole_team:
             if key in changed and (key == "groups" or changed[key] != getattr(self, key)):
                 raise ValueError(
                     f"`{key}` holds for the whole team. Set it there, not on {name!r}."

@@ -11,11 +11,17 @@ from kerasrl.envs.copies import EnvList, Step
 from kerasrl.envs.first_reset import FirstReset
 from kerasrl.envs.intact import snapshot
 from kerasrl.envs.reading import Reader, as_number, one_number
+from kerasrl.envs.surveying import has_space_per_agent
 from kerasrl.multiagent.task import Group, TeamTask
+from kerasrl.multiagent.tuples import TupleTeam
 from kerasrl.spaces.columns import Arrays, Leaf, check_values
 
 
 def as_parallel(env: Any) -> Any:
+    if isinstance(env, TupleTeam):
+        return env
+    if has_space_per_agent(env):
+        return TupleTeam(env)
     pettingzoo = require("pettingzoo", "multiagent")
     if isinstance(env, pettingzoo.ParallelEnv):
         return env
@@ -23,13 +29,13 @@ def as_parallel(env: Any) -> Any:
         raise TypeError(
             f"A team needs a PettingZoo env, but got {type(env).__name__}. For a Gymnasium env "
             "with one reward, use a single agent such as kerasrl.PPO. If it has a reward for each "
-            "agent, wrap it as a `pettingzoo.ParallelEnv`."
+            "agent, give it a Tuple of observation spaces and one of action spaces."
         )
     if not env.metadata.get("is_parallelizable", False):
         raise ValueError(
             "This env is turn-based: each move changes what the next player sees, so PettingZoo "
-            "cannot convert it, and a team's agents act at once. Use a parallel env, or train one "
-            "player as a single agent with the others inside a Gymnasium env."
+            "cannot convert it, and a team's agents act at once. Give it to a single agent, such "
+            "as kerasrl.PPO, which learns by playing itself."
         )
     return pettingzoo.utils.aec_to_parallel(env)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Space
 
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.envs.first_reset import Expected, FirstReset, Result, assumed_info
@@ -33,12 +34,16 @@ def first_reset(env: Any, config: TeamConfig, expected: Expected) -> FirstReset:
             )
     places = expected.task.places if isinstance(expected.task, TeamTask) else {}
     infos = {agents[name]: assumed_info(places[name][0].task) for name in agents if name in places}
-    describe = functools.partial(_team_task, env, agents, config)
+    describe = functools.partial(_team_task, env, agents, config, expected.task)
     return FirstReset(functools.partial(reset_parallel, env), describe, expected, ({}, infos))
 
 
 def _team_task(
-    env: Any, agents: dict[str, Any], config: TeamConfig, start: Callable[[], Result]
+    env: Any,
+    agents: dict[str, Any],
+    config: TeamConfig,
+    built: Task | None,
+    start: Callable[[], Result],
 ) -> TeamTask:
     keys = _keys(list(agents), config)
     alike: dict[str, dict[str, list[str]]] = {}  # by key, then by spaces
@@ -75,11 +80,27 @@ def _team_task(
         )
     if not any(group.learns for group in groups):
         raise ValueError("Every agent is a fixed policy. Leave at least one to learn.")
-    if config.use_state and not hasattr(env, "state_space"):
+    state = None if config.use_state is False else _state_space(env, start, built)
+    if config.use_state and state is None:
         raise ValueError("`use_state=True` needs an env with `state()` and `state_space`.")
     has_neighbours = any(part.key == "neighbours" for part in config.every_part())
     position = _position(env, groups, start) if has_neighbours else None
-    return TeamTask(groups, env.state_space if config.use_state else None, position)
+    return TeamTask(groups, state, position)
+
+
+def _state_space(env: Any, start: Callable[[], Result], built: Task | None) -> Space | None:
+    """As declared, or else as the first `state()` shows."""
+    if isinstance(built, TeamTask) and (
+        built.state_space is None or not hasattr(env, "state_space")
+    ):
+        return built.state_space
+    if hasattr(env, "state_space"):
+        return env.state_space
+    start()
+    try:
+        return Box(-np.inf, np.inf, np.asarray(env.state(), np.float32).shape)
+    except (AttributeError, NotImplementedError, TypeError):
+        return None
 
 
 def _position(env: Any, groups: list[Group], start: Any) -> Any:

@@ -124,6 +124,12 @@ class TeamEncoder(keras.Layer):
     def size_of(self, group: Group) -> int:
         return [self.plain_size(group), *(stage.size for stage in self.stages_of(group))][-1]
 
+    @property
+    def joint_size(self) -> int:
+        if self.state_encoder is not None:
+            return self.state_size
+        return sum(group.size * self.size_of(group) for group in self._task.groups)
+
     def plain(self, group: Group, moment: Moment, training: bool = False) -> tf.Tensor:
         """A group's features before any stage, [n, B, F]."""
         encoder = self.encoders[self._names.index(group.name)]

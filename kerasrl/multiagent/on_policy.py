@@ -4,13 +4,13 @@ import tensorflow as tf
 
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.config import PolicyGradientConfig
-from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.networks import Features
+from kerasrl.multiagent.parts.memory import Remembering
 from kerasrl.multiagent.team import GroupLearner, Team
 from kerasrl.ops.batch import Batch
 
 
-class OnPolicyTeamConfig(TeamConfig, PolicyGradientConfig):
+class OnPolicyTeamConfig(Remembering, PolicyGradientConfig):
     def family(self) -> str:
         return "on-policy, as MAPPO and COMA do"
 

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Hashable, Mapping
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -17,6 +18,7 @@ from kerasrl.multiagent.inputs import observe_group
 from kerasrl.multiagent.networks import Moment
 from kerasrl.multiagent.site import GroupActor, Learner
 from kerasrl.multiagent.task import TeamTask
+from kerasrl.multiagent.tuples import agent_names
 from kerasrl.spaces import keys
 from kerasrl.spaces.actions import concat
 from kerasrl.spaces.masks import MASK_KEY
@@ -40,6 +42,11 @@ class TeamPolicy(Policy):
 
     def _read(self, observation: ByAgent, mask: ByAgent | None) -> Question:
         """Fixed members are asked first, since a team's memory may hold what they do."""
+        names = agent_names(len(self.task.agents))
+        if set(names) == set(self.task.agents) and _is_one_each(observation, len(names)):
+            masks: Any = None if mask is None else dict(zip(names, mask, strict=True))
+            view, batched, by_name = self._read(dict(zip(names, observation, strict=True)), masks)
+            return Question(view, batched, lambda a: tuple(cast(ByAgent, by_name(a)).values()))
         view, batched = self.task.read_view(observation, mask)
         fixed = self._fixed_actions(observation, mask, len(view["present"]) if batched else None)
         for agent, action in fixed.items() if self.state_size else ():
@@ -110,6 +117,14 @@ class TeamPolicy(Policy):
         actions = self.task.nest_action(choice.leaves)
         learned = {a: action for a, action in actions.items() if self.task.places[a][0].learns}
         return learned, choice.carried.get("state")
+
+
+def _is_one_each(given: object, count: int) -> bool:
+    """Whether it is what a `TupleTeam`'s env observes, and not the pair that `reset` returns."""
+    if not isinstance(given, tuple | list) or len(given) != count:
+        return False
+    first, last = (part if isinstance(part, Mapping) else None for part in (given[0], given[-1]))
+    return last is None or (first is not None and "agent_0" not in first)
 
 
 def actor_of(learner: Learner, agent: str) -> GroupActor:

@@ -12,6 +12,8 @@ from kerasrl.learning.tools import UpdateTools
 from kerasrl.multiagent.site import Site
 from kerasrl.replay import Replay, windows
 from kerasrl.replay.plan import StorePlan
+from kerasrl.replay.sequences import SequenceRollout
+from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays
 
 SEQUENCE, POSITIONS = "sequence/", "positions"
@@ -68,11 +70,28 @@ class TeamReplay(Replay):
         rng: np.random.Generator,
     ) -> Arrays:
         rows, steps, ahead = window.draw(self, slots, weight, rng)
-        rows |= {POSITIONS: windows.positions(ahead.shape), f"next_{POSITIONS}": ahead}
-        for name in ("present", *(name for name in self.columns if name.startswith("observation"))):
-            rows[SEQUENCE + name] = windows.sequence(self, name, steps)
-        rows[f"{SEQUENCE}action"] = self.read("action", np.append(steps, steps[..., -1:], -1))
-        return rows | {f"{SEQUENCE}state": self.read("state", steps[..., 0])}
+        return rows | _sequences(self, steps, ahead)
+
+
+class TeamRollout(SequenceRollout):
+    def with_sequences(self, rows: Arrays, steps: np.ndarray, ahead: np.ndarray) -> Arrays:
+        return rows | _sequences(self, steps, ahead)
+
+
+def _sequences(store: Storage, steps: np.ndarray, ahead: np.ndarray) -> Arrays:
+    found = {POSITIONS: windows.positions(ahead.shape), f"next_{POSITIONS}": ahead}
+    for name in ("present", *(name for name in store.columns if name.startswith("observation"))):
+        found[SEQUENCE + name] = windows.sequence(store, name, steps)
+    found[f"{SEQUENCE}action"] = store.read("action", np.append(steps, steps[..., -1:], -1))
+    return found | {f"{SEQUENCE}state": store.read("state", steps[..., 0])}
+
+
+def plan_for_memory(plan: StorePlan, sites: Sequence[Site]) -> StorePlan:
+    """For an on-policy team."""
+    if not (size := sum(site.state_size for site in sites)):
+        return plan
+    burn_in, length = sites[0].parts["memory"].window()
+    return plan.with_floats(state=(size,)).stored_in(TeamRollout, length=length, burn_in=burn_in)
 
 
 def annotated(rows: Arrays, sites: Sequence[Site], tools: UpdateTools) -> Arrays:

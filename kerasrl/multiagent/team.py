@@ -22,7 +22,7 @@ from kerasrl.multiagent.grouping import first_reset
 from kerasrl.multiagent.inputs import TeamInputs
 from kerasrl.multiagent.networks import Moment, TeamEncoder, joint_action
 from kerasrl.multiagent.policy import TeamPolicy, actor_of, serving_alone
-from kerasrl.multiagent.replay import annotated, plan_for_parts
+from kerasrl.multiagent.replay import annotated, plan_for_memory, plan_for_parts
 from kerasrl.multiagent.site import GroupActor, Site
 from kerasrl.multiagent.task import STATE, Group, TeamTask
 from kerasrl.networks import Builder
@@ -38,7 +38,7 @@ class GroupLearner(keras.Layer):
     """One group's `actor` and `critic`, and their losses."""
 
     actor: GroupActor
-    critic: keras.Layer
+    critic: keras.Layer  # or None, where the team has one value
 
     def __init__(self, site: Site) -> None:
         super().__init__()
@@ -149,8 +149,9 @@ class Team(Agent):
             )
         self.sites = lambda: sites  # hidden from Keras's attribute tracking
         self.learners = [site.config.learner(site) for site in sites if site.group.learns]
-        central = any(getattr(learner.critic, "central", True) for learner in self.learners)
-        encoders = [layer for layer in self.encoder.in_use(central) if layer.trainable_weights]
+        encoders = [
+            layer for layer in self.encoder.in_use(self._is_central()) if layer.trainable_weights
+        ]
         if encoders:
             self.add_role("encoder", *encoders)
         for learner in self.learners:
@@ -158,7 +159,8 @@ class Team(Agent):
             for key, layer in site.layers.items():  # first, since an actor may hold one too
                 if layer.trainable_weights:
                     self.add_role(site.role(site.parts[key]), layer, config=learner.config)
-            self.add_role(learner.critic_role, learner.critic, config=learner.config)
+            if learner.critic is not None:
+                self.add_role(learner.critic_role, learner.critic, config=learner.config)
             self.add_role(learner.actor_role, learner.actor, config=learner.config)
 
     @property
@@ -175,7 +177,9 @@ class Team(Agent):
         return joint_action(self.task, moment, chosen)
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
-        return plan if plan.on_policy else plan_for_parts(plan, self.sites(), self._annotate_rows)
+        if plan.on_policy:
+            return plan_for_memory(plan, self.sites())
+        return plan_for_parts(plan, self.sites(), self._annotate_rows)
 
     def _annotate_rows(self, rows: Arrays) -> Arrays:
         """Pickled replays name this method."""
@@ -194,10 +198,12 @@ class Team(Agent):
             for name, why in unused.chosen_in_vain(config, own) if own else ():
                 if name not in shared and (not isinstance(given, dict) or name in given):
                     yield f"groups[{key!r}].{name}", why
-        if self.config.use_state and not any(
-            getattr(e.critic, "central", True) for e in self.learners
-        ):
+        if self.config.use_state and not self._is_central():
             yield "use_state", "no critic is central"
+
+    def _is_central(self) -> bool:
+        critics = (learner.critic for learner in self.learners if learner.critic is not None)
+        return self.config.is_central or any(getattr(each, "central", True) for each in critics)
 
     def _make_inputs(self, scaled: RewardScale) -> TeamInputs:
         return TeamInputs(self.task, self.preprocessors, self.state_preprocessor, scaled)

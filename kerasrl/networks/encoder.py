@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.networks.body import Body
+from kerasrl.networks.pooling import pooler_for
+from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.spaces import tree
 from kerasrl.spaces.actions import concat
 from kerasrl.spaces.columns import Leaf
@@ -20,12 +22,15 @@ def flatten(tensor: tf.Tensor) -> tf.Tensor:
 
 
 class Encoder(keras.Layer):
-    """The default encoder: a CNN for each image, and everything else flattened beside them."""
+    """The default encoder: a network for each image, set or graph, and the rest flattened."""
 
-    def __init__(self, leaves: list[Leaf], rng: np.random.Generator) -> None:
+    def __init__(self, preprocessor: Preprocessor, rng: np.random.Generator) -> None:
         super().__init__()
-        leaves = [leaf for leaf in leaves if leaf.column.size]
-        self._leaves = lambda: leaves  # hidden from Keras's attribute tracking
+        leaves = [x for x in preprocessor.leaves if x.column.size and x.rows_marked_by is None]
+        paths = list(preprocessor.padded_parts())
+        self._leaves, self._paths = lambda: leaves, lambda: paths  # hidden from Keras's tracking
+        if paths:
+            self.poolers = [pooler_for(tree.pick(preprocessor.example(), at), rng) for at in paths]
         self.cnns = [cnn_for(leaf, rng) for leaf in leaves if leaf.column.image_axes]
         self.built = True
 
@@ -35,6 +40,9 @@ class Encoder(keras.Layer):
             value = tree.pick(observation, leaf.path)
             axes = leaf.column.image_axes
             features.append(next(cnns)(_channels_last(value, axes)) if axes else flatten(value))
+        features += [
+            self.poolers[i](tree.pick(observation, at)) for i, at in enumerate(self._paths())
+        ]
         return concat(features)
 
 

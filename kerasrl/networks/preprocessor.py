@@ -1,6 +1,7 @@
 """Raw observations to what networks see, with the running statistics that this needs."""
 
 import dataclasses
+import functools
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -118,6 +119,7 @@ class Preprocessor(keras.Layer):
                 stacklevel=2,
             )
         outline = keys.sortable(tree.outline(space))
+        self.padded_parts = functools.partial(tree.padded_parts, space)
         self._layout = lambda: (outline, leaves)  # hidden from Keras's attribute tracking
         self._pooled: tuple[str, ...] = ()
         self.normalizers = {
@@ -131,9 +133,11 @@ class Preprocessor(keras.Layer):
 
     def observe(self, read: Callable[[str], np.ndarray]) -> None:
         """`read(name)` gives new rows of a leaf."""
+        masks = {leaf.name: leaf.rows_marked_by for leaf in self.leaves}
         for name, normalizer in self.normalizers.items():
             names = self._pooled if name in self._pooled else (name,)
-            normalizer.observe(np.concatenate([read(each) for each in names]))
+            rows, mask = np.concatenate([read(each) for each in names]), masks[name]
+            normalizer.observe(rows[read(mask) != 0] if mask else rows)
 
     def pool(self, *names: str) -> None:
         """Gives these leaves the statistics of them all."""
@@ -145,7 +149,18 @@ class Preprocessor(keras.Layer):
 
     def prepare(self, view: dict[str, tf.Tensor]) -> Any:
         outline, leaves = self._layout()
-        return tree.fill(outline, (self._prepare(leaf, view[leaf.name]) for leaf in leaves))
+        return tree.fill(outline, (self._masked(leaf, view) for leaf in leaves))
+
+    def _masked(self, leaf: Leaf, view: dict[str, tf.Tensor]) -> tf.Tensor:
+        """The features of a Sequence or a Graph keep a row each, and padding is zero."""
+        values = self._prepare(leaf, view[leaf.name])
+        if not leaf.rows_marked_by:
+            return values
+        if leaf.is_coded:
+            length = leaf.column.shape[0]
+            values = reshape_last(values, 1, [length, values.shape[-1] // length])
+        mask = tf.cast(view[leaf.rows_marked_by], tf.float32)
+        return values * mask[(..., *[None] * (len(values.shape) - len(mask.shape)))]
 
     def _prepare(self, leaf: Leaf, raw: tf.Tensor) -> tf.Tensor:
         if leaf.is_coded and leaf.column.size:
@@ -166,7 +181,7 @@ class Preprocessor(keras.Layer):
 
 def _normalizer_for(leaf: Leaf, prefix: str) -> Normalizer:
     kind = Normalizer if leaf.name == tree.joined((prefix, *leaf.path)) else NamesakeNormalizer
-    return kind(leaf.column.shape, keeps_flags=True)
+    return kind(leaf.column.shape[bool(leaf.rows_marked_by) :], keeps_flags=True)
 
 
 def _as_seen(leaf: Leaf, smallest_image: int) -> Leaf:
@@ -178,6 +193,7 @@ def _as_seen(leaf: Leaf, smallest_image: int) -> Leaf:
 def _chosen(leaves: list[Leaf], normalize: bool | Sequence[str | int]) -> list[Leaf]:
     """Those to standardise. The key "a" stands for "a/b" too."""
     boxes = [leaf for leaf in leaves if isinstance(leaf.space, spaces.Box)]
+    boxes = [leaf for leaf in boxes if leaf.rows_marked_by != ""]  # links stay whole numbers
     if isinstance(normalize, bool):
         return [leaf for leaf in boxes if normalize and not leaf.column.image_axes]
     under = [{tree.joined(leaf.path[: i + 1]) for i in range(len(leaf.path))} for leaf in boxes]

@@ -60,11 +60,15 @@ class _Bonus(Extension):
 
     def add_networks(self) -> None:
         make = self.host.make
+        # Items share statistics, and masks have none, which the preprocessor knows and these don't.
+        is_padded = self.host.task.is_padded
         with warnings.catch_warnings(action="ignore"):  # the agent's own has told of any text
             self.preprocessor = Preprocessor(
-                self.host.task.observation_space, False, smallest_image=make.config.smallest_image
+                self.host.task.observation_space,
+                is_padded,
+                smallest_image=make.config.smallest_image,
             )
-        example = tf.nest.flatten(self.preprocessor.example())
+        example = [] if is_padded else tf.nest.flatten(self.preprocessor.example())
         self.normalizers = [Normalizer(tuple(leaf.shape[1:])) for leaf in example]
         self.error_statistics = Normalizer(())
         trained = self.make_models(make)
@@ -82,7 +86,7 @@ class _Bonus(Extension):
         raise NotImplementedError
 
     def embedding(self, make: Builder) -> list[keras.Layer]:
-        encoder = Encoder(self.preprocessor.leaves, make.rng)
+        encoder = Encoder(self.preprocessor, make.rng)
         size = encoder(self.preprocessor.example()).shape[-1]
         return [encoder, self.mlp(make, size, self.option.features)]
 
@@ -99,8 +103,9 @@ class _Bonus(Extension):
         tools = self.host.tools
         rng = tools.progress.rng("curiosity")
         view = {leaf.name: store.read(f"next_{leaf.name}", slots) for leaf in self.host.task.leaves}
+        self.preprocessor.observe(view.__getitem__)
         prepared = tf.nest.flatten(self.preprocessor.prepare(view))
-        for normalizer, values in zip(self.normalizers, prepared, strict=True):
+        for normalizer, values in zip(self.normalizers, prepared, strict=False):
             normalizer.observe(values.numpy())
         errors = self.surprise(store, slots)
         self.error_statistics.observe(errors)
@@ -126,6 +131,8 @@ class _Bonus(Extension):
         def standardized(prefix: str) -> Observation:
             view = {leaf.name: columns[prefix + leaf.name] for leaf in self.preprocessor.leaves}
             prepared = self.preprocessor.prepare(view)
+            if not self.normalizers:
+                return prepared
             pairs = zip(self.normalizers, tf.nest.flatten(prepared), strict=True)
             leaves = [tf.clip_by_value(each.standardize(x), -5.0, 5.0) for each, x in pairs]
             return tf.nest.pack_sequence_as(prepared, leaves)

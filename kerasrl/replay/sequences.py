@@ -48,6 +48,9 @@ class SequenceRollout(Rollout):
         offset = np.arange(len(slots)) - np.searchsorted(episode, episode)
         steps, real = self.follow(slots[offset % self.window == 0], self.window)
         rows = super().rows_at(steps)
-        rows["continues"] *= real
+        rows["continues"] = (rows["continues"].T * real.T).T  # a team's has a further axis
         rows["weight"] = (real / real.mean()).astype(np.float32)
-        return _with_sequences(self, rows, steps, windows.positions(real.shape, 1))
+        return self.with_sequences(rows, steps, windows.positions(real.shape, 1))
+
+    def with_sequences(self, rows: Arrays, steps: np.ndarray, ahead: np.ndarray) -> Arrays:
+        return _with_sequences(self, rows, steps, ahead)

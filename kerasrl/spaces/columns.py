@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium import Space, spaces
 
 from kerasrl.base.types import Nest
-from kerasrl.spaces import keys, tree
+from kerasrl.spaces import keys, padding, tree
 
 Arrays = dict[str, np.ndarray]
 _SMALLEST_IMAGE = 5
@@ -63,6 +63,8 @@ class Leaf:
     path: tree.Path
     space: Any
     column: Column
+    # Within a Sequence or a Graph: the leaf that marks its real rows, or "" if it is no feature.
+    rows_marked_by: str | None = None
 
     @property
     def is_coded(self) -> bool:
@@ -76,6 +78,13 @@ def observation_leaves(space: Space, prefix: str = "observation") -> list[Leaf]:
     for name, (path, leaf) in zip(names, inside, strict=True):
         dtype = np.dtype(np.float32) if leaf.dtype.kind == "f" else leaf.dtype
         found.append(Leaf(name, path, leaf, Column(tuple(leaf.shape), dtype, image_axes(leaf))))
+    by_path = {leaf.path: leaf.name for leaf in found}
+    for at in tree.padded_parts(space):
+        for place, leaf in enumerate(found):
+            if leaf.path[: len(at)] == at:
+                mask = by_path.get((*at, padding.MASKS.get(leaf.path[len(at)])), "")
+                column = dataclasses.replace(leaf.column, image_axes=None)
+                found[place] = dataclasses.replace(leaf, column=column, rows_marked_by=mask)
     if not any(leaf.column.size for leaf in found):
         raise ValueError(
             f"The observation space {space} is empty of numbers. Give it at least one."

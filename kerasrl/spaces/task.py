@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 
 from kerasrl.base.extras import require
 from kerasrl.base.types import Nest, Tensors
-from kerasrl.spaces import keys, masks, names, tree
+from kerasrl.spaces import keys, masks, names, padding, tree
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays, Column, observation_leaves, read_observation, read_tensor
 from kerasrl.spaces.masks import MASK_KEY
@@ -28,6 +28,7 @@ class Task:
     """
 
     agents: tuple[str, ...] = ()  # the names of a team's members
+    is_padded = False  # whether the observation has a Sequence or a Graph
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class Task:
         self.action_space = action_space
         self.mask_source = mask_source
         self.leaves = observation_leaves(observation_space, f"observation{suffix}")
+        self.is_padded = bool(tree.padded_parts(observation_space))
         self.mask_name = f"mask{suffix}"
         self.actions = Actions(action_space)
         self.action_size = self.actions.size
@@ -94,6 +96,12 @@ class Task:
         mask = info.get(MASK_KEY)
         return False if mask is None else masks.read(self.actions, mask)
 
+    def pad(self, observation: Nest) -> Nest:
+        """One observation with each Sequence or Graph as an export takes it."""
+        return (
+            padding.padded(self.observation_space, observation) if self.is_padded else observation
+        )
+
     def stuck(self, view: Arrays) -> np.ndarray | None:
         """Which rows of `view` leave no legal action, or None without masks."""
         return self.actions.is_stuck(view[self.mask_name]) if self.mask_source else None
@@ -102,7 +110,7 @@ class Task:
         """Checks a user's observation or batch. Returns a view, and whether it was a batch."""
         if self.columns and type(observation) is not np.ndarray:
             observation = _by_name(observation, self.columns)
-        view, batched = read_observation(self.leaves, observation)
+        view, batched = read_observation(self.leaves, self.pad(observation))
         if mask is not None and self.mask_source != "info":
             raise ValueError("This agent did not train with masks from `info`. Leave out `mask`.")
         self._require_mask(mask)

@@ -17,6 +17,21 @@ class _StoredDict(spaces.Dict):
     """Keeps its order, since a key that was stored may sort unlike the one it stands for."""
 
 
+class Padded(spaces.Dict):
+    """Stands for a Sequence or a Graph, in arrays of a fixed length. See `padding`."""
+
+    def __init__(self, parts: dict[str, Space], form: str) -> None:
+        super().__init__(parts)
+        self.form = form  # of the env's own value: "tuple", "stack" or "graph"
+
+
+def padded_parts(space: Space, path: Path = ()) -> dict[Path, Padded]:
+    if isinstance(space, Padded):
+        return {path: space}
+    inner = parts(space) if isinstance(space, spaces.Dict | spaces.Tuple) else ()
+    return {at: p for key, part in inner for at, p in padded_parts(part, (*path, key)).items()}
+
+
 def parts(space: spaces.Dict | spaces.Tuple) -> list[tuple[Hashable, Space]]:
     """What an agent reads of it, by key. Text is left out, and in a Tuple leaves a gap."""
     if isinstance(space, spaces.Tuple):
@@ -53,8 +68,8 @@ def leaves(space: Space, path: Path = ()) -> list[tuple[Path, Any]]:
     where = f" at {joined(path)!r}" if path else ""
     raise ValueError(
         f"No agent takes the space {space!r}{where}. They take Gymnasium's Box, Discrete, "
-        "MultiDiscrete and MultiBinary, alone or in Dict and Tuple. Wrap the env to convert it, "
-        "or convert the logs."
+        "MultiDiscrete and MultiBinary, alone or in Dict and Tuple. A single agent also observes "
+        "an env's Sequence and Graph. Wrap the env to convert it, or convert the logs."
     )
 
 
@@ -112,7 +127,8 @@ def to_json(space: Any, bounds: bool = True) -> dict[str, Any]:
     """Describes `space` in plain values. Without `bounds`, a Box is its shape and kind alone."""
     if isinstance(space, spaces.Dict):
         entries = [[keys.to_json(key), to_json(part, bounds)] for key, part in parts(space)]
-        return {"kind": "Dict", "parts": entries}
+        form = {"form": space.form} if isinstance(space, Padded) else {}
+        return {"kind": "Dict", "parts": entries} | form
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "parts": [to_json(part, bounds) for _, part in parts(space)]}
     leaves(space)  # refuses any other kind
@@ -132,7 +148,7 @@ def from_json(found: dict[str, Any]) -> Space:
         entries: list[tuple[Any, Space]] = [
             (keys.from_json(key), from_json(part)) for key, part in found["parts"]
         ]
-        return _StoredDict(entries)
+        return Padded(dict(entries), found["form"]) if "form" in found else _StoredDict(entries)
     if kind == "Tuple":
         return spaces.Tuple([from_json(part) for part in found["parts"]])
     shape, dtype = tuple(found["shape"]), found["dtype"]

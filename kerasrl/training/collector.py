@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.acting import opponents
 from kerasrl.acting.policy import Policy
 from kerasrl.acting.runners import Runner
 from kerasrl.base.progress import Progress
@@ -58,6 +59,7 @@ class Collector:
     ) -> None:
         self.policy, self.copies, self.progress, self.rng = policy, copies, progress, rng
         self.info_keys, self.count = info_keys, copies.count
+        opponents.seat_by_default(copies, policy, in_fit)
         self.pending = 0  # transitions not yet drained
         self.runner: Runner
         self._mode: Mode | None = None

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from kerasrl.base.types import State, Tensors
+from kerasrl.callbacks import Checkpoint
 from kerasrl.callbacks.base import Callback, overriding
 from kerasrl.envs.figure_names import returns_of
 from kerasrl.learning.inputs import Inputs
@@ -56,6 +57,7 @@ class EnvSession(Session):
         self._inputs, self._health, self._watch = inputs, health, updaters.tools.watch
         self._watching_episodes = overriding(callbacks, "on_episode_end")
         self._periodic = [c for c in overriding(callbacks, "on_interval") if _interval(c)]
+        self._periodic.sort(key=lambda c: isinstance(c, Checkpoint))  # it saves what the others do
         self._by_batch_size: dict[int, Updater] = {}
         self._started = False  # whether the envs have been reset, or restored
         self._is_torn = False  # whether the envs were left in the middle of a step
@@ -213,7 +215,8 @@ class EnvSession(Session):
         self.means.add_each(figures)
         for reported in (each for some in endings for each in some.reported):
             self.means.add({name: (value, 1) for name, value in reported.items()})
-        self._health.add(numbers, figures)
+        if not getattr(getattr(self.copies, "opponents", None), "learn_too", False):
+            self._health.add(numbers, figures)
         return numbers
 
     def _round(self) -> None:

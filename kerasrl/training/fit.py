@@ -10,13 +10,15 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
+from kerasrl.acting import opponents
 from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
-from kerasrl.callbacks import Checkpoint, NoiseDecay, PriorityAnnealing, TargetUpdate
+from kerasrl.callbacks import Checkpoint, NoiseDecay, PriorityAnnealing, SelfPlay, TargetUpdate
 from kerasrl.callbacks.base import overriding
 from kerasrl.callbacks.progress_bar import ProgressBar
 from kerasrl.config import OffPolicyConfig
 from kerasrl.envs.copies import Copies
+from kerasrl.envs.games import GameCopies
 from kerasrl.envs.tensor import TensorCopies
 from kerasrl.learning import unused
 from kerasrl.replay import Replay
@@ -50,6 +52,15 @@ class Request:
     validation: Validation | None
     info_keys: Sequence[str]
     verbose: int | str
+    opponent: opponents.Opponent
+
+    @property
+    def self_play(self) -> SelfPlay | None:
+        given = keras.tree.flatten(self.callbacks or [])
+        found = [callback for callback in given if isinstance(callback, SelfPlay)]
+        if len(found) + (self.opponent is not None) > 1:
+            raise ValueError("Give one `SelfPlay` callback or one fixed `opponent`, not several.")
+        return found[0] if found else None
 
     def length_on_env(self) -> tuple[int, int]:
         """The steps, and the epochs."""
@@ -70,6 +81,7 @@ class Request:
             raise ValueError("On a dataset, give `steps_per_epoch`, not `steps` or `num_envs`.")
         if self.has_workers:
             raise ValueError("Workers step envs, and a dataset has none. Leave out `workers`.")
+        refuse_opponents(self, "a dataset is no game")
         updates = self.steps_per_epoch
         updates = None if updates is None else whole_number(updates, "steps_per_epoch")
         return updates, range(self.initial_epoch, 1 if self.epochs is None else self.epochs)
@@ -86,6 +98,20 @@ class Experience(NamedTuple):
 def first_seed(progress: Progress) -> int:
     """The seed with which `collected_here` will reset its envs."""
     return new_seed(progress.rng("collect"))
+
+
+def seat_opponents(learning: Learning, copies: Copies, request: Request) -> None:
+    if request.self_play is None:
+        opponents.seat(request.opponent, copies)
+    elif isinstance(copies, GameCopies):
+        copies.opponents = request.self_play.opponents_of(learning.model, learning.policy)
+    else:
+        refuse_opponents(request, "this is no single agent on a turn-based PettingZoo env")
+
+
+def refuse_opponents(request: Request, why: str) -> None:
+    if request.self_play is not None or request.opponent is not None:
+        raise ValueError(f"Leave out `SelfPlay` and `opponent`: {why}.")
 
 
 def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str]) -> Experience:

@@ -5,6 +5,7 @@ import dataclasses
 import keras
 
 from kerasrl.base.types import State
+from kerasrl.callbacks import SelfPlay
 from kerasrl.learning.restoring import all_variables
 from kerasrl.saving import formats, identity, weights
 from kerasrl.training.cycle import EnvSession
@@ -26,6 +27,7 @@ class Run:
         self, learning: Learning, session: EnvSession, history: keras.callbacks.History
     ) -> None:
         self._learning, self._session, self._history = learning, session, history
+        self._self_play = next((c for c in session.callbacks if isinstance(c, SelfPlay)), None)
         session.collector.keep_journals()
 
     def is_sound(self) -> bool:
@@ -44,6 +46,7 @@ class Run:
             "means": session.means.get_state(),
             "health": learning.health.get_state(),
             **session.plan.get_state(),
+            **({"pool": self._self_play.get_state()} if self._self_play else {}),
             "history": self._history.history,
             "epochs": self._history.epoch,
         }
@@ -56,6 +59,11 @@ class Run:
             raise ValueError(
                 f"{source} is from another run: {'; '.join(differences)}. Use the same settings "
                 "and env to resume it, or a new directory to start afresh."
+            )
+        if "pool" in state and not self._self_play:
+            raise ValueError(
+                f"{source} holds a pool of past policies, which later checkpoints would lose. Give "
+                "`fit` a `SelfPlay` callback again."
             )
         ours, saved = learning.progress, state["progress"]
         with DeferredInterrupt():
@@ -85,6 +93,8 @@ class Run:
                 variable.assign(value)
         session.means.set_state(state["means"])
         self._learning.health.set_state(state.get("health", {}))
+        if "pool" in state and self._self_play:
+            self._self_play.set_state(state["pool"])
         if cut := session.resume(state["collector"]):
             print(f"Resumed at step {progress.steps:,}; {cut} open episodes count as truncated.")
 

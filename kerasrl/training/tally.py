@@ -55,13 +55,16 @@ class Tally:
 
     def with_steps(self, copies: np.ndarray) -> np.ndarray:
         """Those whose episode has a step that was not discarded."""
-        return copies[self._lengths[copies] > 0]
+        return copies if self._copies.keeps_score else copies[self._lengths[copies] > 0]
 
     def endings(
         self, copies: np.ndarray, infos: Mapping[int, Info], means: Mapping[int, Info], steps: int
     ) -> Endings:
         """These copies' episodes so far. A team reports the `means` of its agents' infos."""
         returns, source = self._returns[copies], self._copies
+        if source.keeps_score:
+            pairs = zip(copies.tolist(), returns, strict=True)
+            returns = np.array([infos[copy].get(signals.RETURN, so_far) for copy, so_far in pairs])
         figures = {
             "return": returns.mean(1) if source.task.agents else returns,
             "episode_length": self._lengths[copies],

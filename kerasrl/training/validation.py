@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import keras
 import numpy as np
 
+from kerasrl.acting import opponents
 from kerasrl.acting.policy import Policy
 from kerasrl.base.settings import whole_number
 from kerasrl.callbacks.monitors import monitoring
@@ -23,7 +24,11 @@ class Validation(keras.callbacks.Callback):
     """Adds `val_` figures to the logs. Every epoch plays the same seeds, so they compare fairly."""
 
     def __init__(
-        self, data: Source | Mapping[str, Source], episodes: int, info_keys: Sequence[str]
+        self,
+        data: Source | Mapping[str, Source],
+        episodes: int,
+        info_keys: Sequence[str],
+        opponent: opponents.Opponent,
     ) -> None:
         super().__init__()
         self._envs = dict(data) if isinstance(data, Mapping) else {"": data}
@@ -31,12 +36,15 @@ class Validation(keras.callbacks.Callback):
             raise ValueError("`validation_data` is an empty dict. Name at least one env in it.")
         self._trial = Trial(whole_number(episodes, "validation_episodes"), info_keys=info_keys)
         self._copies: dict[str, Copies] = {}
+        self._opponent = opponent
 
     @contextlib.contextmanager
     def opened(self, open: Open, policy: Policy, session: Session) -> Iterator[None]:
         self._policy, self._session = policy, session
         with contextlib.ExitStack() as stack:
             self._copies = {k: stack.enter_context(open(e)) for k, e in self._envs.items()}
+            for copies in self._copies.values():
+                opponents.seat(self._opponent, copies)
             self._require_table_for_hit_rate(session.callbacks)
             yield
 

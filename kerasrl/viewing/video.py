@@ -13,9 +13,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from kerasrl.acting import opponents
 from kerasrl.agent import Agent
 from kerasrl.base.extras import require
 from kerasrl.base.settings import whole_number
+from kerasrl.envs.games import GameCopies
 from kerasrl.envs.opening import is_instance
 from kerasrl.saving import files
 from kerasrl.training.collector import Collector
@@ -48,6 +50,7 @@ def watch(
     deterministic: bool = True,
     max_episode_steps: int = 1000,
     fps: float | None = None,
+    opponent: opponents.Opponent = None,
 ) -> Video:
     """Films an agent or a team, one frame for each observation that it acts on.
 
@@ -60,6 +63,7 @@ def watch(
         deterministic: Whether to take the best actions.
         max_episode_steps: Where an episode is cut.
         fps: Frames a second. By default the env's own.
+        opponent: For a turn-based game, as in `evaluate`. There is a frame for every seat's move.
     """
     suffix = Path(path or "inline.mp4").suffix.lower()
     if suffix not in _TAGS:
@@ -70,7 +74,10 @@ def watch(
     with contextlib.ExitStack() as stack:
         copies = stack.enter_context(agent.open(_rendering(env)))
         source, scratch = copies.sources[0], dataclasses.replace(agent.progress, seed=first)
-        collector = Collector(agent.policy, copies, scratch, scratch.rng("evaluation"))
+        opponents.seat(opponent, copies)
+        collector = Collector(
+            agent.policy, copies, scratch, scratch.rng("evaluation"), in_fit=False
+        )
         collector.use("best" if deterministic else "explore")
         rate = fps or getattr(source, "metadata", {}).get("render_fps") or 30
         target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "inline.mp4")
@@ -96,16 +103,26 @@ def _rendering(env: Any) -> Any:
 
 def _frames(collector: Collector, seed: int, limit: int, returns: list[float]) -> Iterator[Any]:
     """Of the first copy's episode, whose return it appends."""
+    copies, frames, ended = collector.copies, list[np.ndarray](), []
+    is_game = isinstance(copies, GameCopies)
+    if isinstance(copies, GameCopies):
+        copies.play_once(1)
+        copies.after_move = lambda: frames.append(_picture(copies.sources[0]))
     collector.reset(seed)
-    source, ended = collector.copies.sources[0], []
     for _ in range(limit):
-        frame = source.render() if getattr(source, "render_mode", None) == "rgb_array" else None
-        frame = frame[0] if isinstance(frame, tuple) else frame  # a vector env's
-        if frame is None or np.ndim(frame) != 3:
-            raise ValueError('This env gives no pictures. Make it with `render_mode="rgb_array"`.')
-        yield np.asarray(frame, np.uint8)
+        frames += [] if is_game else [_picture(copies.sources[0])]
         ended = [episode for episode in collector.step() if episode["copy"] == 0]
         collector.drain()
+        yield from frames
+        frames.clear()
         if ended:
             break
     returns.append((ended[0] if ended else collector.summary(0))["figures"]["return"])
+
+
+def _picture(env: Any) -> np.ndarray:
+    frame = env.render() if getattr(env, "render_mode", None) == "rgb_array" else None
+    frame = frame[0] if isinstance(frame, tuple) else frame  # a vector env's
+    if frame is None or np.ndim(frame) != 3:
+        raise ValueError('This env gives no pictures. Make it with `render_mode="rgb_array"`.')
+    return np.array(frame, np.uint8)

@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from kerasrl.base.settings import setting
+from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.networks import Reading, Stage, encode_members, per_member
-from kerasrl.multiagent.parts.base import Part
+from kerasrl.multiagent.parts.base import Part, Slots
 from kerasrl.multiagent.replay import POSITIONS, SEQUENCE
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import side_by_side, swap
+from kerasrl.options import Recurrent
 from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.spaces.actions import concat, reshape_last
 
@@ -106,8 +108,32 @@ class Recurrence(Part):
     def actor_stage(self, site: Site, features: int) -> Stage:
         return _Memory(site, self, features, predicts=True)
 
-    def critic_stage(self, site: Site, features: int) -> Stage:
+    def critic_stage(self, site: Site, features: int) -> Stage | None:
         return _Memory(site, self, features, predicts=False)
+
+
+class _ActorsRecurrence(Recurrence):
+    def critic_stage(self, site: Site, features: int) -> Stage | None:
+        return None
+
+
+class Remembering(TeamConfig):
+    """For a team without parts: its `recurrent` setting is a `Recurrence` that predicts nothing."""
+
+    takes_options: ClassVar[tuple[str, ...]] = ("recurrent",)
+    critics_remember: ClassVar[bool] = True
+
+    def check(self) -> None:
+        super().check()
+        if getattr(self.recurrent, "cell", "gru") != "gru":
+            raise ValueError("A team's memory is a GRU. Leave out `cell`.")
+
+    def slots(self) -> Slots:
+        if not self.recurrent:
+            return {}
+        option = Recurrent() if self.recurrent is True else self.recurrent
+        kind = Recurrence if self.critics_remember else _ActorsRecurrence
+        return {"memory": kind(option.units, option.length, option.burn_in, prediction=0.0)}
 
 
 class _Memory(Stage):
@@ -147,6 +173,7 @@ class _Memory(Stage):
         site, group, view = self.site(), self.site().group, reading.moment.view
         sequence = {k.removeprefix(SEQUENCE): v for k, v in view.items() if k.startswith(SEQUENCE)}
         (count, length), steps = sequence["present"].shape[:2], sum(self.part.window())
+        count = count or tf.shape(sequence["present"])[0]  # a rollout has any number of windows
 
         def in_time(rows: tf.Tensor) -> tf.Tensor:
             """[n, windows × length, D] as [length, n, windows, D]."""

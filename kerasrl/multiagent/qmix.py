@@ -1,0 +1,177 @@
+"""QMIX (Rashid et al., arXiv:1803.11485), and VDN (Sunehag et al., arXiv:1706.05296) as the preset
+whose mixer is a sum.
+
+Each agent has a Q-network on its own observation. A mixer that rises with each of them gives the
+team's value, so the agents' own best actions are the team's best. Unlike in the papers, it learns
+from transitions, not whole episodes, and the targets move softly. `n_step` stays at 1, since the
+steps in between would hold the teammates' random actions.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import ClassVar, Literal
+
+import keras
+import tensorflow as tf
+
+from kerasrl import ops
+from kerasrl.base.types import Logs, Mask
+from kerasrl.config import OF_A_CRITIC, BodyName, OffPolicyConfig, Rate, setting
+from kerasrl.exploration import EpsilonGreedy, Noise
+from kerasrl.multiagent.config import TeamConfig
+from kerasrl.multiagent.networks import Moment
+from kerasrl.multiagent.parts.memory import Remembering
+from kerasrl.multiagent.site import GroupActor, Site
+from kerasrl.multiagent.team import GroupLearner, Team
+from kerasrl.networks import ActionDistribution, Builder, Target
+from kerasrl.ops.batch import Batch
+from kerasrl.schedules import Linear
+from kerasrl.spaces.actions import Actions
+from kerasrl.spaces.task import Task
+
+
+class _Greedy(ActionDistribution):
+    def choose(self, explore: bool, seed: tf.Tensor) -> tf.Tensor:
+        return self.mode()
+
+
+class QNetworks(GroupActor):
+    """Its policy's `outputs` are the members' Q-values, [n, B, A]."""
+
+    def distribution(self, outputs: tf.Tensor, mask: Mask) -> ActionDistribution:
+        return _Greedy(self.actions, outputs, mask=mask)
+
+
+class QLearner(GroupLearner):
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.actor, self.critic = self.make_actor(site), None
+        self.target_actor = Target(self.actor, self.config.tau)
+
+    def make_actor(self, site: Site) -> GroupActor:
+        return site.actor(squash=False, spread=None, kind=QNetworks)
+
+    def taken(self, batch: Batch) -> tf.Tensor:
+        q = self.policy(batch.observation, training=True).outputs
+        return tf.reduce_sum(q * self.group.actions_in(batch.action), -1)
+
+    def best(self, moment: Moment) -> tf.Tensor:
+        """The target's value of the best legal action by the online network, [n, B]."""
+        action = self.policy(moment).mode()
+        with self.target_actor.in_place():
+            return tf.reduce_sum(self.policy(moment).outputs * action, -1)
+
+
+class Mixer(keras.Layer):
+    """Q = |w₂(x)| · ELU(|W₁(x)| q + b(x)) + v(x), from the agents' q [B, N] and the state x."""
+
+    def __init__(self, make: Builder, features: int, agents: int, units: int) -> None:
+        super().__init__(autocast=False)
+        self.first = make.mlp([features, 2 * units, agents * units])
+        self.bias = make.mlp([features, units])
+        self.second = make.mlp([features, 2 * units, units])
+        self.value = make.mlp([features, units, 1])
+        self.built = True
+
+    def call(self, q: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
+        bias = self.bias(state)
+        first = tf.reshape(tf.abs(self.first(state)), [-1, q.shape[1], bias.shape[1]])
+        hidden = tf.nn.elu(tf.reduce_sum(q[:, :, None] * first, 1) + bias)
+        return tf.reduce_sum(hidden * tf.abs(self.second(state)), 1) + self.value(state)[:, 0]
+
+
+class QMIX(Team):
+    """Q-learning of the team's summed reward, for one discrete choice per agent."""
+
+    class Config(Remembering, OffPolicyConfig):
+        critics_remember: ClassVar[bool] = False
+        whole_team: ClassVar[tuple[str, ...]] = (*TeamConfig.whole_team, "mixer", "mixer_units")
+
+        gamma: float = 0.99
+        learning_rate: Rate = 5e-4
+        max_grad_norm: float | None = 10.0
+        body: BodyName = "normalized"
+        normalize_rewards: bool = True
+        batch_size: int = 128
+        train_freq: int = 8
+        tau: float = 0.01
+        exploration: Noise | None = EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2))
+        use_state: bool | None = None
+        mixer: Literal["monotonic", "sum"] = setting("monotonic", "QMIX's, or VDN's.")
+        mixer_units: int = setting(32, "The size of the mixer's hidden layer.", low=1)
+
+        def check(self) -> None:
+            super().check()
+            if self.exploration is None or not self.exploration.changes_choices:
+                raise ValueError("This team explores only by `exploration=EpsilonGreedy(...)`.")
+            if not self.share_encoder:
+                raise ValueError("The mixer reads the agents' encoders. Leave out `share_encoder`.")
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            yield "there is no critic", OF_A_CRITIC
+            if self.mixer == "sum":
+                yield "the mixer is a sum", "mixer_units"
+
+        @property
+        def is_central(self) -> bool:
+            return self.mixer != "sum"
+
+        def family(self) -> str:
+            return "one value for the team, as QMIX and VDN do"
+
+        def refusal(self, actions: Actions) -> str | None:
+            return None if actions.single_choice else "it needs a single discrete choice"
+
+        def learner(self, site: Site) -> GroupLearner:
+            return QLearner(site)
+
+    def build_layers(self, task: Task) -> None:
+        super().build_layers(task)
+        if self.config.is_central:
+            agents = sum(learner.group.size for learner in self.learners)
+            sizes = self.encoder.joint_size, agents, self.config.mixer_units
+            self.mixer = Mixer(self.sites()[0].make, *sizes)
+            self.target_mixer = Target(self.mixer, self.config.tau)
+            self.target_encoder = Target(self.encoder, self.config.tau)
+            self.add_role("mixer", self.mixer)
+
+    def mixed(self, each: list[tf.Tensor], moment: Moment, target: bool = False) -> tf.Tensor:
+        """The team's value [B], from each group's [n, B]. An absent agent adds nothing."""
+        pairs = zip(self.learners, each, strict=True)
+        q = tf.transpose(tf.concat([own * e.group.of(moment.present) for e, own in pairs], 0))
+        if not self.config.is_central:
+            return tf.reduce_sum(q, 1)
+        if target:
+            return self.target_mixer(q, self.target_encoder(moment).joint)
+        return self.mixer(q, self.encoder(moment, training=True).joint)
+
+    def as_one(self, batch: Batch) -> Batch:
+        """With the team's reward, discount and weight, each [B]. It goes on while anyone does."""
+        return dataclasses.replace(
+            batch,
+            reward=self._learning.inputs.scaled.summed(batch["reward"]),
+            discount=tf.reduce_max(batch.discount * batch.next_observation.present, 1),
+            weight=tf.reduce_max(batch.weight, 1),
+        )
+
+    def td_target(self, batch: Batch) -> tf.Tensor:
+        best = [learner.best(batch.next_observation) for learner in self.learners]
+        return batch.td_target(self.mixed(best, batch.next_observation, target=True))
+
+    def train_step(self, batch: Batch) -> Logs:
+        batch = self.as_one(batch)
+        target = self.td_target(batch)
+        with tf.GradientTape() as tape:
+            q = self.mixed([learner.taken(batch) for learner in self.learners], batch.observation)
+            loss = ops.mean(ops.squared_loss(q, target), batch.weight)
+        self.minimize(tape, loss, *self.roles)
+        return {"loss": loss, "q_mean": q, "td_error": target - q}
+
+
+class VDN(QMIX):
+    """QMIX whose team value is the sum of the agents' own."""
+
+    class Config(QMIX.Config):
+        mixer: Literal["monotonic", "sum"] = "sum"
+        use_state: bool | None = False

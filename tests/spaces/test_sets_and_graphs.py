@@ -1,0 +1,180 @@
+"""Sequence and Graph observations: padded, masked, and free of order."""
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+import kerasrl
+from benchmarks import games
+from benchmarks.game_envs import Dearest, Neighbours
+from kerasrl.callbacks import Checkpoint
+from kerasrl.options import RND, Recurrent
+from tests.agents.discovery import STEPS, tiny
+from tests.core.tiny import fit
+from tests.marks import slow_except
+
+POINT = spaces.Box(-9, 9, (2,))
+SET, GRAPH = spaces.Sequence(POINT, stack=True), spaces.Graph(POINT, spaces.Discrete(3, start=2))
+MIXED = spaces.Dict(
+    own=POINT,
+    words=spaces.Sequence(spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary(2)])),
+    map=GRAPH,
+    bare=spaces.Graph(spaces.Discrete(2), None),
+)
+RNG = np.random.default_rng(0)
+
+
+def points(count):
+    return RNG.normal(size=(count, 2)).astype(np.float32)
+
+
+def chain(count):
+    links = np.array([[n, n + 1] for n in range(count - 1)])
+    if count < 2:
+        return spaces.GraphInstance(points(count), None, None)
+    return spaces.GraphInstance(points(count), RNG.integers(2, 5, count - 1), links)
+
+
+class Showing(gym.Env):
+    """Shows these observations in turn, from one that follows from the seed."""
+
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, space, shown):
+        self.observation_space, self.shown = space, shown
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at = self.np_random.integers(len(self.shown))
+        return self.shown[self.at], {}
+
+    def step(self, action):
+        self.at += 1
+        is_over = self.at >= len(self.shown)
+        return self.shown[self.at % len(self.shown)], float(action[0]), is_over, False, {}
+
+
+SHOWN = [
+    {
+        "own": points(1)[0],
+        "words": ((3, np.array([0, 1], np.int8)),) * n,
+        "map": chain(n),
+        "bare": spaces.GraphInstance(np.ones(n + 1, np.int64), None, None),
+    }
+    for n in range(5)
+]
+
+
+def features(space, observation, **settings):
+    agent = tiny("TD3", Showing(space, [observation]), **settings)
+    view = agent.task.read_view(observation, None)[0]
+    return agent.actor.encode(agent.observe(tf.nest.map_structure(tf.constant, view))[0]).numpy()
+
+
+def test_a_sets_order_and_padding_change_nothing_but_its_size_does():
+    items = points(5)
+    found = features(SET, items)
+    np.testing.assert_allclose(features(SET, items[::-1]), found, atol=1e-5)
+    np.testing.assert_allclose(features(SET, items, max_items=5), found, atol=1e-5)
+    assert abs(features(SET, np.tile(items, (2, 1))) - found).max() > 0.1
+    assert not features(SET, items[:0]).any()
+
+
+def test_a_graphs_labels_and_padding_change_nothing_but_its_links_do():
+    (nodes, edges, links), order = chain(6), RNG.permutation(6)
+    found = features(GRAPH, (nodes, edges, links))
+    relabelled = nodes[np.argsort(order)], edges[::-1], order[links][::-1]
+    np.testing.assert_allclose(features(GRAPH, relabelled), found, atol=1e-5)
+    tight = features(GRAPH, (nodes, edges, links), max_items=6, max_edges=5)
+    np.testing.assert_allclose(tight, found, atol=1e-5)
+    for other in (order[links], links[:, ::-1]):
+        assert abs(features(GRAPH, (nodes, edges, other)) - found).max() > 0.01
+
+
+def test_padding_stays_out_of_the_statistics():
+    agent = tiny("TD3")
+    fit(agent, Showing(SET, [np.float32([[5, 1], [7, 1]])]), 12)
+    assert agent.preprocessor.normalizers["observation/items"].shift.numpy().tolist() == [6, 0]
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "message"),
+    [
+        (SET, points(33), "has 33 items, but this agent takes at most 32.*max_items=33"),
+        (GRAPH, chain(33), "has 33 nodes"),
+        (GRAPH, (points(2), np.full(129, 2), np.zeros((129, 2), int)), "max_edges=129"),
+        (GRAPH, (points(2), [2], [[0, 2]]), "between nodes 0 to 1"),
+        (GRAPH, (points(2), [5], [[0, 1]]), "outside its space"),
+        (SET, np.ones((3, 1)), "have shape"),
+        (spaces.Sequence(SET), (), "cannot itself vary"),
+    ],
+)
+def test_what_does_not_fit_is_refused_and_never_cut(space, observation, message):
+    with pytest.raises(ValueError, match=message):
+        fit(tiny("TD3", run_eagerly=True), Showing(space, [observation]), 3)
+    with pytest.raises(ValueError, match=message):
+        tiny("TD3", Showing(space, [observation])).act(observation)
+
+
+def test_a_users_encoder_gets_the_mask():
+    class Count(keras.Layer):
+        def call(self, inputs):
+            return keras.ops.sum(inputs["mask"], 1, keepdims=True)
+
+    assert features(SET, points(3), encoder=Count()).tolist() == [[3]]
+
+
+CASES = {
+    "SAC": ("SAC", {}),
+    "PPO with a memory": ("PPO", {"recurrent": Recurrent(units=4, length=2, burn_in=1)}),
+    "TD3 with curiosity and XLA": ("TD3", {"curiosity": RND(), "jit_compile": True}),
+}
+
+
+@pytest.mark.parametrize("case", slow_except(CASES, ["SAC"]))
+def test_checkpoints_files_and_exports_carry_them(case, tmp_path):
+    (name, settings), env = CASES[case], Showing(MIXED, SHOWN)
+    whole, resumed = (tiny(name, max_items=6, **settings) for _ in range(2))
+    fit(whole, env, STEPS, Checkpoint(tmp_path, 26))
+    max(tmp_path.glob("*.zip")).unlink()
+    fit(resumed, env, STEPS, Checkpoint(tmp_path))
+    np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
+    whole.save(tmp_path / "agent.keras")
+    whole.export(tmp_path / "policy")
+    expected = kerasrl.evaluate(whole, env, 4).returns
+    for path in ("agent.keras", "policy"):
+        found = kerasrl.evaluate(tmp_path / path, env, 4).returns
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("vector", [gym.vector.SyncVectorEnv, kerasrl.envs.in_subprocesses])
+def test_vector_envs_give_what_plain_ones_do(vector):
+    def make():
+        return Neighbours(range(3, 6))
+
+    env = vector([make] * 2) if vector is gym.vector.SyncVectorEnv else vector(make, 2)
+    agent = tiny("DQN", make, max_items=6)
+    found = [kerasrl.evaluate(agent, each, 12).returns for each in (env, make)]
+    env.close()
+    np.testing.assert_equal(*found)
+
+
+def test_a_function_is_given_the_envs_own_form():
+    def dearest(items):
+        return max(items, key=lambda item: item["price"])["kind"]
+
+    def linked(graph):
+        return int((graph.nodes[graph.edge_links].sum(1) == 2).any())
+
+    assert kerasrl.evaluate(dearest, Dearest([50]), 5).mean == 1
+    assert kerasrl.evaluate(linked, Neighbours([5]), 9).mean == 1
+
+
+@pytest.mark.long_run
+@pytest.mark.parametrize("case", ["set", "graph"])
+def test_a_task_stays_solved_at_sizes_never_seen(case):
+    function, *arguments = games.CASES[case]
+    assert min(function(*arguments, seed=0).values()) > 0.9
