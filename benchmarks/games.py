@@ -1,26 +1,21 @@
 """Self-play, cooperative teams, sets and graphs, each against a known answer or a control.
 
-    python -m benchmarks.games                       # every case on seeds 0 to 2, then the table
+    python -m benchmarks.games                       # every case on seeds 0 to 2
     python -m benchmarks.games kuhn --seeds 10 11    # runs on other seeds are printed, not kept
 
 Results are kept in benchmarks/results/games, and a run that is there is not made again.
 """
 
-import argparse
 import functools
-import json
-import time
-from pathlib import Path
 
 import numpy as np
 
 import kerasrl
-from benchmarks import game_envs
+from benchmarks import game_envs, keeping
 from kerasrl.callbacks import SelfPlay
 from kerasrl.exploration import EpsilonGreedy
 from kerasrl.multiagent import IPPO, MAPPO, QMIX, VDN
 
-RESULTS, SEEDS = Path(__file__).parent / "results" / "games", (0, 1, 2)
 FORAGING = "lbforaging:Foraging-5x5-2p-1f-coop-v3"
 
 
@@ -111,27 +106,5 @@ CASES = {
     "graph": (sizes, game_envs.Neighbours, 6000),
 }
 
-
-def run(name, seed):
-    path, (function, *arguments) = RESULTS / f"{name}-{seed}.json", CASES[name]
-    if path.exists():
-        return json.loads(path.read_text())
-    began = time.process_time()
-    found = function(*arguments, seed) | {"CPU seconds": round(time.process_time() - began)}
-    if seed in SEEDS:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(found) + "\n")
-    return found
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    options = parser.parse_args()
-    for case in options.cases or CASES:
-        runs = [run(case, seed) for seed in options.seeds]
-        figures = (f"{key}: {', '.join(f'{r[key]:.3g}' for r in runs)}" for key in runs[0])
-        print(f"| {case} | {CASES[case][-1]:,} | {'; '.join(figures)} |", flush=True)
+    keeping.main("games", CASES, __doc__)

@@ -1,20 +1,19 @@
-"""Trains BC and TD3BC on Pendulum logs in which half of the episodes are random.
+"""Learning from logs and from earlier work, each beside its controls.
 
-    python benchmarks/offline.py
+    python -m benchmarks.offline                      # every case on seeds 0 to 2
+    python -m benchmarks.offline mixed-logs --seeds 10
 
-`make test-slow` runs the same check with one seed.
+Results are kept in benchmarks/results/offline, and a run that is there is not made again.
 """
 
-import json
-from pathlib import Path
-from statistics import median
-
 import gymnasium as gym
+import keras
 import numpy as np
 
 import kerasrl
+from benchmarks import keeping
+from benchmarks.everyday_envs import Fares, Inventory
 
-SEEDS = (0, 1, 2)
 EPISODES, UPDATES = 100, 10_000
 EVALUATION_SEED = 10_000
 
@@ -29,45 +28,113 @@ def controller(observation):
     return np.clip([torque], -2, 2).astype(np.float32)
 
 
-def mixed_logs(seed):
-    """The controller plays the even episodes, and uniformly random torques the odd ones."""
-    env, steps = gym.make("Pendulum-v1"), []
-    env.action_space.seed(seed)
-    for episode in range(EPISODES):
-        observation, _ = env.reset(seed=seed * EPISODES + episode)
-        over = False
-        while not over:
-            action = env.action_space.sample() if episode % 2 else controller(observation)
-            following, reward, terminated, truncated, _ = env.step(action)
-            steps.append((observation, action, reward, terminated, truncated, following))
-            observation, over = following, terminated or truncated
-    *columns, following = map(np.array, zip(*steps, strict=True))
-    return kerasrl.data.Episodes(
-        *columns, next_observations=following, action_space=env.action_space
+def swing(observation):
+    """For MountainCarContinuous: pushes the way that the car is going."""
+    return np.float32([1 if observation[1] > 0 else -1])
+
+
+def score(policy, env, episodes=50):
+    return kerasrl.evaluate(policy, env, episodes, seed=EVALUATION_SEED).mean
+
+
+def mixed_logs(rule, env, seed, episodes=EPISODES):
+    """Half of the episodes are the rule's, and half are random."""
+    halves = [
+        kerasrl.collect(policy, env, episodes // 2, seed=(2 * seed + half) * episodes)
+        for half, policy in enumerate((rule, "random"))
+    ]
+    spaces = {name: vars(halves[0])[name] for name in ("observation_space", "action_space")}
+    arrays = (
+        {k: v for k, v in vars(h).items() if v is not None and k not in spaces} for h in halves
     )
+    joined = keras.tree.map_structure(lambda *x: np.concatenate(x), *arrays)
+    return kerasrl.data.Episodes(**joined, **spaces)
 
 
-def run(seed):
-    """Mean returns: of the logs, and of each final policy over 100 new episodes."""
-    logs = mixed_logs(seed)
-    returns = logs.rewards.reshape(EPISODES, -1).sum(1)
-    found = {"controller": returns[::2].mean(), "random": returns[1::2].mean()}
-    found["logs"] = returns.mean()
-    for kind in (kerasrl.BC, kerasrl.TD3BC):
-        agent = kind(seed=seed)
+def from_mixed_logs(rule, env, kinds, seed, **settings):
+    logs = mixed_logs(rule, env, seed)
+    found = {"the rule": score(rule, env), "the logs": logs.rewards.sum() / EPISODES}
+    for kind in kinds:
+        agent = kind(seed=seed, **settings)
         agent.fit(logs, steps_per_epoch=UPDATES, verbose=0)
-        scores = agent.evaluate("Pendulum-v1", 100, seed=EVALUATION_SEED, num_envs=50)
-        found[kind.__name__] = scores["return"]
-    return {name: round(float(value), 1) for name, value in found.items()}
+        found[kind.__name__] = score(agent, env)
+    return found
 
 
-def main() -> None:
-    runs = [run(seed) for seed in SEEDS]
-    results = {name: [each[name] for each in runs] for name in runs[0]}
-    for name, scores in results.items():
-        print(f"{name}: {median(scores)} {scores}")
-    (Path(__file__).parent / "results" / "offline.json").write_text(json.dumps(results) + "\n")
+class Until(kerasrl.callbacks.Callback):
+    """Scores the policy at intervals, and stops the fit once it reaches `aim`."""
 
+    def __init__(self, env, interval, aim=np.inf, episodes=10):
+        super().__init__()
+        self.env, self.interval, self.aim, self.episodes = env, interval, aim, episodes
+        self.scores, self.steps = [], np.inf
+
+    def on_interval(self, steps):
+        self.scores.append(score(self.model, self.env, self.episodes))
+        if self.scores[-1] >= self.aim:
+            self.steps, self.model.stop_training = steps, True
+
+
+def steps_to_a_score(rule, env, aim, most, seed, episodes=20):
+    """Infinite where SAC has not arrived after `most` steps."""
+    logs, found = mixed_logs(rule, env, seed, episodes), {}
+    for name in ("logs mixed in", "fill_replay", "no logs"):
+        agent, until = kerasrl.SAC(env, seed=seed), Until(env, most // 40, aim, episodes=5)
+        if name == "fill_replay":
+            agent.fill_replay(logs)
+        options = {"logs": logs} if name == "logs mixed in" else {}
+        agent.fit(env, most, callbacks=[until], verbose=0, **options)
+        found[name] = until.steps
+    return found
+
+
+def from_a_rule(rule, env, kind, steps, seed, **settings):
+    """Scores on the same episodes: the clone's, and the heir's lowest and last."""
+    clone = kerasrl.BC(seed=seed)
+    clone.fit(kerasrl.collect(rule, env), steps_per_epoch=3000, verbose=0)
+    until = Until(env, steps // 20, episodes=20)
+    heir = kind(seed=seed, **settings).warm_start(clone)
+    heir.fit(env, steps, callbacks=[until], verbose=0)
+    return {"clone": score(clone, env, 20), "lowest": min(until.scores), "last": until.scores[-1]}
+
+
+def ranking(seed, gamma=0.95):
+    """Pendulum's controller at four strengths: the estimate, and the true discounted return."""
+    logs, found = kerasrl.collect(controller, "Pendulum-v1", 100, seed=seed, random_share=0.6), {}
+
+    class Discounted(gym.Wrapper):
+        def reset(self, **options):
+            self.weight = 1 / gamma
+            return self.env.reset(**options)
+
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            self.weight *= gamma
+            return observation, self.weight * reward, *rest
+
+    for strength in (1.0, 0.5, 0.0, -1.0):
+
+        def policy(observation, strength=strength):
+            return strength * controller(observation)
+
+        truth = kerasrl.evaluate(policy, Discounted(gym.make("Pendulum-v1")), 100, seed=seed).mean
+        estimate = kerasrl.estimate_return(policy, logs, gamma=gamma, seed=seed)
+        found |= {f"×{strength:g} estimated": estimate, f"×{strength:g} true": truth}
+    return found
+
+
+CASES = {
+    "IQL-Pendulum": (
+        from_mixed_logs,
+        *(controller, "Pendulum-v1", (kerasrl.BC, kerasrl.TD3BC, kerasrl.IQL)),
+    ),
+    "IQL-Inventory": (from_mixed_logs, Inventory.rule, Inventory, (kerasrl.BC, kerasrl.IQL)),
+    "mixed-logs": (steps_to_a_score, swing, "MountainCarContinuous-v0", 85, 20_000),
+    "warm-PPO-Inventory": (from_a_rule, Inventory.rule, Inventory, kerasrl.PPO, 100_000),
+    "warm-PPO-Fares": (from_a_rule, Fares.rule, Fares, kerasrl.PPO, 100_000),
+    "warm-SAC-Fares": (from_a_rule, Fares.rule, Fares, kerasrl.SAC, 20_000),
+    "ranking": (ranking,),
+}
 
 if __name__ == "__main__":
-    main()
+    keeping.main("offline", CASES, __doc__)

@@ -26,6 +26,7 @@ from kerasrl.agents.bc import BC
 from kerasrl.agents.ddpg import DDPG, TD3
 from kerasrl.agents.dqn import DQN, Rainbow
 from kerasrl.agents.hiro import HIRO
+from kerasrl.agents.iql import IQL
 from kerasrl.agents.max_sqn import MaxSQN
 from kerasrl.agents.ppg import PPG
 from kerasrl.agents.ppo import PPO
@@ -37,11 +38,15 @@ from kerasrl.agents.td3_bc import TD3BC
 from kerasrl.agents.td7 import TD7
 from kerasrl.agents.tqc import TQC
 from kerasrl.choosing import auto
+from kerasrl.comparing.collecting import collect
 from kerasrl.comparing.comparison import compare
+from kerasrl.comparing.estimating import estimate_return
 from kerasrl.comparing.evaluation import evaluate
+from kerasrl.loading import load
 from kerasrl.ops.batch import Batch
 from kerasrl.training.health import TrainingWarning
 from kerasrl.viewing.curves import plot
+from kerasrl.viewing.policy_map import plot_policy
 from kerasrl.viewing.video import watch
 
 __version__ = "0.1.0"
@@ -53,6 +58,7 @@ __all__ = [
     "DDPG",
     "DQN",
     "HIRO",
+    "IQL",
     "PPG",
     "PPO",
     "PQN",
@@ -71,20 +77,24 @@ __all__ = [
     "TrainingWarning",
     "auto",
     "callbacks",
+    "collect",
     "compare",
     "config",
     "data",
     "distributed",
     "envs",
+    "estimate_return",
     "evaluate",
     "exploration",
     "heads",
+    "load",
     "metrics",
     "multiagent",
     "networks",
     "ops",
     "options",
     "plot",
+    "plot_policy",
     "presets",
     "replay",
     "schedules",

@@ -27,18 +27,20 @@ from kerasrl.envs import opening
 from kerasrl.envs.copies import Copies
 from kerasrl.envs.games import GameCopies
 from kerasrl.envs.labelled_rows import is_table, table_scores
-from kerasrl.learning import restoring, summary, unused
+from kerasrl.learning import inheriting, restoring, summary, unused
 from kerasrl.learning.compiling import Compilation
 from kerasrl.learning.construction import Construction
 from kerasrl.learning.extension import Extension, Host
 from kerasrl.learning.inputs import Inputs, SingleInputs
+from kerasrl.learning.inspection import Inspection
 from kerasrl.learning.optimizers import Request
 from kerasrl.learning.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
 from kerasrl.learning.tools import UpdateTools
 from kerasrl.learning.updater import Updaters
-from kerasrl.networks import Builder, Target
+from kerasrl.networks import ActionDistribution, Actor, Builder, Target
 from kerasrl.networks.preprocessor import Normalizer
 from kerasrl.ops.batch import Batch
+from kerasrl.options.inheritance import Inheritance, Tether
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import RolloutHooks, Store, StorePlan
 from kerasrl.saving import files, formats
@@ -143,6 +145,21 @@ class Agent(keras.Model):
         """For on-policy agents: the sets of rows in a round, and the epochs over each."""
         yield rollout, self.config.n_epochs
 
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor | None:
+        """For `q_values`: the value [B] of flat actions, in the units that it trains in."""
+        return None
+
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor | None:
+        """For `value`, likewise. By default that of the best action."""
+        if type(self).q_of is Agent.q_of:
+            return None
+        return self.q_of(observation, self.choose_action(observation, mask, explore=False))
+
+    def distribution_of(self, observation: Observation, mask: Mask) -> ActionDistribution | None:
+        """For `distribution` and `action_probabilities`. By default that of `self.actor`."""
+        actor = getattr(self, "actor", None)
+        return actor.policy(observation, mask) if isinstance(actor, Actor) else None
+
     def refusal(self, actions: Actions) -> str | None:
         """Why the algorithm cannot take these actions, if it cannot."""
         return None
@@ -243,6 +260,7 @@ class Agent(keras.Model):
         steps_per_epoch: int | None = None,
         initial_epoch: int = 0,
         opponent: opponents.Opponent = None,
+        logs: object = None,
     ) -> keras.callbacks.History:
         """Trains for `steps` more transitions. A further call goes on where this one stopped.
 
@@ -265,6 +283,7 @@ class Agent(keras.Model):
             initial_epoch: For a dataset: as in Keras.
             opponent: For a turn-based game, one that stays fixed, as in `evaluate`. By default the
                 agent plays itself, and is validated against random play.
+            logs: Logged episodes, which make up `log_share` of every batch.
         """
         keys, validation = evaluation.names(info_keys), None
         if validation_data is not None:
@@ -276,7 +295,7 @@ class Agent(keras.Model):
             scheduled = self.optimizer.scheduled  # a loaded agent's compilation lacks them
             self._compile(self._construction.compilation)
             self.optimizer.scheduled = scheduled
-        request = fitting.Request(*length, callbacks, validation, keys, verbose, opponent)
+        request = fitting.Request(*length, callbacks, validation, keys, verbose, opponent, logs)
         if isinstance(env, tf.data.Dataset) or filling.is_logs(env):
             return self._fit_offline(env, request)
         if not self.learns_from_play:
@@ -288,9 +307,7 @@ class Agent(keras.Model):
         try:
             return self._fit_on_env(env, workers, request)
         except ItsOwnSettings as run:
-            self._construction.undo()
-            self.config = dataclasses.replace(self.config, **run.settings)
-            self.build_for(self.task)
+            self._rebuild(dataclasses.replace(self.config, **run.settings), self.task)
             return self._fit_on_env(env, workers, request)
 
     @habits.explained
@@ -335,6 +352,57 @@ class Agent(keras.Model):
         """
         self.require_built()
         return self.policy.act(observation, state, mask, "best" if deterministic else "explore")
+
+    def value(self, observation: Nest, state: Nest = None, *, mask: Nest = None) -> np.ndarray:
+        """The discounted return that the agent expects from a raw observation, or from a batch.
+
+        It is in the env's reward units, and includes any entropy or curiosity bonus.
+        """
+        return self._inspect(observation, state, mask).value()
+
+    def q_values(
+        self, observation: Nest, state: Nest = None, *, action: Nest = None, mask: Nest = None
+    ) -> np.ndarray:
+        """As `value`, for each option of a discrete choice (−inf if masked), or for `action`."""
+        return self._inspect(observation, state, mask).q_values(action)
+
+    def action_probabilities(
+        self, observation: Nest, state: Nest = None, *, mask: Nest = None
+    ) -> np.ndarray:
+        """Of each option of each discrete choice, laid out as a mask is."""
+        return self._inspect(observation, state, mask).action_probabilities()
+
+    def distribution(self, observation: Nest, state: Nest = None, *, mask: Nest = None) -> Any:
+        """The policy as a TensorFlow Probability distribution over the env's own actions."""
+        return self._inspect(observation, state, mask).distribution()
+
+    def warm_start(self, other: "Agent") -> Self:
+        """Takes over another agent's policy and observation statistics, such as those of a BC.
+
+        It then acts as `other` does. The `inheritance` setting protects that in the first updates.
+        """
+        if not isinstance(other, Agent):
+            raise TypeError(f"`warm_start` takes a trained agent, but got {other!r:.100}.")
+        other.require_built()
+        if self.progress.updates:
+            raise ValueError("This agent has trained, and would lose that. Start a new one.")
+        changes = inheriting.settings_for(self.config.values(), other)
+        if "inheritance" in self.Config.defaults() and self.config.inheritance is None:
+            changes["inheritance"] = Inheritance()
+        config, task = dataclasses.replace(self.config, **changes), other.task
+        if self.built:
+            self.task.require_same(task)
+        trial = type(self)(**config.values())  # so that a refusal leaves this one as it is
+        trial.build_for(task)
+        inheriting.copy_policy(other, trial)
+        self._rebuild(config, task)
+        inheriting.copy_policy(other, self)
+        for target in self.targets:
+            target.move(1.0)
+        for extension in self.extensions:
+            if isinstance(extension, Tether):
+                extension.tie()
+        return self
 
     def initial_state(self, batch_size: int | None = None) -> np.ndarray | None:
         """The state in which an episode begins, or None for an agent without memory."""
@@ -556,6 +624,15 @@ class Agent(keras.Model):
             self._tools.watch.follow(self.weights)
             self._compile(self._construction.compilation)
 
+    def _rebuild(self, config: configs.Config, task: Task) -> None:
+        self._construction.undo()
+        self.config = config
+        self.build_for(task)
+
+    def _inspect(self, *asked: Nest) -> Inspection:
+        self.require_built()
+        return Inspection(self, self.policy, self._learning.inputs, self._tools, *asked)
+
     def _build_new(self, task: Task, defaults: Mapping[str, object]) -> None:
         """A load builds too, but then nobody has just chosen the settings."""
         left_out = defaults.keys() - self._construction.given
@@ -672,7 +749,7 @@ class Agent(keras.Model):
                     self.open(env, num_envs, fitting.first_seed(self.progress))
                 )
                 fitting.seat_opponents(self._learning, copies, request)
-                experience = fitting.collected_here(self._learning, copies, keys)
+                experience = fitting.collected_here(self._learning, copies, request)
             else:
                 if not isinstance(workers, Workers):
                     workers = Workers(whole_number(workers, "workers"))

@@ -15,6 +15,7 @@ from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.options import Hindsight, Recurrent
 from kerasrl.options.base import Option
 from kerasrl.options.curiosity import Curiosity
+from kerasrl.options.inheritance import Inheritance
 from kerasrl.replay import Replay, Rollout
 from kerasrl.replay.feeds import ReplayFeed, RolloutFeed
 from kerasrl.replay.plan import RolloutHooks, StorePlan
@@ -38,6 +39,13 @@ __all__ = [
 
 BodyName: TypeAlias = Literal["plain", "normalized", "residual"]
 OF_A_CRITIC = "critic_learning_rate critic_weight_decay critic_hidden_units share_encoder vf_coef"
+OF_A_CRITIC += " huber_delta"
+
+
+def huber_setting() -> float | None:
+    return setting(
+        None, "A critic's errors beyond this count linearly. None: all are squared.", above=0
+    )
 
 
 class Config(Settings):
@@ -98,7 +106,12 @@ class Config(Settings):
 
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""
-        kinds = {"recurrent": Recurrent, "hindsight": Hindsight, "curiosity": Curiosity}
+        kinds: dict[str, type[Option]] = {
+            "recurrent": Recurrent,
+            "hindsight": Hindsight,
+            "curiosity": Curiosity,
+        }
+        kinds |= {"inheritance": Inheritance}
         chosen = {name: getattr(self, name, None) for name in kinds}
         return {name: kinds[name]() if v is True else v for name, v in chosen.items() if v}
 
@@ -113,6 +126,11 @@ class CriticConfig(Config):
     critic_weight_decay: float | None = setting(None, "None: as `weight_decay`.", low=0)
     critic_hidden_units: tuple[int, ...] | None = setting(None, "None: as `hidden_units`.", low=1)
     share_encoder: bool = setting(True, "Actor and critic use one encoder, not a copy each.")
+    huber_delta: float | None = huber_setting()
+    squash: bool | None = setting(
+        None, "Actions pass through tanh, and are not clipped. None: as usual.", needs="values"
+    )
+    inheritance: Inheritance | None = setting(None, "How `warm_start` protects the policy.")
 
 
 class OffPolicyConfig(Config):
@@ -120,7 +138,11 @@ class OffPolicyConfig(Config):
 
     batch_size: int = setting(256, "Transitions per update.", low=1)
     buffer_size: int = setting(1_000_000, "The most transitions that replay keeps.", low=1)
-    learning_starts: int = setting(1000, "Steps of uniformly random actions, first.", low=0)
+    learning_starts: int = setting(1000, "Steps before the first update.", low=0)
+    random_steps: int | None = setting(
+        None, "Steps of uniformly random actions, first. None: as `learning_starts`.", low=0
+    )
+    log_share: float = setting(0.5, "Of each batch, where `fit` has `logs`.", above=0, high=1)
     train_freq: int = setting(1, "Steps between rounds of updates, over all copies.", low=1)
     gradient_steps: int = setting(1, "Updates per round.", low=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1)
@@ -140,6 +162,7 @@ class OffPolicyConfig(Config):
             ReplayFeed,
             batch_size=self.batch_size,
             learning_starts=self.learning_starts,
+            random_steps=self.random_steps,
             train_freq=self.train_freq,
             gradient_steps=self.gradient_steps,
             statistics_every=250 if self.curiosity else 1000,

@@ -46,6 +46,21 @@ def parser() -> argparse.ArgumentParser:
         "--checkpoint-every", type=float, default=50_000, metavar="STEPS", help="default: 50000"
     )
 
+    compare = command("compare", "Train or score several agents on each seed, and print a table.")
+    compare.add_argument("env", help=_ENV)
+    compare.add_argument(
+        "candidates",
+        nargs="+",
+        metavar="CANDIDATE",
+        help="to train: auto, PPO or 'PPO(gamma=0.98)'. To score: random, a .keras file, the "
+        "directory of a run or an export, or module:function for a rule",
+    )
+    compare.add_argument("--steps", type=float, help="of each training")
+    compare.add_argument("--seeds", type=int, default=5, help="default: 5")
+    compare.add_argument("--episodes", type=int, default=20, help="that score a run; default: 20")
+    compare.add_argument("--out", help="a directory, so that the same command does what remains")
+    compare.add_argument("--processes", type=int, help="default: one for each core")
+
     evaluate = command("evaluate", "Print a saved agent's scores, as JSON.")
     record = command("record", "Save an agent's play as a video or a Minari dataset.")
     export = command("export", "Write a saved agent's policy, for use without kerasrl.")

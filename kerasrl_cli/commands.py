@@ -120,6 +120,36 @@ def train(options: Namespace) -> None:
     print(f"Saved {out / _SAVED}")
 
 
+def compare(options: Namespace) -> int:
+    how = {name: getattr(options, name) for name in ("seeds", "episodes", "processes")}
+    with _checking():
+        if len(set(options.candidates)) < len(options.candidates):
+            raise ValueError("A candidate is named twice. Name each once.")
+        candidates = {text: _candidate(text) for text in options.candidates}
+        env = _env(options.env)
+        result = kerasrl.compare(candidates, env, options.steps, directory=options.out, **how)
+    print(result)
+    return 1 if result.failures() else 0
+
+
+def _candidate(text: str) -> Any:
+    path, (name, _, rest) = Path(text).expanduser(), text.partition("(")
+    kinds = _algorithms()
+    if name.lower() in kinds:
+        call = _parsed(f"f({rest}" if rest else "f()", text)
+        if not isinstance(call, ast.Call) or call.args:
+            raise ValueError(f"Cannot read {text}. Give settings by name, as in 'PPO(gamma=0.98)'.")
+        settings = {str(each.arg): _value(each.value) for each in call.keywords}
+        if name.lower() == "auto" and settings:
+            raise ValueError("On the command line, `compare` takes `auto` with no settings.")
+        return kerasrl.auto if name.lower() == "auto" else kinds[name.lower()](**settings)
+    if path.exists():
+        return path if (path / "saved_model.pb").exists() else _load(text)
+    if text != "random" and not callable(_env(text)):
+        refuse_unknown([name.lower()], [*kinds, "random"], "kerasrl", "algorithm, file or function")
+    return _env(text)
+
+
 def evaluate(options: Namespace) -> int:
     if options.at_least is not None and math.isnan(options.at_least):
         raise UsageError("`--at-least` must be a number, such as 400, but got nan.")
@@ -168,13 +198,17 @@ def _public(*modules: Any, base: type) -> dict[str, Any]:
     return {k: v for k, v in found.items() if isinstance(v, type) and issubclass(v, base)}
 
 
+def _algorithms() -> dict[str, Any]:
+    kinds = _public(kerasrl, kerasrl.multiagent, base=kerasrl.Agent)
+    kinds = {name.lower(): kind for name, kind in kinds.items() if name not in ("Agent", "Team")}
+    return kinds | {"auto": kerasrl.auto}
+
+
 def _preset(options: Namespace) -> kerasrl.presets.Preset:
     """What was named, with the arguments that were given in place of its own."""
     given = {name: getattr(options, name) for name in ("env", "steps", "num_envs")}
     given = {name: value for name, value in given.items() if value is not None}
-    kinds = _public(kerasrl, kerasrl.multiagent, base=kerasrl.Agent)
-    kinds = {name.lower(): kind for name, kind in kinds.items() if name not in ("Agent", "Team")}
-    name, kinds["auto"] = options.agent.lower(), kerasrl.auto
+    name, kinds = options.agent.lower(), _algorithms()
     refuse_unknown([name], [*kinds, *kerasrl.presets.names()], "kerasrl", "algorithm or preset")
     if name not in kinds:
         return dataclasses.replace(kerasrl.presets.load(name), **given)
@@ -204,26 +238,33 @@ def _settings(options: Namespace) -> dict[str, object]:
 
 
 def _setting(text: str) -> tuple[str, Any]:
-    """A value is a literal, a bare word, or a call of one of our settings classes. No code runs."""
     name, equals, value = text.partition("=")
-    modules = kerasrl.schedules, kerasrl.exploration, kerasrl.heads, kerasrl.options, kerasrl.replay
-    classes = _public(*modules, base=Settings)
-
-    def read(node: Any) -> Any:
-        if isinstance(node, ast.Name):
-            return {"true": True, "false": False, "none": None}.get(node.id.lower(), node.id)
-        if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
-            return ast.literal_eval(node)
-        refuse_unknown([node.func.id], classes, "kerasrl", "settings class")
-        named = {str(keyword.arg): read(keyword.value) for keyword in node.keywords}
-        return classes[node.func.id](*map(read, node.args), **named)
-
     try:
-        return name.strip(), read(ast.parse(value.strip() if equals else "", mode="eval").body)
+        return name.strip(), _value(ast.parse(value.strip() if equals else "", mode="eval").body)
     except (SyntaxError, ValueError) as error:
         raise ValueError(
             f"Cannot read --set {text}: {error}. Write NAME=VALUE, such as hidden_units=64,64."
         ) from error
+
+
+def _parsed(code: str, text: str) -> ast.expr:
+    try:
+        return ast.parse(code, mode="eval").body
+    except SyntaxError as error:
+        raise ValueError(f"Cannot read {text}: {error.msg}.") from error
+
+
+def _value(node: ast.expr) -> Any:
+    """A literal, a bare word, or a call of one of our settings classes. No code runs."""
+    if isinstance(node, ast.Name):
+        return {"true": True, "false": False, "none": None}.get(node.id.lower(), node.id)
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name)):
+        return ast.literal_eval(node)
+    modules = kerasrl.schedules, kerasrl.exploration, kerasrl.heads, kerasrl.options, kerasrl.replay
+    classes = _public(*modules, base=Settings)
+    refuse_unknown([node.func.id], classes, "kerasrl", "settings class")
+    named = {str(keyword.arg): _value(keyword.value) for keyword in node.keywords}
+    return classes[node.func.id](*map(_value, node.args), **named)
 
 
 def _load(name: str) -> kerasrl.Agent:

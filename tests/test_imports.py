@@ -30,7 +30,7 @@ LAYERS = [
     "agent",
     "agents",
     "multiagent",
-    "choosing presets viewing",
+    "choosing loading presets viewing",
     "comparing",
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer.split()}

@@ -126,16 +126,20 @@ class Policy:
 
     def act(self, observation: Nest, state: Nest, mask: Nest, mode: Mode) -> Nest:
         """The action, and with a memory (action, state)."""
-        if state is not None and not self.state_size:
-            raise ValueError("This agent has no memory, so `act` takes no `state`.")
-        view, batched, answer = self._read(observation, mask)
-        if self.state_size:
-            view["state"] = self._checked_state(state, (_rows(view),) if batched else ())
+        view, batched, answer = self.question(observation, state, mask)
         outputs = self._run(view, mode)
         action = answer(self.task.nest_action(self.leaves(outputs), None if batched else 0))
         if not self.state_size:
             return action
         return action, outputs["state"] if batched else outputs["state"][0]
+
+    def question(self, observation: Nest, state: Nest, mask: Nest) -> Question:
+        if state is not None and not self.state_size:
+            raise ValueError("This agent has no memory, so `act` takes no `state`.")
+        view, batched, answer = self._read(observation, mask)
+        if self.state_size:
+            view["state"] = self._checked_state(state, (_rows(view),) if batched else ())
+        return Question(view, batched, answer)
 
     def predict(self, observations: Nest, mask: Nest, batch_size: int) -> Nest:
         self._require_stateless()

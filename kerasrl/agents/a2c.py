@@ -47,6 +47,9 @@ class A2C(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor | None:
+        return None if self.config.critic == "none" else self.critic(observation)
+
     def annotate(self, rollout: Batch) -> Tensors:
         reward, discount, continues = rollout.reward, rollout.discount, rollout["continues"]
         if self.config.critic == "none":
@@ -69,7 +72,9 @@ class A2C(Agent):
             logs = {"actor_loss": loss, "entropy": entropy}
             if values:
                 value, target = values[0], batch["value_target"]
-                logs["critic_loss"] = ops.mean(ops.squared_loss(value, target), batch.weight)
+                logs["critic_loss"] = ops.mean(
+                    ops.huber_loss(value, target, config.huber_delta), batch.weight
+                )
                 logs["explained_variance"] = ops.explained_variance(value, target, batch.weight)
                 loss += config.vf_coef * logs["critic_loss"]
         self.minimize(tape, loss, *(("actor", "critic") if values else ("actor",)))

@@ -32,6 +32,9 @@ class ActorCritic(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return self.critic(observation)
+
     def train_step(self, batch: Batch) -> Logs:
         config = self.config
         weight = batch.weight * (config.gamma ** batch["time"] if config.discount_gradient else 1)
@@ -42,7 +45,7 @@ class ActorCritic(Agent):
             scores = ops.policy_gradient_loss(policy.log_prob(batch.action), target - value)
             entropy = ops.mean(policy.entropy(), batch.weight)
             actor_loss = ops.mean(scores, weight) - self.scheduled(config.ent_coef) * entropy
-            critic_loss = ops.mean(ops.squared_loss(value, target), batch.weight)
+            critic_loss = ops.mean(ops.huber_loss(value, target, config.huber_delta), batch.weight)
             loss = actor_loss + config.vf_coef * critic_loss
         self.minimize(tape, loss, "actor", "critic")
         return {

@@ -29,7 +29,10 @@ class BC(Agent):
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
             yield "BC estimates no value", "gamma tau n_step normalize_rewards"
-            yield "BC takes no env steps", "learning_starts train_freq gradient_steps"
+            yield (
+                "BC takes no env steps",
+                "learning_starts random_steps log_share train_freq gradient_steps",
+            )
 
     def build_networks(self, make: Builder) -> None:
         self.actor = make.actor(squash=self.actions.bounded, spread=None)

@@ -80,6 +80,9 @@ class DDPG(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(self.critic(observation, action), 0)
+
     def target_action(self, batch: Batch) -> tf.Tensor:
         config = self.config
         policy = self.actor.distribution(self.target_actor(batch.next_observation), batch.next_mask)
@@ -120,10 +123,15 @@ class DDPG(Agent):
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             q = self.critic(batch.observation, batch.action, training=True)  # [K, B]
-            loss = ops.mean(ops.ensemble_loss(q, target), batch.weight)
+            loss = ops.mean(ops.ensemble_loss(q, target, self.config.huber_delta), batch.weight)
         self.minimize(tape, loss, "critic")
         logs = self.every(self.config.policy_delay, lambda: self.update_actor(batch))
-        return logs | {"loss": loss, "critic_loss": loss, "q_mean": q, "td_error": target - q[0]}
+        return logs | {
+            "loss": loss,
+            "critic_loss": loss,
+            **ops.q_figures(q),
+            "td_error": target - q[0],
+        }
 
 
 class TD3(DDPG):

@@ -77,6 +77,10 @@ class DQN(Agent):
         q = self.config.head.value(self.outputs(self.q_network, observation, noise=explore))
         return self.actions.best_choices(q, mask)
 
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        q = self.config.head.value(self.outputs(self.q_network, observation, noise=False))
+        return tf.reduce_sum(q * action, -1)
+
     def next_outputs(self, batch: Batch) -> tf.Tensor:
         """The target's outputs [B, Z] for the best legal next action."""
         following = judge = self.outputs(self.target_network, batch.next_observation)
@@ -93,7 +97,7 @@ class DQN(Agent):
             losses, errors = head.loss(taken, following, batch)
             loss = ops.mean(losses, batch.weight)
         self.minimize(tape, loss, "q_network")
-        return {"loss": loss, "q_mean": head.value(taken), "td_error": errors}
+        return {"loss": loss, **ops.q_figures(head.value(taken)), "td_error": errors}
 
 
 class Rainbow(DQN):

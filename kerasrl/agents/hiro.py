@@ -40,6 +40,7 @@ class Level(keras.Layer):
     ) -> None:
         super().__init__(name=name)
         self.tools, self.interval, config = tools, interval, make.config
+        self.huber_delta = config.huber_delta
         self.critic = make.critic(takes_action=True, copies=2, extra_inputs=context)
         self.actor = make.actor(squash=True, spread=None, extra_inputs=context)
         self.target_critic = Target(self.critic, config.tau, delay=2 * interval)
@@ -78,7 +79,7 @@ class Level(keras.Layer):
         target = ops.td_target(outcome[0], outcome[1], tf.reduce_min(next_q, 0))
         with tf.GradientTape() as tape:
             q = self.q(self.critic, now, action, training=True)
-            loss = ops.mean(ops.ensemble_loss(q, target), weight)
+            loss = ops.mean(ops.ensemble_loss(q, target, self.huber_delta), weight)
         tools.minimize(tape, loss, f"{self.name}_critic")
         return loss, target - q[0]
 
@@ -97,7 +98,7 @@ class Level(keras.Layer):
 class HIRO(Agent):
     """Two-level hierarchy with off-policy goal relabelling, for a vector observation."""
 
-    refused_options = ("recurrent", "hindsight")
+    refused_options = ("recurrent", "hindsight", "inheritance")
 
     class Config(CriticConfig, OffPolicyConfig):
         learning_rate: Rate = 1e-3

@@ -12,7 +12,7 @@ from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.soft import Entropy, EntropyConfig
 from kerasrl.base.types import Logs, Mask, Observation
-from kerasrl.config import Rate
+from kerasrl.config import Rate, huber_setting
 from kerasrl.networks import ActionDistribution, Builder, Network, Target, run_together
 from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import Actions, masked
@@ -41,6 +41,7 @@ class MaxSQN(Agent):
         n_step: int = 3
         tau: float = 0.02
         target_entropy_fraction: float = 0.1
+        huber_delta: float | None = huber_setting()
 
     def refusal(self, actions: Actions) -> str | None:
         return None if actions.single_choice else "it needs a single discrete choice"
@@ -61,6 +62,15 @@ class MaxSQN(Agent):
             return self.policy_of(q, mask).sample(self.next_seed())
         return self.actions.best_choices(q, mask)
 
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(tf.reduce_sum(self.q_network(observation) * action, -1), 0)
+
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return super().value_of(observation, mask) + self.bonus(observation, mask)
+
+    def distribution_of(self, observation: Observation, mask: Mask) -> ActionDistribution:
+        return self.policy_of(self.q_network.first(observation), mask)
+
     def bonus(self, observation: Observation, mask: Mask) -> tf.Tensor:
         """α H(π), [B]."""
         policy = self.policy_of(self.q_network.first(observation), mask)
@@ -78,7 +88,7 @@ class MaxSQN(Agent):
         with tf.GradientTape() as tape:
             every_q = self.q_network(batch.observation, training=True)
             q = tf.reduce_sum(every_q * batch.action, -1)  # [2, B]
-            loss = ops.mean(ops.ensemble_loss(q, target), batch.weight)
+            loss = ops.mean(ops.ensemble_loss(q, target, self.config.huber_delta), batch.weight)
         self.minimize(tape, loss, "q_network")
         logs = self.soft.update_temperature(self.policy_of(every_q[0], batch.mask).entropy(), batch)
-        return logs | {"loss": loss, "q_mean": q, "td_error": target - q[0]}
+        return logs | {"loss": loss, **ops.q_figures(q), "td_error": target - q[0]}

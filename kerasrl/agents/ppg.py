@@ -44,6 +44,9 @@ class PPG(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return self.critic(observation)
+
     def annotate(self, rollout: Batch) -> Tensors:
         notes = ppo.advantages(self.config, self.actor, self.critic, rollout)
         return notes | self.record_policy(rollout) | {"phase": tf.zeros_like(rollout.reward)}

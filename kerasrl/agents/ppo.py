@@ -32,6 +32,9 @@ class PPO(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return self.critic(observation)
+
     def annotate(self, rollout: Batch) -> Tensors:
         return advantages(self.config, self.actor, self.critic, rollout)
 
@@ -94,7 +97,9 @@ def critic_loss(
     weight: tf.Tensor,
 ) -> tuple[tf.Tensor, Logs]:
     old_value, target = notes["value"], notes["value_target"]
-    errors = ops.clipped_value_loss(value, old_value, target, scheduled(config.clip_range_vf))
+    errors = ops.clipped_value_loss(
+        value, old_value, target, scheduled(config.clip_range_vf), config.huber_delta
+    )
     loss = ops.mean(errors, weight)
     explained = ops.explained_variance(old_value, target, weight)
     return loss, {"critic_loss": loss, "explained_variance": explained}

@@ -9,7 +9,7 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation, Tensors
-from kerasrl.config import BodyName, OnPolicyConfig, Rate, setting
+from kerasrl.config import BodyName, OnPolicyConfig, Rate, huber_setting, setting
 from kerasrl.exploration import EpsilonGreedy, Noise
 from kerasrl.networks import Builder
 from kerasrl.ops.batch import Batch
@@ -33,6 +33,7 @@ class PQN(Agent):
         exploration: Noise | None = setting(
             EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2)), "From `kerasrl.exploration`."
         )
+        huber_delta: float | None = huber_setting()
         td_lambda: float = setting(0.9, "0 is one-step Q-learning.", low=0, high=1)
 
     def refusal(self, actions: Actions) -> str | None:
@@ -44,6 +45,9 @@ class PQN(Agent):
 
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actions.best_choices(self.q_network(observation), mask)
+
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self.q_network(observation) * action, -1)
 
     def best_q(self, observation: Observation, mask: Mask) -> tf.Tensor:
         return tf.reduce_max(masked(self.q_network(observation), mask), -1)
@@ -60,6 +64,8 @@ class PQN(Agent):
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             q = tf.reduce_sum(self.q_network(batch.observation, training=True) * batch.action, -1)
-            loss = ops.mean(ops.squared_loss(q, batch["q_target"]), batch.weight)
+            loss = ops.mean(
+                ops.huber_loss(q, batch["q_target"], self.config.huber_delta), batch.weight
+            )
         self.minimize(tape, loss, "q_network")
-        return {"loss": loss, "q_mean": q}
+        return {"loss": loss, **ops.q_figures(q)}

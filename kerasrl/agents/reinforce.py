@@ -43,13 +43,18 @@ class REINFORCE(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
-    def value(self, observation: Observation, like: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor | None:
+        return self.critic(observation) if self.config.baseline else None
+
+    def baseline_at(
+        self, observation: Observation, like: tf.Tensor, training: bool = False
+    ) -> tf.Tensor:
         if self.config.baseline:
             return self.critic(observation, training=training)
         return tf.zeros_like(like)
 
     def annotate(self, rollout: Batch) -> Tensors:
-        last_value = self.value(rollout.next_observation, rollout.reward)
+        last_value = self.baseline_at(rollout.next_observation, rollout.reward)
         returns = ops.returns(rollout.reward, rollout.discount, last_value, rollout["continues"])
         return {"return": returns}
 
@@ -58,7 +63,7 @@ class REINFORCE(Agent):
         weight = batch.weight * (config.gamma ** batch["time"] if config.discount_gradient else 1)
         with tf.GradientTape() as tape:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
-            value = self.value(batch.observation, batch.reward, training=True)
+            value = self.baseline_at(batch.observation, batch.reward, training=True)
             scores = ops.policy_gradient_loss(
                 policy.log_prob(batch.action), batch["return"] - value
             )
@@ -67,7 +72,7 @@ class REINFORCE(Agent):
             logs = {"loss": actor_loss, "actor_loss": actor_loss, "entropy": entropy}
             if config.baseline:
                 logs["critic_loss"] = ops.mean(
-                    ops.squared_loss(value, batch["return"]), batch.weight
+                    ops.huber_loss(value, batch["return"], config.huber_delta), batch.weight
                 )
                 logs["loss"] = actor_loss + config.vf_coef * logs["critic_loss"]
         self.minimize(

@@ -6,6 +6,7 @@ of the twin with the lower mean, as in SimbaV2 (arXiv:2502.15280).
 """
 
 import dataclasses
+from collections.abc import Iterator
 
 import tensorflow as tf
 
@@ -27,6 +28,11 @@ class SAC(Agent):
         pessimism: float = setting(1.0, "1 takes the lower twin, and 0 their mean.", low=0, high=1)
         head: heads.Head | None = setting(None, "Critics learn a distribution, from `heads`.")
 
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            if self.head is not None:
+                yield "the `head` has its own loss", "huber_delta"
+
     def refusal(self, actions: Actions) -> str | None:
         return None if actions.bounded else "tanh needs finite bounds"
 
@@ -41,6 +47,12 @@ class SAC(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        return self.soft.of_twins(self.soft.of_action(self.mean_q, observation, action))
+
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return self.soft.mean_value(self.mean_q, observation, mask)
+
     def td_target(self, batch: Batch) -> tf.Tensor:
         """r + γ E[min Q′(s′, a′) − α log π(a′|s′)]."""
         policy = self.actor.policy(batch.next_observation, batch.next_mask)
@@ -51,9 +63,9 @@ class SAC(Agent):
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             q = self.soft.taken(self.critic, batch)  # [2, B]
-            loss = ops.mean(ops.ensemble_loss(q, target), batch.weight)
+            loss = ops.mean(ops.ensemble_loss(q, target, self.config.huber_delta), batch.weight)
         self.minimize(tape, loss, "critic")
-        return {"critic_loss": loss, "q_mean": q, "td_error": target - q[0]}
+        return {"critic_loss": loss, **ops.q_figures(q), "td_error": target - q[0]}
 
     def update_critic_with_head(self, batch: Batch) -> Logs:
         head, policy = self.config.head, self.actor.policy(batch.next_observation, batch.next_mask)
@@ -74,7 +86,7 @@ class SAC(Agent):
             )
             loss = ops.mean(tf.add_n(losses), batch.weight)
         self.minimize(tape, loss, "critic")
-        return {"critic_loss": loss, "q_mean": head.value(taken), "td_error": errors[0]}
+        return {"critic_loss": loss, **ops.q_figures(head.value(taken)), "td_error": errors[0]}
 
     def mean_q(self, *inputs: Observation) -> tf.Tensor:
         outputs, head = self.critic(*inputs), self.config.head

@@ -36,6 +36,12 @@ class SACV(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        return self.soft.of_twins(self.soft.of_action(self.critic, observation, action))
+
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return self.value_network(observation)
+
     def td_target(self, batch: Batch) -> tf.Tensor:
         """r + γ V′(s′)."""
         next_value = self.target_value(batch.next_observation)
@@ -45,7 +51,9 @@ class SACV(Agent):
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             q = self.soft.taken(self.critic, batch)  # [2, B]
-            critic_loss = ops.mean(ops.ensemble_loss(q, target), batch.weight)
+            critic_loss = ops.mean(
+                ops.ensemble_loss(q, target, self.config.huber_delta), batch.weight
+            )
         self.minimize(tape, critic_loss, "critic")
 
         with tf.GradientTape() as tape:
@@ -56,7 +64,9 @@ class SACV(Agent):
 
         with tf.GradientTape() as tape:
             value = self.value_network(batch.observation, training=True)
-            value_loss = ops.mean(ops.squared_loss(value, soft_value), batch.weight)
+            value_loss = ops.mean(
+                ops.huber_loss(value, soft_value, self.config.huber_delta), batch.weight
+            )
         self.minimize(tape, value_loss, "value_critic")
 
         return {
@@ -64,7 +74,7 @@ class SACV(Agent):
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             "value_loss": value_loss,
-            "q_mean": q,
+            **ops.q_figures(q),
             "td_error": target - q[0],
             **self.soft.update_temperature(entropy, batch),
         }

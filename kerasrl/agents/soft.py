@@ -112,7 +112,7 @@ class SoftPolicy(Entropy):
 
     @property
     def exact(self) -> bool:
-        return self.config.exact_expectation and self.actions.single_choice
+        return getattr(self.config, "exact_expectation", False) and self.actions.single_choice
 
     def make_actor(self, make: Builder) -> tuple[Actor, Temperature | None]:
         actor = make.actor(squash=True, spread="predicted", log_std_range=self.config.log_std_range)
@@ -155,13 +155,18 @@ class SoftPolicy(Entropy):
     ) -> tuple[Any, Any]:
         """E[min Q − α log π] under `policy`, and its entropy. Both are [B] and differentiable."""
         if self.exact:
-            q = tf.reduce_sum(policy.probabilities() * self._of_twins(critic(observation)), -1)
+            q = tf.reduce_sum(policy.probabilities() * self.of_twins(critic(observation)), -1)
             entropy = policy.entropy()
         else:
             action, log_prob = self.sample(policy)
-            q, entropy = self._of_twins(critic(observation, action)), -log_prob
+            q, entropy = self.of_twins(critic(observation, action)), -log_prob
         return q + self.alpha() * entropy, entropy
 
-    def _of_twins(self, q: tf.Tensor) -> tf.Tensor:
+    def mean_value(self, critic: Any, observation: Observation, mask: Mask) -> tf.Tensor:
+        """`value` under the actor, over enough samples to be looked at."""
+        policy, count = self.agent.actor.policy(observation, mask), 1 if self.exact else 64
+        return tf.reduce_mean([self.value(critic, observation, policy)[0] for _ in range(count)], 0)
+
+    def of_twins(self, q: tf.Tensor) -> tf.Tensor:
         lower, share = tf.reduce_min(q, 0), self._pessimism
         return lower if share == 1 else share * lower + (1 - share) * tf.reduce_mean(q, 0)

@@ -5,6 +5,8 @@ It updates between steps, not episodes, and leaves keeping the best policy to `B
 One activation serves all networks, and the range of the targets always includes 0.
 """
 
+from collections.abc import Iterator
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -47,11 +49,16 @@ class TD7(Agent):
         tau: float = 1.0
         exploration: Noise | None = Gaussian(0.1)
         prioritized: bool | Prioritized = Prioritized(alpha=0.4, beta=0.0)
+        huber_delta: float | None = 1.0
         embedding_size: int = setting(256, "The size of z, and of z_a.", low=1)
         target_update_interval: int = setting(250, "Updates between moves of the targets.", low=1)
         policy_delay: int = setting(2, "Critic updates per actor update.", low=1)
         target_noise: float = setting(0.2, "Smooths the target action.", low=0, needs="values")
         target_noise_clip: float = setting(0.5, "The bound of that.", above=0, needs="values")
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            yield "TD7 takes over no other's actor", "squash inheritance"
 
     def refusal(self, actions: Actions) -> str | None:
         return None if actions.bounded else "tanh needs finite bounds"
@@ -74,6 +81,9 @@ class TD7(Agent):
 
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
+
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(self.critic(observation, action), 0)
 
     def embedding_loss(self, batch: Batch) -> tf.Tensor:
         """mean (z_a − sg z(s′))²."""
@@ -109,7 +119,7 @@ class TD7(Agent):
         self.value_range.widen(target * tf.sign(batch.weight))
         with tf.GradientTape() as tape:
             q = self.critic(batch.observation, batch.action, training=True)  # [2, B]
-            errors = ops.huber_loss(q, tf.stack([target, target]))
+            errors = ops.huber_loss(q, tf.stack([target, target]), self.config.huber_delta)
             loss = ops.mean(tf.reduce_sum(errors, 0), batch.weight)
         self.minimize(tape, loss, "critic")
 
@@ -117,7 +127,7 @@ class TD7(Agent):
             "loss": loss,
             "critic_loss": loss,
             "embedding_loss": embedding_loss,
-            "q_mean": q,
+            **ops.q_figures(q),
             # Huber's loss is squared below 1, and there uniform draws give no bias.
             "td_error": tf.maximum(tf.reduce_max(tf.abs(q - target), 0), 1.0),
         }

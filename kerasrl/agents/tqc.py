@@ -20,6 +20,7 @@ class TQC(Agent):
     """SAC with an ensemble of quantile critics."""
 
     class Config(SoftConfig):
+        huber_delta: float = 1.0
         n_critics: int = setting(2, "The size of the ensemble.", low=1)
         n_quantiles: int = setting(25, "Quantiles per critic.", low=1)
         top_quantiles_to_drop_per_net: int = setting(2, "More is more pessimistic.", low=0)
@@ -43,6 +44,12 @@ class TQC(Agent):
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
         return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
+    def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(self.critic(observation, action), [0, 2])
+
+    def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
+        return self.soft.mean_value(lambda *x: self.q_of(*x)[None], observation, mask)
+
     def target_atoms(self, batch: Batch) -> tf.Tensor:
         """r + γ (z − α log π(a′|s′)) for the kept quantiles z, [B, M]."""
         action, log_prob = self.soft.sample(
@@ -58,7 +65,8 @@ class TQC(Agent):
         with tf.GradientTape() as tape:
             quantiles = self.critic(batch.observation, batch.action, training=True)
             critic_loss = ops.mean(
-                tf.reduce_mean(ops.quantile_loss(quantiles, atoms), 0), batch.weight
+                tf.reduce_mean(ops.quantile_loss(quantiles, atoms, self.config.huber_delta), 0),
+                batch.weight,
             )
         self.minimize(tape, critic_loss, "critic")
 
@@ -76,7 +84,7 @@ class TQC(Agent):
             "loss": critic_loss + actor_loss,
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
-            "q_mean": q,
+            **ops.q_figures(q),
             "td_error": tf.reduce_mean(atoms, 1) - q,
             **self.soft.update_temperature(-log_prob, batch),
         }

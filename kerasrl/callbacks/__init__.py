@@ -8,6 +8,7 @@ from kerasrl.callbacks.noise_decay import NoiseDecay
 from kerasrl.callbacks.priority_annealing import PriorityAnnealing
 from kerasrl.callbacks.self_play import SelfPlay
 from kerasrl.callbacks.target_update import TargetUpdate
+from kerasrl.callbacks.tensor_board import TensorBoard
 
 __all__ = [
     "BestCheckpoints",
@@ -18,4 +19,5 @@ __all__ = [
     "PriorityAnnealing",
     "SelfPlay",
     "TargetUpdate",
+    "TensorBoard",
 ]

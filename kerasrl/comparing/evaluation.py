@@ -15,11 +15,12 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting import opponents
-from kerasrl.acting.players import RANDOM, Player, of_function
+from kerasrl.acting.players import RANDOM, Player, of_function, of_policy
 from kerasrl.acting.policy import Policy
 from kerasrl.agent import Agent
 from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
+from kerasrl.base.types import Nest
 from kerasrl.comparing import players, statistics
 from kerasrl.comparing.players import Export
 from kerasrl.comparing.stand_in import StandIn, adapt
@@ -128,21 +129,44 @@ def loaded(policy: object) -> Playable:
 
 @contextlib.contextmanager
 def playing(
-    policy: Playable, env: opening.Source, num_envs: int | None, seed: int
+    policy: Playable,
+    env: opening.Source,
+    num_envs: int | None,
+    seed: int,
+    random_share: float = 0.0,
 ) -> Iterator[tuple[Policy, Progress, Copies]]:
     """What a `Trial` or a `Collector` needs."""
     if isinstance(policy, Agent):
         with policy.open(env, num_envs, seed) as copies:
-            yield policy.policy, policy.progress, copies
+            if not random_share or copies.task.agents:
+                yield policy.policy, policy.progress, copies
+            else:
+                yield _stand_in(of_policy(policy.policy, copies.task), copies, seed, random_share)
         return
-    progress = Progress(seed)
     limits = padding.ROOMY
     if isinstance(policy, Export):
         limits = padding.limits_of(policy.serve.input_signature[0])
     expected = opening.Expected(True, seed=seed, limits=limits)
     with opening.Opener(adapt).opened(env, num_envs, expected) as copies:
-        player = _player(policy, copies.task, progress.rng("random play"))
-        yield cast(Policy, StandIn(player, copies)), progress, copies
+        player = player_of(policy, copies.task, Progress(seed).rng("random play"))
+        yield _stand_in(player, copies, seed, random_share)
+
+
+def _stand_in(
+    player: Player, copies: Copies, seed: int, random_share: float
+) -> tuple[Policy, Progress, Copies]:
+    rng = Progress(seed).rng("random share")
+    at_random = players.at_random(copies.task, rng)
+
+    def choose(observation: Nest, mask: Nest, state: np.ndarray) -> tuple[Nest, np.ndarray]:
+        action, state = player.choose(observation, mask, state)
+        if random_share and rng.random() < random_share:
+            action = at_random.choose(observation, mask, state)[0]
+        return action, state
+
+    agents = getattr(copies.sources[0], "possible_agents", ())
+    stand_in = StandIn(Player(choose, player.state_size), copies.task, agents)
+    return cast(Policy, stand_in), Progress(seed), copies
 
 
 @contextlib.contextmanager
@@ -158,13 +182,13 @@ def seeded_globals(seed: int) -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def _player(policy: object, task: Task, rng: np.random.Generator) -> Player:
+def player_of(policy: object, task: Task, rng: np.random.Generator) -> Player:
     if isinstance(policy, Agent):
         raise TypeError("In a dict by agent, give an agent's export or a function, not the agent.")
     if isinstance(policy, Export):
         return players.of_export(policy, task)
     if isinstance(policy, Mapping):
-        return players.by_member(policy, task, functools.partial(_player, rng=rng))
+        return players.by_member(policy, task, functools.partial(player_of, rng=rng))
     if callable(policy):
         return of_function(policy, players.has_masks(task))
     return players.at_random(task, rng)

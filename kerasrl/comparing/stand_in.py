@@ -1,7 +1,7 @@
 """Lets the collector step a `Player` as it does an agent's policy."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 
@@ -47,9 +47,8 @@ class StandIn:
 
     scalars = staticmethod(Policy.scalars)
 
-    def __init__(self, player: Player, copies: Copies) -> None:
-        self._player, self._task = player, copies.task
-        self._agents = {str(a): a for a in getattr(copies.sources[0], "possible_agents", ())}
+    def __init__(self, player: Player, task: Task, agents: Iterable[Hashable] = ()) -> None:
+        self._player, self._task, self._agents = player, task, {str(a): a for a in agents}
         self._checks = ActionChecks()
 
     def memory(self, mode: Mode) -> dict[str, Column]:
@@ -65,8 +64,15 @@ class StandIn:
         act = self._as_team if self._task.agents else self._alone
         actions, states = zip(*(act(view, row) for row in range(len(view["state"]))), strict=True)
         outputs = {f"env/{i}": np.stack(leaf) for i, leaf in enumerate(zip(*actions, strict=True))}
-        unused = np.zeros((len(states), self._task.action_size), np.float32)  # nothing is stored
-        return outputs | {"action": unused, "state": np.stack(states)}
+        flat = np.zeros((len(states), self._task.action_size), np.float32)  # a team's is not kept
+        if not self._task.agents:
+            flat = self._task.actions.encode(self._task.nest_action(self.leaves(outputs)))
+        return outputs | {"action": flat, "state": np.stack(states)}
+
+    def on_view(self, view: Arrays) -> list[np.ndarray]:
+        """The leaves of the actions, each row as at an episode's start."""
+        state = self.memory("best")["state"].zeros(len(next(iter(view.values()))))
+        return self.leaves(self(view | {"state": state}, np.random.default_rng(0)))
 
     def _alone(self, view: Arrays, row: int) -> tuple[list[np.ndarray], np.ndarray]:
         action, state = self._player.choose(*_seen(self._task, view, row), view["state"][row])

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from kerasrl.acting.chooser import SingleChooser
-from kerasrl.base.types import Logs, Scalar, Tensors
+from kerasrl.base.types import Logs, Observation, Scalar, Tensors
 from kerasrl.learning.tools import UpdateTools
 from kerasrl.networks import Builder
 from kerasrl.networks.preprocessor import Preprocessor
@@ -31,6 +31,7 @@ class Extension(keras.Layer):
     """An option's weights and hooks."""
 
     log_names: tuple[str, ...] = ()  # those of `on_new_rows`
+    freezes_statistics = False  # of the observations
 
     def __init__(self, host: Host) -> None:
         super().__init__()
@@ -45,6 +46,10 @@ class Extension(keras.Layer):
 
     def chooser(self, plain: SingleChooser) -> SingleChooser:
         return plain
+
+    def while_acting(self, observation: Observation, view: Tensors) -> Observation:
+        """What the networks take in place of one prepared observation."""
+        return observation
 
     def on_env(self, envs: Sequence[gym.Env | gym.vector.VectorEnv], store: Store) -> None:
         """Called with the training envs as a fit begins."""
@@ -66,3 +71,6 @@ class Extension(keras.Layer):
     def train_step(self, batch: Batch) -> Logs:
         """Runs after the agent's own."""
         return {}
+
+    def after_update(self) -> None:
+        """Runs once for all replicas, before the targets move."""

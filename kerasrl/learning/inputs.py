@@ -66,7 +66,8 @@ class Inputs:
 
     def take_in(self, store: Store, slots: np.ndarray) -> dict[str, float]:
         """Moves the normalisers toward these stored rows. Returns figures to log."""
-        self.take_in_observations(store, slots)
+        if not any(extension.freezes_statistics for extension in self.extensions):
+            self.take_in_observations(store, slots)
         self.scaled.take_in(store, slots)
         figures = (extension.on_new_rows(store, slots) for extension in self.extensions)
         return {name: value for each in figures for name, value in each.items()}

@@ -1,6 +1,7 @@
 """Scales rewards by the size of the return. Replay keeps them raw."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -85,7 +86,7 @@ class BoundedRewardScale(RewardScale):
     def __init__(self, normalizer: Normalizer, gamma: float) -> None:
         super().__init__(normalizer)
         self._weights, self._gamma = normalizer, gamma
-        self._rows_seen = 0  # counted as the store's `added` is
+        self._rows_seen = weakref.WeakKeyDictionary[Storage, int]()  # counted as `added` is
 
     def team_scale(self) -> Scalar:
         peak = tf.reduce_sum(tf.abs(self._weights.shift))
@@ -127,7 +128,8 @@ class BoundedRewardScale(RewardScale):
 
     def new_peak(self, store: Storage) -> np.ndarray:
         """Of the rows since it was last asked."""
-        slots, self._rows_seen = store.latest(store.added - self._rows_seen), store.added
+        slots = store.latest(store.added - self._rows_seen.get(store, 0))
+        self._rows_seen[store] = store.added
         sizes = np.abs(store.read(RUNNING_RETURN, slots))
         cut = store.read("truncated", slots) & ~store.read("terminated", slots)
         if self._gamma < 1 and cut.any():

@@ -142,6 +142,8 @@ class Update:
         with self.tools.clock.at(seed, number, progress):
             model.optimizer.follow_schedules(progress)
             shares = replicas.over_batch(model.distribute_strategy, self._result, columns)
+            for extension in getattr(model, "extensions", ()):
+                extension.after_update()
             for hook in self._hooks:
                 hook.on_update_end(number)
         halts, logs, errors = zip(*shares, strict=True)

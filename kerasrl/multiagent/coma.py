@@ -66,7 +66,9 @@ class CounterfactualLearner(OnPolicyLearner):
         weight, action = self.weight(batch), self.group.actions_in(batch.action)
         q, policy = self.q_values(features, batch.action), self.policy(batch.observation, True)
         taken = tf.reduce_sum(q * action, -1)
-        critic_loss = ops.mean(ops.squared_loss(taken, self.column(batch, "q_target")), weight)
+        critic_loss = ops.mean(
+            ops.huber_loss(taken, self.column(batch, "q_target"), self.config.huber_delta), weight
+        )
         entropy = ops.mean(policy.entropy(), weight)
         actor_loss = ops.mean(
             ops.policy_gradient_loss(policy.log_prob(action), self.advantage(q, policy, action)),

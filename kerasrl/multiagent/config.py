@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import keras
@@ -20,6 +20,7 @@ _REFUSED = {
     "recurrent": "Use `RecurrentMADDPG`, or `parts=[parts.Recurrence()]`",
     "hindsight": "Leave it out",
     "curiosity": "Leave it out",
+    "inheritance": "Leave it out",
 }
 
 
@@ -36,6 +37,7 @@ class TeamConfig(CriticConfig):
             "gradient_steps",
             "n_step",
             "prioritized",
+            "random_steps",
         ),
         *(
             "exploration",
@@ -87,6 +89,10 @@ class TeamConfig(CriticConfig):
         if self.groups:
             groups = {str(name): self._checked(name, given) for name, given in self.groups.items()}
             object.__setattr__(self, "groups", groups)
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        yield from super().unused()
+        yield "it is for single agents", "squash log_share"
 
     def slots(self) -> dict[str, Any]:
         """The parts of the update by slot, where it has parts."""

@@ -109,7 +109,7 @@ class QMIX(Team):
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
-            yield "there is no critic", OF_A_CRITIC
+            yield "there is no critic", OF_A_CRITIC.replace("huber_delta", "")
             if self.mixer == "sum":
                 yield "the mixer is a sum", "mixer_units"
 
@@ -164,9 +164,9 @@ class QMIX(Team):
         target = self.td_target(batch)
         with tf.GradientTape() as tape:
             q = self.mixed([learner.taken(batch) for learner in self.learners], batch.observation)
-            loss = ops.mean(ops.squared_loss(q, target), batch.weight)
+            loss = ops.mean(ops.huber_loss(q, target, self.config.huber_delta), batch.weight)
         self.minimize(tape, loss, *self.roles)
-        return {"loss": loss, "q_mean": q, "td_error": target - q}
+        return {"loss": loss, **ops.q_figures(q), "td_error": target - q}
 
 
 class VDN(QMIX):

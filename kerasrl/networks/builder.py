@@ -58,6 +58,11 @@ class Builder:
             Actor.output_size(self.actions, spread),
         ]
         head = self.body(sizes, output_gain=output_gain)
+        if (asked := getattr(self.config, "squash", None)) is not None:
+            if asked and not self.actions.bounded:
+                raise ValueError("`squash=True` needs actions with finite bounds. Leave it out.")
+            # An algorithm that would squash gives its critic only actions within the bounds.
+            squash, options = asked, options | {"clip": squash and not asked}
         return Actor(encoder, head, self.actions, squash=squash, spread=spread, **options)
 
     def stochastic_actor(self) -> Actor:

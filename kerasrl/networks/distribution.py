@@ -17,7 +17,8 @@ class ActionDistribution:
     """Independent normals for the continuous actions, and a categorical for each choice.
 
     `outputs` [..., A] holds the means, then the logits. With `squash`, continuous samples pass
-    through tanh. `log_std` may be None where only the mode or the choices are used.
+    through tanh, and with `clip` they are cut at ±1. `log_std` may be None where only the mode
+    or the choices are used.
     """
 
     def __init__(
@@ -27,7 +28,9 @@ class ActionDistribution:
         log_std: tf.Tensor | None = None,
         mask: tf.Tensor | None = None,
         squash: bool = False,
+        clip: bool = False,
     ) -> None:
+        self.clip = clip
         self.actions, self.outputs, self.log_std, self.squash = actions, outputs, log_std, squash
         self.means, logits = actions.split(outputs)
         self.logits = None if logits is None else masked(logits, mask)
@@ -37,12 +40,12 @@ class ActionDistribution:
     @property
     def normal(self) -> Any:
         """TensorFlow Probability's, before any squashing, for what this class lacks."""
-        return None if self.std is None else _tfd().Normal(self.means, self.std)
+        return None if self.std is None else import_tfp().distributions.Normal(self.means, self.std)
 
     @property
     def categoricals(self) -> list[Any]:
         """Likewise, one for each run of choices with as many options."""
-        return [_tfd().Categorical(logits=block) for block in self._blocks]
+        return [import_tfp().distributions.Categorical(logits=block) for block in self._blocks]
 
     def mode(self) -> tf.Tensor:
         choices = None if self.logits is None else self.actions.best_choices(self.logits)
@@ -116,6 +119,8 @@ class ActionDistribution:
         return [-tf.reduce_sum(tf.exp(log_p) * log_p, -1) for log_p in self._log_probs()]
 
     def _squashed(self, values: Any) -> Any:
+        if self.clip and values is not None:
+            return tf.minimum(tf.maximum(values, -1.0), 1.0)
         return tf.tanh(values) if self.squash and values is not None else values
 
     def draw_values(self, seed: tf.Tensor) -> tf.Tensor:
@@ -142,7 +147,7 @@ class ActionDistribution:
         return values, tf.stop_gradient(hard) + (soft - tf.stop_gradient(soft))
 
 
-def _tfd() -> types.ModuleType:
+def import_tfp() -> types.ModuleType:
     """Importing it takes a second, which no built-in agent needs to spend."""
     if not importlib.util.find_spec("tf_keras"):
         version = ".".join(tf.__version__.split(".")[:2])
@@ -154,7 +159,7 @@ def _tfd() -> types.ModuleType:
     with tf.init_scope():  # its modules make tensors
         import tensorflow_probability as tfp
 
-        return tfp.distributions
+        return tfp
 
 
 def log_tanh_slope(values: tf.Tensor) -> tf.Tensor:

@@ -60,9 +60,11 @@ class Actor(Network):
         log_std: float = 0.0,
         log_std_range: tuple[float, float] = (-20.0, 2.0),
         copies: int | None = None,
+        clip: bool = False,
     ) -> None:
         super().__init__(encoder, head, [self.output_size(actions, spread)])
         self.actions, self.squash, self.log_std_range = actions, squash, log_std_range
+        self.clip = clip
         self.spread = spread if actions.continuous_size else None
         if actions.start.any():  # or every action would be clipped to the bound
             bias = head.output_bias.numpy()
@@ -82,7 +84,7 @@ class Actor(Network):
         if self.spread == "predicted":
             outputs, log_std = tf.split(outputs, [self.actions.size, -1], axis=-1)
             log_std = tf.clip_by_value(log_std, *self.log_std_range)
-        return ActionDistribution(self.actions, outputs, log_std, mask, self.squash)
+        return ActionDistribution(self.actions, outputs, log_std, mask, self.squash, self.clip)
 
     def policy(self, observation: Any, mask: Any, training: bool = False) -> ActionDistribution:
         return self.distribution(self(observation, training=training), mask)

@@ -10,7 +10,7 @@ from kerasrl.ops.losses import (
     squared_loss,
 )
 from kerasrl.ops.shapes import same_shape
-from kerasrl.ops.statistics import explained_variance, mean, policy_change, standardize
+from kerasrl.ops.statistics import explained_variance, mean, policy_change, q_figures, standardize
 from kerasrl.ops.targets import gae, returns, smooth, td_target
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "policy_change",
     "policy_gradient_loss",
     "project",
+    "q_figures",
     "quantile_loss",
     "returns",
     "same_shape",

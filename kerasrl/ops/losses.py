@@ -38,17 +38,25 @@ def clipped_surrogate_loss(
 
 
 def clipped_value_loss(
-    value: tf.Tensor, old_value: tf.Tensor, target: tf.Tensor, clip_range: tf.Tensor | None
+    value: tf.Tensor,
+    old_value: tf.Tensor,
+    target: tf.Tensor,
+    clip_range: tf.Tensor | None,
+    delta: float | None = None,
 ) -> tf.Tensor:
-    """The larger squared loss of `value`, and of `value` held within `clip_range` of the old."""
+    """The larger `huber_loss` of `value`, and of `value` held within `clip_range` of the old."""
     same_shape(value=value, old_value=old_value)
     if clip_range is None:
-        return squared_loss(value, target)
+        return huber_loss(value, target, delta)
     held = old_value + tf.clip_by_value(value - old_value, -clip_range, clip_range)
-    return tf.maximum(squared_loss(value, target), squared_loss(held, target))
+    return tf.maximum(huber_loss(value, target, delta), huber_loss(held, target, delta))
 
 
-def ensemble_loss(predictions: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
-    """The `squared_loss` of each of K critics [K, ...] against one target, summed over them."""
+def ensemble_loss(
+    predictions: tf.Tensor, target: tf.Tensor, delta: float | None = None
+) -> tf.Tensor:
+    """The `huber_loss` of each of K critics [K, ...] against one target, summed over them."""
     same_shape(prediction=predictions[0], target=target)
+    if delta is not None:
+        return tf.add_n([huber_loss(each, target, delta) for each in tf.unstack(predictions)])
     return 0.5 * tf.reduce_sum(tf.square(predictions - target), 0)

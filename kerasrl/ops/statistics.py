@@ -43,3 +43,8 @@ def policy_change(
         "approx_kl": replicas.mean(mean(change - log_ratio, weight)),
         "clip_fraction": mean(tf.cast(tf.abs(change) > clip_range, tf.float32), weight),
     }
+
+
+def q_figures(q: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The logs of a batch's Q-values: their mean, and the least and the greatest."""
+    return {"q_mean": q, "q_min": tf.reduce_min(q), "q_max": tf.reduce_max(q)}

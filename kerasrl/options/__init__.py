@@ -2,6 +2,7 @@
 
 from kerasrl.options.curiosity import ICM, RND
 from kerasrl.options.hindsight import Hindsight
+from kerasrl.options.inheritance import Inheritance
 from kerasrl.options.recurrent import Recurrent
 
-__all__ = ["ICM", "RND", "Hindsight", "Recurrent"]
+__all__ = ["ICM", "RND", "Hindsight", "Inheritance", "Recurrent"]

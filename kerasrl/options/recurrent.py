@@ -104,12 +104,15 @@ class _Memory(Extension):
     def chooser(self, plain: SingleChooser) -> SingleChooser:
         def choose(view: Tensors, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
             observation, mask = plain.observe(view)
-            window = Window(observation, view["state"])
+            window = self.while_acting(observation, view)
             action = plain.choose_action(window, mask, explore=mode == "explore")
             state, self.encoder.acted.state = self.encoder.acted.state, None
             return action, state
 
         return dataclasses.replace(plain, choose_with_state=choose, state_size=self.state_size)
+
+    def while_acting(self, observation: Observation, view: Tensors) -> Window:
+        return Window(observation, view["state"])
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
         kind = SequenceRollout if plan.on_policy else SequenceReplay

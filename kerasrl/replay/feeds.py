@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from kerasrl.base.memory import require_room
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import Logs, Mode, Tensors
@@ -62,15 +64,23 @@ class ReplayFeed(Feed):
         train_freq: int,
         gradient_steps: int,
         statistics_every: int,
+        random_steps: int | None = None,
     ) -> None:
         self.store, self.progress, self.period = store, progress, train_freq
         self.example = example_of(store, batch_size)
         self.updates_per_round = -(-copies // train_freq) * gradient_steps
         self._batch_size, self._gradient_steps = batch_size, gradient_steps
-        self._warm_up = learning_starts
+        self._warm_up, self._random_steps = learning_starts, random_steps
+        self._logs: Replay | None = None
         self._longest_wait = min(statistics_every, store.capacity // 2)
         self.slots_length = self.block_length(self.example)
         store.reserve(store.added + progress.total_steps - progress.steps + copies)
+
+    def mix_in(self, logs: Replay, share: float) -> None:
+        """That share of each batch is drawn from `logs`, which count toward the warm-up."""
+        rows = len(self.example["weight"])
+        self._logs, self._logged_rows = logs, min(max(round(share * rows), 1), rows)
+        self._warm_up = max(self._warm_up - len(logs), min(self._warm_up, self._batch_size))
 
     def _rounds_done(self) -> int:
         # After a load the replay is empty, and fills as at the start.
@@ -81,8 +91,12 @@ class ReplayFeed(Feed):
         return (self._rounds_done() + 1) * self.period
 
     def mode(self) -> tuple[Mode, float]:
-        if self.progress.steps < self._warm_up and not self.progress.updates:
-            return "random", self._warm_up
+        if self._random_steps is None:  # which an agent that has learned from logs does without
+            end = 0 if self.progress.updates else self._warm_up
+        else:
+            end = self._random_steps
+        if self.progress.steps < end:
+            return "random", end
         return super().mode()
 
     def statistics_due(self) -> bool:
@@ -91,7 +105,18 @@ class ReplayFeed(Feed):
         return self.progress.steps - seen >= min(seen // 20, self._longest_wait)
 
     def passes(self) -> Iterator[Iterator[Arrays]]:
-        yield self._blocks(self.store.training_block)
+        yield self._blocks(self.store.training_block if self._logs is None else self._mixed)
+
+    def _mixed(self, batches: int, batch_size: int) -> Arrays:
+        """Logged rows come last, and have no `slot`."""
+        assert self._logs is not None
+        own = batch_size - self._logged_rows
+        block = self.store.training_block(batches, batch_size)
+        rng = self.progress.rng(f"logs {self.progress.updates}")
+        slots = rng.integers(len(self._logs), size=(batches, self._logged_rows))
+        for name, rows in self._logs.batch_at(slots, np.ones(slots.shape, np.float32), rng).items():
+            block[name][:, own:] = rows
+        return block | {"slot": block["slot"][:, :own]}
 
     def slots(self) -> Iterator[Arrays]:
         """The `slot` and `weight` of the round's batches, up to `slots_length` at a time."""

@@ -141,6 +141,10 @@ class Actions:
         scaled = [self.to_unit_range(np.concatenate(values, -1))] if values else []
         return np.concatenate([*scaled, *codes], -1, dtype=np.float32)
 
+    def middle_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each continuous value, in the env's units."""
+        return self._middle.astype(np.float32), self._radius.astype(np.float32)
+
     def to_unit_range(self, values: np.ndarray) -> np.ndarray:
         radius = np.where(self._radius > 0, self._radius, 1)
         return ((values - self._middle) / radius).astype(np.float32)

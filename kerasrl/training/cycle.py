@@ -235,7 +235,7 @@ class EnvSession(Session):
                 outcome = self.learn(updater, block)
                 if outcome.halted or self.diverged:
                     break
-        self.collector.use("explore")  # the warm-up may have ended within this very step
+        self.collector.use("explore")  # whose weights these are, even during `random_steps`
         self.collector.load(outcome.weights)
         self._acting_stamp = self._watch.stamp()
         self.feed.end_round()

@@ -1,8 +1,10 @@
 """Puts logged episodes into a replay."""
 
+import dataclasses
 import hashlib
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from kerasrl.learning.rewards import RUNNING_RETURN, RunningReturn
 from kerasrl.replay import Replay
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
+from kerasrl.training.learning import Learning
 
 # For each replay, by the digest of some logs: which of its rows they became.
 _STORED: weakref.WeakKeyDictionary[Replay, dict[bytes, range]] = weakref.WeakKeyDictionary()
@@ -63,6 +66,30 @@ def fill(replay: Replay, parts: list[Arrays], progress: Progress, inputs: Inputs
         for slots in np.array_split(replay.latest(count), -(-count // 4096)):
             inputs.take_in(replay, slots)
     return count
+
+
+def as_replay(logs: object, learning: Learning, envs: Sequence[Any]) -> Replay:
+    """A store of their own, for mixing into batches."""
+    if learning.plan.on_policy or learning.task.agents or learning.policy.state_size:
+        raise TypeError(
+            "`logs` are for an off-policy single agent without a memory, such as SAC or DQN. For "
+            "another, let BC learn from them, and use `warm_start`."
+        )
+    parts = checked(logs, learning.task, capacity=2**62)
+    plan, count = learning.plan, sum(len(rows["reward"]) for rows in parts)
+    options = {**plan.options, "capacity": count, "prioritized": False}
+    store = dataclasses.replace(plan, options=options).make_store(learning.progress.rng("logs"))
+    assert isinstance(store, Replay)
+    for extension in learning.inputs.extensions:
+        extension.on_env(envs, store)
+    if (digest := _digest(parts)) in learning.logs_seen:  # the statistics have them already
+        for rows in parts:
+            _add(store, rows, learning.progress)
+    else:
+        fill(store, parts, learning.progress, learning.inputs)
+    learning.health.take_in(store, store.latest(0))
+    learning.logs_seen.add(digest)
+    return store
 
 
 def _titled(logs: object) -> Iterable[tuple[str, Episodes]]:

@@ -22,7 +22,8 @@ from kerasrl.envs.games import GameCopies
 from kerasrl.envs.tensor import TensorCopies
 from kerasrl.learning import unused
 from kerasrl.replay import Replay
-from kerasrl.replay.feeds import Feed
+from kerasrl.replay.feeds import Feed, ReplayFeed
+from kerasrl.training import filling
 from kerasrl.training.collector import Collecting, Collector, new_seed
 from kerasrl.training.cycle import EnvSession
 from kerasrl.training.device_cycle import DeviceSession, needs_host
@@ -52,7 +53,8 @@ class Request:
     validation: Validation | None
     info_keys: Sequence[str]
     verbose: int | str
-    opponent: opponents.Opponent
+    opponent: opponents.Opponent = None
+    logs: object = None
 
     @property
     def self_play(self) -> SelfPlay | None:
@@ -81,6 +83,10 @@ class Request:
             raise ValueError("On a dataset, give `steps_per_epoch`, not `steps` or `num_envs`.")
         if self.has_workers:
             raise ValueError("Workers step envs, and a dataset has none. Leave out `workers`.")
+        if self.logs is not None:
+            raise ValueError(
+                "`logs` are mixed with an env's steps. To learn from them alone: `fit(logs)`."
+            )
         refuse_opponents(self, "a dataset is no game")
         updates = self.steps_per_epoch
         updates = None if updates is None else whole_number(updates, "steps_per_epoch")
@@ -114,7 +120,8 @@ def refuse_opponents(request: Request, why: str) -> None:
         raise ValueError(f"Leave out `SelfPlay` and `opponent`: {why}.")
 
 
-def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str]) -> Experience:
+def collected_here(learning: Learning, copies: Copies, request: Request) -> Experience:
+    info_keys = request.info_keys
     progress, gamma = learning.progress, learning.config.scaling_gamma
     make_feed = functools.partial(learning.plan.feed, learning.store, progress, copies.count)
     if not isinstance(copies, TensorCopies):
@@ -122,7 +129,7 @@ def collected_here(learning: Learning, copies: Copies, info_keys: Sequence[str])
         return Experience(
             Collector(learning.policy, copies, progress, rng, info_keys, gamma), make_feed
         )
-    if reason := needs_host(learning, copies.count):
+    if reason := "`logs`" if request.logs is not None else needs_host(learning, copies.count):
         warn_if_tensor_env(copies, reason, "storing and drawing there, as for a Gymnasium env")
     collector = GraphCollector(learning.policy, copies, learning.updaters.tools, info_keys, gamma)
     return Experience(collector, make_feed, stays_on_device=not reason)
@@ -164,6 +171,11 @@ def on_env(
     model, progress = learning.model, learning.progress
     plan, history = RunPlan(progress, *request.length_on_env()), WholeHistory()
     callbacks = with_defaults(model, defaults, request.callbacks)
+    logged = None
+    if request.logs is not None:
+        logged = filling.as_replay(request.logs, learning, experience.collector.copies.sources)
+    elif getattr(learning.config, "log_share", None) != learning.config.defaults().get("log_share"):
+        unused.warn("log_share", "this fit has no `logs`")
     parts = learning.inputs, experience.collector, plan, learning.health
     kind = DeviceSession if experience.stays_on_device else EnvSession
     session = kind(learning.updaters, learning.store, callbacks, *parts)
@@ -182,7 +194,11 @@ def on_env(
             model.history = history
             return history
         plan.split(first_epoch=len(history.epoch))
-        cycles = session.prepare(experience.make_feed())
+        feed = experience.make_feed()
+        if logged is not None:
+            assert isinstance(feed, ReplayFeed) and isinstance(learning.config, OffPolicyConfig)
+            feed.mix_in(logged, learning.config.log_share)
+        cycles = session.prepare(feed)
         last = [ProgressBar(progress.steps, progress.total_steps, request.verbose), history]
         data = placeholders(model)
         return enter_keras(session, data, plan.epoch_numbers, cycles, request.validation, last)

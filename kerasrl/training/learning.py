@@ -40,6 +40,7 @@ class Learning:
     annotate: Callable[[Batch], Tensors] | None  # an on-policy agent's, if it has one
     has_own_passes: bool
     holders: list[Callable[[], None]] = dataclasses.field(default_factory=list)  # of newer rows
+    logs_seen: set[bytes] = dataclasses.field(default_factory=set)  # digests, of `fit(logs=...)`
 
     def whole_store(self) -> Store:
         """With any rows that a fit under way has kept on the device."""

@@ -83,7 +83,8 @@ class Session(keras.callbacks.Callback):
             self._stop_diverged()
         elif outcome.errors is not None and "slot" in block:
             assert isinstance(self.store, Replay)
-            self.store.update_priorities(block["slot"][: outcome.updates], outcome.errors)
+            slots = block["slot"][: outcome.updates]
+            self.store.update_priorities(slots, outcome.errors[:, : slots.shape[1]])
         return outcome
 
     def report_progress(self) -> None:

@@ -91,7 +91,7 @@ def candidate(seed):
     return kerasrl.A2C(seed=seed)
 
 found = kerasrl.compare({"A2C": candidate}, "CartPole-v1", steps=64, seeds=1, processes=1)
-assert not found.failures, found.failures
+assert not found.failures(), found.failures()
 """
 
 

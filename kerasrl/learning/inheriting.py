@@ -1,0 +1,70 @@
+"""What an heir needs to act exactly as another agent does: its settings, then its weights."""
+
+import math
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+
+from kerasrl.base.types import State
+from kerasrl.networks import Actor
+from kerasrl.networks.cloning import clone
+
+_OF_THE_POLICY = (
+    *("hidden_units", "body", "unit_norm", "activation", "recurrent", "action_masks"),
+    *("normalize_observations", "smallest_image", "max_items", "max_edges"),
+)
+_FIRST_LOG_STD = math.log(0.2)  # where the source has none, and the bounds are ±1
+
+
+def actor_of(agent: keras.Model, role: str) -> Actor:
+    actor = getattr(agent, "actor", None)
+    if not isinstance(actor, Actor) or not hasattr(actor.head, "output_bias"):
+        raise TypeError(
+            f"{type(agent).__name__} cannot be the {role} of a `warm_start`, since its policy is "
+            "no plain actor. Use `kerasrl.load` to go on with the same class, or let BC learn from "
+            "`kerasrl.collect(agent, env)` and start from that."
+        )
+    return actor
+
+
+def settings_for(heir: Mapping[str, object], source: keras.Model) -> State:
+    """The changes to the heir's settings. Its critics keep their sizes."""
+    if "squash" not in heir:
+        raise TypeError("This agent cannot take over an actor. Use PPO, SAC, TD3 or their kin.")
+    theirs, actor = source.config.values(), actor_of(source, "source")
+    changes = {name: theirs[name] for name in _OF_THE_POLICY} | {"squash": actor.squash}
+    changes["encoder"] = None if theirs["encoder"] is None else clone(theirs["encoder"])
+    changes["critic_hidden_units"] = heir.get("critic_hidden_units") or heir["hidden_units"]
+    if heir.get("random_steps") is None:
+        changes["random_steps"] = 0
+    return {name: value for name, value in changes.items() if name in heir}
+
+
+def copy_policy(source: keras.Model, heir: keras.Model) -> None:
+    """The actor and the observation statistics. The spread too, where both have one."""
+    old, new = actor_of(source, "source"), actor_of(heir, "heir")
+    theirs, ours = (
+        [w for w in actor.weights if w is not getattr(actor, "log_std", None)]
+        for actor in (old, new)
+    )
+    if [w.shape for w in theirs[:-2]] != [w.shape for w in ours[:-2]]:
+        raise ValueError(
+            f"This {type(heir).__name__}'s actor is not built as the {type(source).__name__}'s "
+            "is, since one shares layers with its critic. Use another heir, such as PPO or SAC."
+        )
+    heir.preprocessor.set_weights(source.preprocessor.get_weights())
+    for weight, value in zip(ours[:-2], theirs[:-2], strict=True):
+        weight.assign(value)
+    kernel, bias = (weight.numpy() for weight in theirs[-2:])
+    log_std = old.log_std.numpy() if old.spread == "learned" else _FIRST_LOG_STD
+    size, values = new.actions.size, new.actions.continuous_size
+    if new.spread != "predicted":
+        kernel, bias = kernel[:, :size], bias[:size]
+    elif old.spread != "predicted":
+        kernel = np.pad(kernel, [(0, 0), (0, values)])
+        bias = np.append(bias, np.broadcast_to(log_std, values))
+    if new.spread == "learned":
+        new.log_std.assign(np.broadcast_to(log_std, values))
+    ours[-2].assign(kernel)
+    ours[-1].assign(bias)
