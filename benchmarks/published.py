@@ -24,10 +24,16 @@ PUBLISHED = {
     "ppo-hopper": (2383, CLEANRL),
     "ppo-halfcheetah": (1443, CLEANRL),
     "sac-halfcheetah": (9635, CLEANRL),
+    "dqn-pong": (None, None),
     "td7-halfcheetah": (15031, PAPER),
     "td7-hopper": (2948, PAPER),
 }
-ONE_SEED = ("sac-halfcheetah", "td7-halfcheetah", "td7-hopper")  # a run takes an hour or more
+ONE_SEED = (
+    "dqn-pong",
+    "sac-halfcheetah",
+    "td7-halfcheetah",
+    "td7-hopper",
+)  # a run takes an hour or more
 
 
 def record(name: str, seeds: list[int], checkpoints: Path) -> None:
@@ -64,7 +70,7 @@ def table() -> str:
         spread = f" ({min(scores):,.0f} to {max(scores):,.0f})" * (len(runs) > 1)
         cells = [
             *(f"`{name}`", preset.env, f"{preset.steps:,}", str(len(runs))),
-            *(f"{mean(scores):,.0f}{spread}", f"{score:,} ({source})"),
+            *(f"{mean(scores):,.0f}{spread}", f"{score:,} ({source})" if source else ""),
             f"{mean(run['training_returns'][-1] for run in runs):,.0f}",
             f"{mean(run['cpu_seconds'] for run in runs) / 60:.0f}",
         ]

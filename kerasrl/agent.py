@@ -473,8 +473,6 @@ class Agent(keras.Model):
 
         `metadata`, such as `author` or `description`, goes to Minari.
         """
-        if self.task_type is not Task:
-            raise TypeError("Minari holds the episodes of a single agent, and this is a team.")
         trial, played = evaluation.Trial.checked(episodes, seed, deterministic), list[Arrays]()
         minari_files.unused_path(dataset_id)
         with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
@@ -685,7 +683,7 @@ class Agent(keras.Model):
         former = {name: config.defaults()[name] for name in implied} | dict(config.former_defaults)
         left_open = functools.partial(self._construction.left_open, former)
         parts = plan, store, policy, inputs, updaters, self.open
-        health = Health(config, self.task, progress, scaled)
+        health = Health(config, self.task, progress, scaled, float(np.max(store.gamma)))
         rounds = self._own_annotate(), type(self).passes is not Agent.passes
         return Learning(self, config, self.task, progress, *parts, health, left_open, *rounds)
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.settings import Settings, setting
-from kerasrl.base.types import Mask, Mode, Tensors
+from kerasrl.base.types import Mask, Mode, Scalar, Tensors
 from kerasrl.ops import holding
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.actions import Actions
@@ -63,6 +63,11 @@ class Noise(Settings):
         """What to add to `values`, given standard normal draws and this episode's last offset."""
         raise NotImplementedError
 
+    def _offset(
+        self, actions: Actions, values: Any, normal: Any, inputs: Tensors, previous: Any
+    ) -> Any:
+        return self.offset(actions, values, normal, inputs["noise_scale"], previous)
+
     def perturb(
         self, actions: Actions, action: Any, mask: Any, inputs: dict[str, Any], seed: Any
     ) -> tuple[Any, dict[str, Any]]:
@@ -72,7 +77,7 @@ class Noise(Settings):
         values, choices = actions.split(action)
         previous, unused = actions.split(inputs["noise"]) if self.persists else (None, None)
         normal = tf.random.stateless_normal(tf.shape(values), seed)
-        offset = self.offset(actions, values, normal, inputs["noise_scale"], previous)
+        offset = self._offset(actions, values, normal, inputs, previous)
         noisy = actions.join(tf.clip_by_value(values + offset, -1.0, 1.0), choices)
         return noisy, {"noise": actions.join(offset, unused)} if self.persists else {}
 
@@ -100,18 +105,38 @@ class OrnsteinUhlenbeck(Noise):
 class PriorPull(Noise):
     """Adds θ(μ − a) + σε, which leans toward a known good action such as "accelerate"."""
 
+    scale: float | Schedule | tuple[float, ...] = setting(  # type: ignore[assignment]
+        0.1, "σ, or one for each dimension, which a `NoiseDecay` then multiplies.", low=0
+    )
     prior: float | tuple[float, ...] = setting(0.0, "μ for each dimension, in the env's units.")
-    theta: float | tuple[float, ...] = setting(0.15, "The strength of the pull.", low=0, high=1)
+    theta: float | Schedule | tuple[float, ...] = setting(
+        0.15, "The strength of the pull: one, one for each dimension, or a schedule.", low=0, high=1
+    )
 
     def offset(self, actions: Actions, values: Any, normal: Any, scale: Any, previous: Any) -> Any:
-        for name in ("prior", "theta"):
-            if np.size(getattr(self, name)) not in (1, actions.continuous_size):
+        return self._pulled(actions, values, normal * scale, 0.0)
+
+    def _offset(
+        self, actions: Actions, values: Any, normal: Any, inputs: Tensors, previous: Any
+    ) -> Any:
+        if not isinstance(self.theta, Schedule):
+            return super()._offset(actions, values, normal, inputs, previous)
+        return self._pulled(actions, values, normal * inputs["noise_scale"], inputs["progress"])
+
+    def _pulled(
+        self, actions: Actions, values: tf.Tensor, noise: tf.Tensor, progress: Scalar
+    ) -> tf.Tensor:
+        for name, given in self.values().items():
+            if isinstance(given, tuple) and len(given) not in (1, actions.continuous_size):
                 raise ValueError(
                     f"PriorPull's `{name}` needs one value or {actions.continuous_size}, one per "
-                    f"continuous action, but got {getattr(self, name)}."
+                    f"continuous action, but got {given}."
                 )
-        prior = actions.to_unit_range(np.asarray(self.prior))
-        return np.asarray(self.theta, np.float32) * (prior - values) + scale * normal
+        theta = (
+            self.theta(progress) if isinstance(self.theta, Schedule) else np.array(self.theta, "f")
+        )
+        noise = noise * np.array(self.scale, "f") if isinstance(self.scale, tuple) else noise
+        return theta * (actions.to_unit_range(np.asarray(self.prior)) - values) + noise
 
 
 class EpsilonGreedy(Noise):

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
+
 from kerasrl.agent import Agent
 from kerasrl.agents.ddpg import TD3
 from kerasrl.agents.dqn import DQN
@@ -32,6 +34,16 @@ class Preset:
         return self.algorithm(**{**self.settings, **changes})
 
 
+PONG = "kerasrl/Pong-v0"
+
+
+def _pong(**options: Any) -> gym.Env:
+    """As in Mnih et al. (2015): four grey frames of 84 × 84, four frames apart, after no-ops."""
+    env = gym.make("ale_py:ALE/Pong-v5", frameskip=1, repeat_action_probability=0.0, **options)
+    return gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
+
+
+gym.register(PONG, f"{__name__}:_pong")
 _PPO_MUJOCO = {"rollout_steps": 256, "learning_rate": Linear(3e-4, 0), "log_std_init": 0.0}
 _TD7_MUJOCO = {"learning_starts": 25_000, "train_freq": 50, "gradient_steps": 50}
 _PRESETS = {
@@ -101,6 +113,23 @@ _PRESETS = {
             "train_freq": 32,
             "gradient_steps": 16,
             "tau": 0.005,
+        },
+    ),
+    "dqn-pong": Preset(
+        DQN,
+        PONG,
+        600_000,
+        4,
+        {
+            "hidden_units": (),
+            "learning_rate": Linear(2.5e-4, 5e-5),
+            "batch_size": 32,
+            "buffer_size": 100_000,
+            "learning_starts": 10_000,
+            "tau": 1.0,
+            "target_update_interval": 250,
+            "max_grad_norm": 10.0,
+            "exploration": EpsilonGreedy(Linear(1.0, 0.01, fraction=0.1)),
         },
     ),
     "td7-halfcheetah": Preset(TD7, "HalfCheetah-v5", 300_000, settings=_TD7_MUJOCO),

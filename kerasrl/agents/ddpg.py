@@ -100,7 +100,7 @@ class DDPG(Agent):
     def actor_loss(self, batch: Batch) -> tf.Tensor:
         policy = self.actor.policy(batch.observation, batch.mask, training=True)
         action = policy.sample(self.next_seed(), self.config.gumbel_temperature)
-        loss = -self.critic(batch.observation, action, copy=0)
+        loss = -ops.judged(lambda a: self.critic(batch.observation, a, copy=0), action)
         if self.config.bc_alpha is not None:
             size = tf.stop_gradient(tf.reduce_mean(tf.abs(loss)))
             loss *= self.config.bc_alpha / tf.maximum(size, 1e-6)
@@ -114,10 +114,10 @@ class DDPG(Agent):
         return ops.mean(loss, batch.weight)
 
     def update_actor(self, batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, ops.Slope() as slope:
             loss = self.actor_loss(batch)
         self.minimize(tape, loss, "actor")
-        return {"actor_loss": loss}
+        return {"actor_loss": loss} | slope.logs()
 
     def train_step(self, batch: Batch) -> Logs:
         target = self.td_target(batch)

@@ -5,6 +5,7 @@ holds z + g, which stays put while g ← z + g − z′, and the steps until the
 Gaussian noise, the manager sometimes tries a uniformly random goal, which the paper does not.
 """
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import keras
@@ -21,13 +22,10 @@ from kerasrl.learning.tools import UpdateTools
 from kerasrl.networks import ActionDistribution, Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import StorePlan
-from kerasrl.replay.segments import SegmentReplay
+from kerasrl.replay.segments import SegmentReplay, Sizes
 from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.schedules import Linear, Schedule
 from kerasrl.spaces.actions import Actions
-
-_DRAWN_CANDIDATES = 8
-
 
 Situation = tuple[Observation, tf.Tensor | None, Mask]  # the second is the goal, if there is one
 
@@ -122,8 +120,32 @@ class HIRO(Agent):
             "distance", "−‖z + g − z′‖, or cos(z′ − z, g)."
         )
         relabel: bool = setting(True, "Replay the goal that best explains the worker's actions.")
+        candidate_goals: int = setting(10, "The goals that `relabel` chooses among.", low=2)
+        manager_hidden_units: tuple[int, ...] | None = setting(
+            None, "None: as the worker's.", low=1
+        )
+        manager_batch_size: int | None = setting(None, "Segments. None: `batch_size`.", low=1)
+        manager_buffer_size: int | None = setting(
+            None, "The latest steps that it draws from.", low=1
+        )
+        worker_buffer_size: int | None = setting(None, "Likewise. None: `buffer_size`.", low=1)
+        manager_reward_scale: float = setting(1.0, "Multiplies the env's rewards.", above=0)
+        worker_reward_scale: float = setting(1.0, "Multiplies the `worker_reward`.", above=0)
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            yield "logs hold no goals", "log_share"
+            if not self.relabel:
+                yield "`relabel` is False", "candidate_goals"
 
         def check(self) -> None:
+            for name in ("manager_buffer_size", "worker_buffer_size"):
+                if (getattr(self, name) or 0) > self.buffer_size:
+                    raise ValueError(
+                        f"`{name}` is part of `buffer_size`. Raise that to at least it."
+                    )
+            if self.worker_buffer_size and self.prioritized:
+                raise ValueError("Priorities span the replay. Leave out `worker_buffer_size`.")
             if self.n_step != 1:
                 raise ValueError("HIRO's manager already spans `goal_steps`. Leave `n_step` at 1.")
 
@@ -147,14 +169,17 @@ class HIRO(Agent):
         self.state_size = len(dims) + 1
         goals = Actions(spaces.Box(-1, 1, (len(dims),)))
         self.worker = Level(self._tools, "worker", make, len(dims), 1)
-        self.manager = Level(
-            self._tools, "manager", make.for_actions(goals), 0, config.manager_interval
-        )
+        make = make.for_actions(goals, config.manager_hidden_units)
+        self.manager = Level(self._tools, "manager", make, 0, config.manager_interval)
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
         plan = plan.with_floats(carried=(self.state_size,))
         gamma = max(self.config.gamma, 1e-30)  # the worker takes a discount of 0 for a termination
-        return plan.stored_in(SegmentReplay, length=self.config.goal_steps, gamma=gamma)
+        config = self.config
+        sizes = Sizes(
+            config.worker_buffer_size, config.manager_buffer_size, config.manager_batch_size
+        )
+        return plan.stored_in(SegmentReplay, length=config.goal_steps, gamma=gamma, sizes=sizes)
 
     def z(self, raw: tf.Tensor) -> tf.Tensor:
         """The goal dimensions of raw observations, in units of `goal_range`."""
@@ -192,7 +217,7 @@ class HIRO(Agent):
             return stored
         achieved = self.z(batch["segment/end"]) - z[:, 0]
         draws = 0.5 * tf.random.stateless_normal(
-            [_DRAWN_CANDIDATES, *stored.shape], self.next_seed()
+            [self.config.candidate_goals - 2, *stored.shape], self.next_seed()
         )
         candidates = tf.clip_by_value(tf.concat([[stored, achieved], achieved + draws], 0), -1, 1)
         goals = candidates[:, :, None] + z[:, :1] - z  # [K, B, c, Z]
@@ -221,7 +246,7 @@ class HIRO(Agent):
         now = batch.observation, aim - z, batch.mask
         then = batch.next_observation, aim - next_z, batch.next_mask
         outcome = (
-            self.worker_reward(aim - z, next_z - z),
+            config.worker_reward_scale * self.worker_reward(aim - z, next_z - z),
             config.worker_gamma * tf.sign(batch.discount),
         )
         loss, errors = self.worker.update_critic(now, batch.action, outcome, then, batch.weight)
@@ -233,6 +258,7 @@ class HIRO(Agent):
             for raw in (batch["segment/observation"][:, 0], batch["segment/end"])
         )
         reward = self.scaled(batch["segment/reward"]) + batch.columns.get("segment/bonus", 0.0)
+        reward *= config.manager_reward_scale
 
         def update_manager() -> Logs:
             goal, outcome = self.relabelled_goal(batch), (reward, batch["segment/discount"])

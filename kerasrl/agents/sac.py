@@ -99,10 +99,10 @@ class SAC(Agent):
         return -ops.mean(value, batch.weight), entropy
 
     def update_actor(self, batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, ops.Slope() as slope:
             loss, entropy = self.actor_loss(batch)
         self.minimize(tape, loss, "actor")
-        return {"actor_loss": loss} | self.soft.update_temperature(entropy, batch)
+        return {"actor_loss": loss} | slope.logs() | self.soft.update_temperature(entropy, batch)
 
     def train_step(self, batch: Batch) -> Logs:
         config = self.config

@@ -56,7 +56,7 @@ class SACV(Agent):
             )
         self.minimize(tape, critic_loss, "critic")
 
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, ops.Slope() as slope:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
             soft_value, entropy = self.soft.value(self.critic, batch.observation, policy)
             actor_loss = -ops.mean(soft_value, batch.weight)
@@ -75,6 +75,7 @@ class SACV(Agent):
             "actor_loss": actor_loss,
             "value_loss": value_loss,
             **ops.q_figures(q),
+            **slope.logs(),
             "td_error": target - q[0],
             **self.soft.update_temperature(entropy, batch),
         }

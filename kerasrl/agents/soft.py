@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import tensorflow as tf
 
+from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
@@ -159,7 +160,8 @@ class SoftPolicy(Entropy):
             entropy = policy.entropy()
         else:
             action, log_prob = self.sample(policy)
-            q, entropy = self.of_twins(critic(observation, action)), -log_prob
+            q = ops.judged(lambda a: self.of_twins(critic(observation, a)), action)
+            entropy = -log_prob
         return q + self.alpha() * entropy, entropy
 
     def mean_value(self, critic: Any, observation: Observation, mask: Mask) -> tf.Tensor:

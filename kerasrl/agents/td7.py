@@ -103,12 +103,13 @@ class TD7(Agent):
         return batch.td_target(self.target_range(tf.reduce_min(next_q, 0)))
 
     def update_actor(self, batch: Batch) -> Logs:
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, ops.Slope() as slope:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
-            q = self.critic(batch.observation, policy.sample(self.next_seed(), 1.0))
-            loss = -ops.mean(tf.reduce_mean(q, 0), batch.weight)
+            action = policy.sample(self.next_seed(), 1.0)
+            q = ops.judged(lambda a: tf.reduce_mean(self.critic(batch.observation, a), 0), action)
+            loss = -ops.mean(q, batch.weight)
         self.minimize(tape, loss, "actor")
-        return {"actor_loss": loss}
+        return {"actor_loss": loss} | slope.logs()
 
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:

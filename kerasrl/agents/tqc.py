@@ -70,12 +70,10 @@ class TQC(Agent):
             )
         self.minimize(tape, critic_loss, "critic")
 
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, ops.Slope() as slope:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
             action, log_prob = self.soft.sample(policy)
-            value = tf.reduce_mean(
-                self.critic(batch.observation, action), [0, 2]
-            )  # nothing dropped
+            value = ops.judged(lambda a: self.q_of(batch.observation, a), action)  # nothing dropped
             actor_loss = ops.mean(self.soft.alpha() * log_prob - value, batch.weight)
         self.minimize(tape, actor_loss, "actor")
 
@@ -85,6 +83,7 @@ class TQC(Agent):
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             **ops.q_figures(q),
+            **slope.logs(),
             "td_error": tf.reduce_mean(atoms, 1) - q,
             **self.soft.update_temperature(-log_prob, batch),
         }

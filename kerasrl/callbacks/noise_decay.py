@@ -30,7 +30,8 @@ class NoiseDecay(Callback):
         has_values = any(isinstance(space, spaces.Box) for _, space in leaves)
         if self.schedule is not None and not (noise.changes_choices or has_values):
             unused.warn("NoiseDecay", f"{type(noise).__name__} cannot change a choice")
-        self._scale = noise.scale if self.schedule is None else self.schedule
+        own = 1.0 if isinstance(noise.scale, tuple) else noise.scale  # a scale per dimension
+        self._scale = own if self.schedule is None else self.schedule
         type(noise)(**noise.values() | {"scale": self._scale})  # checks its type and range
         self._progress = model.progress
         super().set_model(model)

@@ -1,6 +1,7 @@
 """Looks ahead before each step, and replaces an action that leads somewhere unsafe."""
 
 import functools
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -31,6 +32,8 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
             None: the proposed action is held.
         horizon: Steps to look ahead. It must be longer than the env takes to stop.
         samples: Random action sequences that a search tries.
+        penalty: Taken from the reward at each intervention. Replay then stores the proposed
+            action, so that the policy learns to do without the layer.
     """
 
     _keeps_stand_in = True
@@ -44,7 +47,10 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
         horizon: int = 5,
         *,
         samples: int = 64,
+        penalty: float = 0.0,
     ) -> None:
+        if not isinstance(penalty, numbers.Real) or not 0 <= penalty < np.inf:
+            raise ValueError(f"`penalty` must be a finite number of 0 or more, not {penalty!r}.")
         if hasattr(env, "possible_agents"):
             raise TypeError("For a PettingZoo env, use `kerasrl.multiagent.SafetyLayer`.")
         if not isinstance(env, gym.Env):
@@ -55,10 +61,10 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
         parts: dict[str, Any] = {"unsafe": unsafe, "model": model, "policy": policy}
         planner.require_functions(**parts)
         gym.utils.RecordConstructorArgs.__init__(
-            self, _disable_deepcopy=True, horizon=horizon, samples=samples, **parts
+            self, _disable_deepcopy=True, horizon=horizon, samples=samples, penalty=penalty, **parts
         )
         gym.Wrapper.__init__(self, env)
-        self.unsafe = unsafe
+        self.unsafe, self.penalty = unsafe, penalty
         self._set_up({_ONLY: env.action_space}, policy, horizon, samples)
         if model is None:
             self._forecast = forecasts.CopyForecast(env, _step_alone)
@@ -79,7 +85,10 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
         self._note(*_by_agent(observation, info), plan)
         if changed and not info.get(DISCARD_STEP):
             self._interventions += 1
-            info = {EXECUTED_ACTION: plan[_ONLY][0].copy()} | info  # an inner wrapper knows better
+            if self.penalty:
+                reward = float(reward) - self.penalty
+            else:
+                info = {EXECUTED_ACTION: plan[_ONLY][0].copy()} | info  # an inner one knows better
         figures = info.get(FIGURES, {}) | {"interventions": self._interventions}
         return observation, reward, terminated, truncated, info | {FIGURES: figures}
 

@@ -29,7 +29,7 @@ class TeamConfig(CriticConfig):
 
     # The groups share one stream of experience, so these cannot differ between them.
     whole_team: ClassVar[tuple[str, ...]] = (
-        *("seed", "num_envs", "gamma", "batch_size", "normalize_rewards", "action_masks"),
+        *("seed", "num_envs", "batch_size", "normalize_rewards", "action_masks"),
         *(
             "buffer_size",
             "learning_starts",
@@ -114,6 +114,12 @@ class TeamConfig(CriticConfig):
             return given
         changes = given if isinstance(given, Mapping) else {}
         return dataclasses.replace(self, groups=None, **changes)
+
+    def gamma_for(self, name: str) -> float:
+        """The team's, unless the group was given another."""
+        own = self.for_group(name)
+        is_left_out = isinstance((self.groups or {}).get(name), TeamConfig)
+        return self.gamma if is_left_out and own.gamma == own.defaults()["gamma"] else own.gamma
 
     def noise_for(self, name: str) -> Noise | None:
         """The team's. An algorithm that needs noise brings its own to a team that has none."""

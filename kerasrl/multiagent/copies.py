@@ -87,6 +87,7 @@ class TeamCopies(EnvList):
         self._fixed_policy = fixed_policy  # from an agent's name to its FixedPolicy
         self._last_infos: list[dict[Any, Any]] = [{} for _ in envs]  # of the agents that have left
         self._lingering: list[set[Any]] = [set() for _ in envs]  # ended, but in `env.agents`
+        self._memories: list[Arrays] = [{} for _ in envs]  # of fixed members, by name
         self._seats, first = _Seats(), 0
         by_name = {str(agent): agent for agent in envs[0].possible_agents}
         for group in task.groups:
@@ -109,7 +110,7 @@ class TeamCopies(EnvList):
     def reset_one(self, copy: int, view: Arrays, seed: int | None) -> None:
         env = self.sources[copy]
         observations, infos = reset_parallel(env, seed) if copy else self.first_reset(seed)
-        self._last_infos[copy], self._lingering[copy] = {}, set()
+        self._last_infos[copy], self._lingering[copy], self._memories[copy] = {}, set(), {}
         for array in view.values():
             array[copy] = 0
         self._write(view, copy, env.agents, (), observations, infos)
@@ -212,7 +213,7 @@ class TeamCopies(EnvList):
         if mask is not None and task.actions.is_stuck(mask):
             return 0
         mask = mask.astype(np.int8) if mask is not None and task.mask_source == "info" else None
-        chosen = self._fixed_policy(seat.name)(seat.name, observation, mask)
+        chosen = self._fixed_policy(seat.name)(seat.name, observation, mask, self._memories[at[0]])
         try:
             (flat,) = task.actions.encode(chosen)
             if not np.isfinite(flat).all():

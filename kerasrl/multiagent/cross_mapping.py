@@ -10,7 +10,15 @@ from kerasrl.base.settings import whole_number
 _ROWS_AT_ONCE = 256  # of the table of distances
 
 
-def cross_map(x: Any, y: Any, dimensions: int = 2, lag: int = 1, *, lengths: Any = None) -> float:
+def cross_map(
+    x: Any,
+    y: Any,
+    dimensions: int = 2,
+    lag: int = 1,
+    *,
+    lengths: Any = None,
+    last: int | None = None,
+) -> float:
     """Does `x` drive `y`? Returns the correlation of `x` with its estimate from `y`.
 
     Args:
@@ -18,6 +26,7 @@ def cross_map(x: Any, y: Any, dimensions: int = 2, lag: int = 1, *, lengths: Any
         dimensions: E, the number of values of `y` in a point. Each has E + 1 nearest neighbours.
         lag: The steps between those values.
         lengths: Where the series are episodes joined end to end, their lengths. No point spans two.
+        last: Scores only so many of the last episodes, with neighbours from them all.
 
     Returns:
         0 where there are too few points, or either series is constant.
@@ -34,10 +43,14 @@ def cross_map(x: Any, y: Any, dimensions: int = 2, lag: int = 1, *, lengths: Any
     points = np.concatenate([y[times - back * lag] for back in range(dimensions)], 1)
     if len(points) < dimensions + 2 or not np.ptp(points, 0).any():
         return 0.0
-    estimate = _estimate(points, x[times], dimensions + 1)
+    unscored = 0 if last is None else sum(lengths[: -whole_number(last, "last")])
+    scored = np.flatnonzero(times >= unscored)
+    if not len(scored):
+        return 0.0
+    estimate = _estimate(points, x[times], dimensions + 1, scored)
     skills = [
         np.corrcoef(true, guess)[0, 1] if np.ptp(guess) > 1e-9 * np.ptp(true) else 0.0
-        for true, guess in zip(x[times].T, estimate.T, strict=True)
+        for true, guess in zip(x[times[scored]].T, estimate.T, strict=True)
         if np.ptp(true)
     ]
     return float(np.mean(skills)) if skills else 0.0
@@ -55,10 +68,12 @@ def _times(lengths: Sequence[int], past: int) -> np.ndarray:
     return np.flatnonzero(np.concatenate([np.arange(length) for length in lengths]) >= past)
 
 
-def _estimate(points: np.ndarray, values: np.ndarray, neighbours: int) -> np.ndarray:
-    """Each point's value from those of the nearest others, weighted by exp(−distance / least)."""
+def _estimate(
+    points: np.ndarray, values: np.ndarray, neighbours: int, asked: np.ndarray
+) -> np.ndarray:
+    """The `asked` points' values from the nearest others', weighted by exp(−distance / least)."""
     found = []
-    for rows in np.array_split(np.arange(len(points)), -(-len(points) // _ROWS_AT_ONCE)):
+    for rows in np.array_split(asked, -(-len(asked) // _ROWS_AT_ONCE)):
         distances = np.linalg.norm(points[rows, None] - points, axis=-1)
         distances[np.arange(len(rows)), rows] = np.inf
         # Among equally near points, all count. A choice by position would favour those near in

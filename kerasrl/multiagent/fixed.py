@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from kerasrl.acting.export import batch_of_one
 from kerasrl.agent import Agent
+from kerasrl.spaces.columns import Arrays
 
 
 @keras.saving.register_keras_serializable("kerasrl")
@@ -43,23 +44,40 @@ class FixedPolicy:
             raise FileNotFoundError(f"There is no saved policy at {source}.")
         return cls(os.fspath(source))
 
-    def __call__(self, agent: str, observation: Any, mask: Any) -> Any:
-        """`mask` is None unless it came in the agent's info."""
+    def __call__(
+        self, agent: str, observation: Any, mask: Any, memory: Arrays | None = None
+    ) -> Any:
+        """`mask` is None unless it came in the agent's info. It updates `memory`, if it has one."""
         masks = {} if mask is None else {"mask": mask}
         if self.function is not None:
             return self.function(observation, **(masks if self._takes_mask else {}))
-        saved = self._load(agent)
+        saved, size, memory = (
+            self._load(agent),
+            self.state_size(agent),
+            {} if memory is None else memory,
+        )
+        state = memory.get(agent, np.zeros(size, np.float32)) if size else None
         try:
             if not hasattr(saved, "act"):
-                return _served(saved, observation, mask)
-            if saved.task.agents:
-                return saved.act({agent: observation}, mask={agent: mask})[agent]
-            return saved.act(observation, **masks)
+                found = _served(saved, observation, state, mask)
+            elif saved.task.agents:
+                found = saved.act({agent: observation}, state, mask={agent: mask})
+            else:
+                found = saved.act(observation, state, **masks)
+            if size:
+                found, memory[agent] = found
+            return found[agent] if hasattr(saved, "act") and saved.task.agents else found
         except (LookupError, TypeError, ValueError) as error:
             raise ValueError(
                 f"The policy at {self.path} cannot play {agent}. Give one that trained on its "
                 f"spaces, and if it is a team's export, `export(path, agent=...)`. {error!s:.300}"
             ) from error
+
+    def state_size(self, agent: str) -> int:
+        if self.function is not None:
+            return 0
+        self._load(agent)
+        return self._state_size
 
     @functools.cached_property
     def _takes_mask(self) -> bool:
@@ -84,11 +102,8 @@ class FixedPolicy:
                     f"{path} holds no agent or export. Wrap any other model in a function from "
                     "observation to action."
                 )
-            if saved.state_size if isinstance(saved, Agent) else hasattr(saved, "initial_state"):
-                raise ValueError(
-                    f"The policy at {path} has a memory, which a fixed member cannot carry from "
-                    "step to step. Give one without."
-                )
+            state = saved.initial_state(1) if hasattr(saved, "initial_state") else None
+            self._state_size = 0 if state is None else state.shape[1]
             if any(each.actor.reads_observations for each in getattr(saved, "learners", ())):
                 raise ValueError(
                     f"The team at {path} communicates, and a fixed member sees only its own "
@@ -105,7 +120,9 @@ class FixedPolicy:
         return cls(**config)
 
 
-def _served(export: Any, observation: Any, mask: Any) -> Any:
-    seen = batch_of_one(export.serve.input_signature[0], observation)
-    inputs = [seen, *([] if mask is None else [np.asarray([mask], np.int8)])]
-    return tf.nest.map_structure(lambda action: action.numpy()[0], export.serve(*inputs))
+def _served(export: Any, observation: Any, state: np.ndarray | None, mask: Any) -> Any:
+    inputs = [batch_of_one(export.serve.input_signature[0], observation)]
+    inputs += [] if state is None else [state[None]]
+    inputs += [] if mask is None else [np.asarray([mask], np.int8)]
+    found = tf.nest.map_structure(lambda part: part.numpy()[0], export.serve(*inputs))
+    return found if state is None else (found["action"], found["state"])

@@ -7,8 +7,10 @@ samples, and trained straight-through, where the paper uses soft samples.
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
@@ -24,7 +26,7 @@ from kerasrl.multiagent.replay import latest_prefix
 from kerasrl.multiagent.site import GroupActor, Site
 from kerasrl.multiagent.team import GroupLearner, Team
 from kerasrl.networks import Target
-from kerasrl.ops.batch import Batch
+from kerasrl.ops.batch import Batch, StepsBetween
 from kerasrl.replay.windows import refusal as window_refusal
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.task import Task
@@ -105,6 +107,14 @@ class DeterministicLearner(GroupLearner):
 
         return q(self.assumed(features.moment, joint[None], q)) - q(joint[None])
 
+    def own_steps(self, between: StepsBetween) -> StepsBetween:
+        """The steps in between come with the team's greatest discount."""
+        gammas = self.site.team.gammas()
+        if (own := gammas[self.group.start]) == gammas.max():
+            return between
+        ahead = np.arange(1, 1 + between.discount.shape[1], dtype=np.float32)
+        return between._replace(discount=between.discount * (own / gammas.max()) ** ahead)
+
     def td_target(self, batch: Batch, following: Play, between: Play | None) -> tf.Tensor:
         """y_i = r_i + γ(1 − d_i) Q′_i(x′, π′(o′)), as [n, B, outputs]."""
         discount, name = self.group.of(batch.discount), self.group.name
@@ -113,9 +123,17 @@ class DeterministicLearner(GroupLearner):
         if batch.between is not None and between is not None:
             bonus = self.assumed_gain(between.features, between.joint) if self.assumes else 0.0
             bonus -= sum(p._penalty_between(self, between.policies[name]) for p in self.parts())
-            reward += batch.between.total(bonus)
+            reward += self.own_steps(batch.between).total(bonus)
         ahead = self.objective.ahead(self, following.features, following.joint)
         return self.objective.target(reward, discount, ahead)
+
+    def critic_loss(self, estimates: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        """The objective's, with Huber's loss in place of Q's squared error if that is asked for."""
+        loss, delta = self.objective.critic_loss(estimates, target), self.config.huber_delta
+        if delta is None or not self.objective.squares_errors:
+            return loss
+        pair = self.objective.q(estimates), self.objective.q(target)
+        return loss - ops.ensemble_loss(*pair) + ops.ensemble_loss(*pair, delta)
 
     def actor_pass(self, batch: Batch, features: Features) -> ActorPass:
         """The loss is −Q_i, with agent i's action fresh and the others' from replay."""
@@ -135,7 +153,8 @@ class DeterministicLearner(GroupLearner):
         options = next(filter(None, (p.own_actions(self, policy) for p in self.parts())), None)
         if options is None:
             seed = self.site.team.next_seed()
-            estimate = judged(policy.sample(seed, self.config.gumbel_temperature))
+            own = policy.sample(seed, self.config.gumbel_temperature)
+            estimate = ops.judged(judged, own) if self.objective.outputs() == 1 else judged(own)
         else:
             estimate = tf.add_n([share[..., None] * judged(own) for share, own in options])
         penalty = sum(part.actor_penalty(self, policy) for part in self.parts())
@@ -145,13 +164,13 @@ class DeterministicLearner(GroupLearner):
 
     def update_actor(self, batch: Batch, features: Features) -> Logs:
         def update() -> Logs:
-            with tf.GradientTape() as tape:
+            with tf.GradientTape() as tape, ops.Slope() as slope:
                 step = self.actor_pass(batch, features)
             self.site.team.minimize(tape, step.loss, self.actor_role)
             logs = {k: ops.mean(v, self.weight(batch)) for k, (_, v) in step.reading.losses.items()}
             for part in self.parts():
                 logs |= part.update(self, step)
-            return self.named({"actor_loss": step.loss} | logs)
+            return self.named({"actor_loss": step.loss} | slope.logs() | logs)
 
         return self.site.team.every(self.delay, update)
 
@@ -188,6 +207,11 @@ class MADDPG(Team):
             if windows and (reason := window_refusal(self.n_step)):
                 raise ValueError(f"This team learns from windows: {reason}.")
 
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            if not self.slots()["objective"].squares_errors:
+                yield "this objective has a loss of its own", "huber_delta"
+
         def family(self) -> str:
             return "from replay, as MADDPG does"
 
@@ -219,11 +243,13 @@ class MADDPG(Team):
             for learner, target in zip(self.learners, targets, strict=True):
                 objective, weight = learner.objective, learner.weight(batch)
                 estimates = learner.critic(features, batch.action[None])
-                losses.append(ops.mean(objective.critic_loss(estimates, target), weight))
+                losses.append(ops.mean(learner.critic_loss(estimates, target), weight))
                 q, present = objective.q(estimates[0]), learner.group.of(batch.observation.present)
                 errors.append(tf.abs(objective.q(target) - q) * present)
                 q_mean = tf.math.divide_no_nan(tf.reduce_sum(q * present), tf.reduce_sum(present))
                 logs |= learner.named({"critic_loss": losses[-1], "q_mean": q_mean})
+                q = tf.where(present > 0, q, q_mean)
+                logs |= learner.named({"q_min": tf.reduce_min(q), "q_max": tf.reduce_max(q)})
             loss = tf.add_n(losses)
         self.minimize(tape, loss, *self.critic_roles)
 

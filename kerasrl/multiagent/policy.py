@@ -1,8 +1,10 @@
 """What a team adds to `act` and `export`: fixed members, and one agent on its own."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Hashable, Mapping
+from types import EllipsisType
 from typing import Any, cast
 
 import keras
@@ -11,7 +13,7 @@ import tensorflow as tf
 
 from kerasrl.acting.export import Served, Serving
 from kerasrl.acting.policy import Owner, Policy, Question
-from kerasrl.base.types import Nest, Tensors
+from kerasrl.base.types import Mode, Nest, Tensors
 from kerasrl.multiagent.chooser import TeamChooser
 from kerasrl.multiagent.fixed import FixedPolicy
 from kerasrl.multiagent.inputs import observe_group
@@ -21,6 +23,7 @@ from kerasrl.multiagent.task import TeamTask
 from kerasrl.multiagent.tuples import agent_names
 from kerasrl.spaces import keys
 from kerasrl.spaces.actions import concat
+from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.masks import MASK_KEY
 
 ByAgent = Mapping[Hashable, Nest]
@@ -40,15 +43,39 @@ class TeamPolicy(Policy):
         self._reads_observations = any(actor.reads_observations for actor in actors)
         self._reads_actions = any(actor.reads_actions for actor in actors)
 
-    def _read(self, observation: ByAgent, mask: ByAgent | None) -> Question:
+    def fixed_state_sizes(self) -> dict[str, int]:
+        """Of the fixed members that have a memory."""
+        fixed = (agent for agent, (group, _) in self.task.places.items() if not group.learns)
+        return {a: size for a in fixed if (size := self._fixed_policy(a).state_size(a))}
+
+    def act(self, observation: Nest, state: Nest, mask: Nest, mode: Mode) -> Nest:
+        if state is None or not (sizes := self.fixed_state_sizes()):
+            return super().act(observation, state, mask, mode)
+        ends, state = np.cumsum([self.state_size, *sizes.values()]), np.array(state, np.float32)
+        if state.shape[-1:] != (ends[-1],):
+            raise ValueError(f"A state of this team has {ends[-1]} values. Use `initial_state()`.")
+        own, *others = np.split(state, ends[:-1], -1)  # views, through which `state` is updated
+        fixed = dict(zip(sizes, others, strict=True))
+        view, batched, answer = self._read(observation, mask, fixed)
+        if self.state_size:
+            view["state"] = self._checked_state(own, (len(view["present"]),) * batched)
+        outputs = self._run(view, mode)
+        own[...] = outputs.get("state", own).reshape(own.shape)
+        return answer(self.task.nest_action(self.leaves(outputs), None if batched else 0)), state
+
+    def _read(self, observation: Any, mask: Any, states: Arrays | None = None) -> Question:
         """Fixed members are asked first, since a team's memory may hold what they do."""
         names = agent_names(len(self.task.agents))
         if set(names) == set(self.task.agents) and _is_one_each(observation, len(names)):
             masks: Any = None if mask is None else dict(zip(names, mask, strict=True))
-            view, batched, by_name = self._read(dict(zip(names, observation, strict=True)), masks)
+            view, batched, by_name = self._read(
+                dict(zip(names, observation, strict=True)), masks, states
+            )
             return Question(view, batched, lambda a: tuple(cast(ByAgent, by_name(a)).values()))
         view, batched = self.task.read_view(observation, mask)
-        fixed = self._fixed_actions(observation, mask, len(view["present"]) if batched else None)
+        fixed = self._fixed_actions(
+            observation, mask, len(view["present"]) if batched else None, states or {}
+        )
         for agent, action in fixed.items() if self.state_size else ():
             group, member = self.task.places[str(agent)]
             flat, bounded = group.task.actions.encode(action), group.task.actions.bounded
@@ -60,21 +87,21 @@ class TeamPolicy(Policy):
         return Question(view, batched, answer)
 
     def _fixed_actions(
-        self, observations: ByAgent, masks: ByAgent | None, rows: int | None
+        self, observations: ByAgent, masks: ByAgent | None, rows: int | None, states: Arrays
     ) -> ByAgent:
         found = {}
         for agent, observation in observations.items():
             name, mask = str(agent), (masks or {}).get(agent)
             if self.task.places[name][0].learns:
                 continue
-            policy = self._fixed_policy(name)
+            policy = functools.partial(_ask, self._fixed_policy(name), name, states)
             if rows is None:
-                found[agent] = policy(name, observation, mask)
+                found[agent] = policy(..., observation, mask)
             else:
                 if isinstance(mask, list):  # of rows, or of choices
                     task = self.task.places[name][0].task
                     mask = task.find_mask(observation, {MASK_KEY: mask}).astype(np.int8)
-                each = [policy(name, _row(observation, i), _row(mask, i)) for i in range(rows)]
+                each = [policy(i, _row(observation, i), _row(mask, i)) for i in range(rows)]
                 found[agent] = keras.tree.map_structure(lambda *parts: np.stack(parts), *each)
         return found
 
@@ -117,6 +144,27 @@ class TeamPolicy(Policy):
         actions = self.task.nest_action(choice.leaves)
         learned = {a: action for a, action in actions.items() if self.task.places[a][0].learns}
         return learned, choice.carried.get("state")
+
+
+def _ask(
+    policy: FixedPolicy,
+    name: str,
+    states: Arrays,
+    row: int | EllipsisType,
+    observation: Nest,
+    mask: Nest,
+) -> Nest:
+    """A fixed member's action for one row. Its state is updated in place."""
+    if not policy.state_size(name):
+        return policy(name, observation, mask)
+    if name not in states:
+        raise ValueError(
+            f"The fixed member {name} has a memory. Use `actions, state = team.act(observations, "
+            "state)`, from `team.initial_state()` in each episode."
+        )
+    action = policy(name, observation, mask, memory := {name: states[name][row]})
+    states[name][row] = memory[name]
+    return action
 
 
 def _is_one_each(given: object, count: int) -> bool:

@@ -85,7 +85,12 @@ class QMIX(Team):
 
     class Config(Remembering, OffPolicyConfig):
         critics_remember: ClassVar[bool] = False
-        whole_team: ClassVar[tuple[str, ...]] = (*TeamConfig.whole_team, "mixer", "mixer_units")
+        whole_team: ClassVar[tuple[str, ...]] = (
+            *TeamConfig.whole_team,
+            "gamma",
+            "mixer",
+            "mixer_units",
+        )
 
         gamma: float = 0.99
         learning_rate: Rate = 5e-4

@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kerasrl.acting import export
 from kerasrl.agent import Agent
+from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Logs, Nest, Tensors
-from kerasrl.envs.opening import Env, Expected
+from kerasrl.envs.opening import Env, Expected, Source
 from kerasrl.learning import unused
 from kerasrl.learning.inputs import Inputs
 from kerasrl.learning.rewards import RewardScale
+from kerasrl.multiagent import recording
 from kerasrl.multiagent.chooser import TeamChooser
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.copies import TeamCopies, as_parallel
@@ -28,10 +31,12 @@ from kerasrl.multiagent.task import STATE, Group, TeamTask
 from kerasrl.networks import Builder
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
+from kerasrl.replay.between import MOST_STEPS
 from kerasrl.replay.plan import StorePlan
 from kerasrl.saving import files
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
+from kerasrl.training.evaluation import Trial
 
 
 class GroupLearner(keras.Layer):
@@ -102,6 +107,39 @@ class Team(Agent):
             )
         actor = actor_of(self.learner(group), str(agent))
         export.write(serving_alone(actor), [*self.weights, *actor.weights], filepath, format)
+
+    def record(  # type: ignore[override]
+        self,
+        env: Source,
+        path: files.PathLike,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        num_envs: int | None = None,
+        deterministic: bool = True,
+    ) -> Arrays:
+        """Plays as `evaluate` does, and writes the steps to a new `.npz` file. Returns its arrays.
+
+        They are named "<agent>/observation", "<agent>/action", "<agent>/reward" and so on.
+        """
+        trial, played = Trial.checked(episodes, seed, deterministic), list[Arrays]()
+        target = recording.unused_path(path)
+        with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
+            trial.play(self.policy, self.progress, copies, played)
+        return recording.write(target, played, self.task)
+
+    def initial_state(self, batch_size: int | None = None) -> np.ndarray | None:
+        """As `Agent.initial_state`, with the memories of any fixed members after the team's own."""
+        self.require_built()
+        assert isinstance(self.policy, TeamPolicy)
+        size = self.state_size + sum(self.policy.fixed_state_sizes().values())
+        rows = () if batch_size is None else (whole_number(batch_size, "batch_size"),)
+        return np.zeros((*rows, size), np.float32) if size else None
+
+    def gammas(self) -> np.ndarray:
+        """Each agent's discount, [N]."""
+        groups = (group for group, _ in self.task.places.values())
+        return np.array([self.config.gamma_for(group.key) for group in groups], np.float32)
 
     def fixed_policy(self, agent: str) -> FixedPolicy:
         return self.config.groups[self.task.places[agent][0].key]
@@ -177,6 +215,10 @@ class Team(Agent):
         return joint_action(self.task, moment, chosen)
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
+        if ((gammas := self.gammas()) != np.float32(self.config.gamma)).any():
+            if getattr(self.config, "n_step", 1) > MOST_STEPS + 1:
+                raise ValueError(f"With a `gamma` per group, `n_step` is at most {MOST_STEPS + 1}.")
+            plan = dataclasses.replace(plan, options={**plan.options, "gamma": gammas})
         if plan.on_policy:
             return plan_for_memory(plan, self.sites())
         return plan_for_parts(plan, self.sites(), self._annotate_rows)

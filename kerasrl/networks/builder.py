@@ -89,8 +89,12 @@ class Builder:
         """Makes `encoder` that of every network from here on."""
         self._first, self._shares = (encoder, features), True
 
-    def for_actions(self, actions: Actions) -> "Builder":
+    def for_actions(
+        self, actions: Actions, hidden_units: tuple[int, ...] | None = None
+    ) -> "Builder":
         other = copy.copy(self)
+        if hidden_units is not None:
+            other._hidden_units = hidden_units, hidden_units
         other.actions = actions
         return other
 

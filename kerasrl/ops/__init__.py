@@ -10,16 +10,19 @@ from kerasrl.ops.losses import (
     squared_loss,
 )
 from kerasrl.ops.shapes import same_shape
+from kerasrl.ops.slopes import Slope, judged
 from kerasrl.ops.statistics import explained_variance, mean, policy_change, q_figures, standardize
 from kerasrl.ops.targets import gae, returns, smooth, td_target
 
 __all__ = [
+    "Slope",
     "clipped_surrogate_loss",
     "clipped_value_loss",
     "ensemble_loss",
     "explained_variance",
     "gae",
     "huber_loss",
+    "judged",
     "lowest_atoms",
     "mean",
     "policy_change",

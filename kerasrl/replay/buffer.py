@@ -141,7 +141,7 @@ class Replay(Storage):
         if not self.steps_between:
             return {}, None
         lengths = np.broadcast_to(lengths, slots.shape)
-        ahead, discount = chosen_steps(lengths, self.n_step, self.gamma, rng)
+        ahead, discount = chosen_steps(lengths, self.n_step, float(np.max(self.gamma)), rng)
         at = self.advance(slots[..., None], ahead)  # padding is a step that was acted in, too
         names = [name.removeprefix("next_") for name in self._at_end]
         columns = {name: self.read(name, at) for name in names} | {"discount": discount}

@@ -1,11 +1,19 @@
 """Replay for a hierarchy: single steps for the worker, and whole segments for the manager."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerasrl.replay.buffer import Replay
 from kerasrl.spaces.columns import Arrays
+
+
+class Sizes(NamedTuple):
+    """Where they are not the replay's own."""
+
+    latest_steps: int | None = None  # that single steps are drawn from
+    latest_for_segments: int | None = None
+    segments: int | None = None  # in a batch
 
 
 class SegmentReplay(Replay):
@@ -14,12 +22,30 @@ class SegmentReplay(Replay):
     The last entry of a row's `carried` state is the number of steps left in its segment.
     """
 
-    def __init__(self, *args: Any, length: int, **kwargs: Any) -> None:
+    sizes = Sizes()  # for a pickled replay that lacks them
+
+    def __init__(self, *args: Any, length: int, sizes: Sizes = sizes, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.length = length
+        self.length, self.sizes = length, sizes
+
+    def _slots(
+        self, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        slots, weight = super()._slots(shape, rng)
+        latest = self.sizes.latest_steps
+        return slots if latest is None else self._among(latest, shape, rng), weight
+
+    def _among(
+        self, latest: int | None, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> np.ndarray:
+        drawn = (rng.random(shape) * min(latest or self.capacity, max(len(self), 1))).astype(
+            np.int64
+        )
+        return drawn if latest is None else (self.added - 1 - drawn) % self.capacity
 
     def batch_at(self, slots: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> Arrays:
-        anchors = (rng.random(slots.shape) * max(len(self), 1)).astype(np.int64)
+        shape = (*slots.shape[:-1], self.sizes.segments or slots.shape[-1])
+        anchors = self._among(self.sizes.latest_for_segments, shape, rng)
         done = self.length - 1 - self.read("carried", anchors)[..., -1].astype(np.int64)
         first, back = self.rewind(anchors, done)
         steps, real = self.follow(first, self.length)

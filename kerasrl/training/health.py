@@ -53,7 +53,10 @@ class NewRows(NamedTuple):
 class Health:
     """It lasts as long as its agent, so a further `fit` neither forgets nor repeats anything."""
 
-    def __init__(self, config: Config, task: Task, progress: Progress, scaled: RewardScale) -> None:
+    def __init__(
+        self, config: Config, task: Task, progress: Progress, scaled: RewardScale, gamma: float
+    ) -> None:
+        self._gamma = gamma  # the greatest, in a team
         self._config, self._progress, self._scaled = config, progress, scaled
         self._has_bounds = task.actions.bounded_columns()
         self._seen = _Seen(np.full(task.action_size, math.inf))
@@ -114,7 +117,7 @@ class Health:
         self._seen = dataclasses.replace(self._seen, **state)
 
     def _values_too_large(self, logs: Mapping[str, float]) -> str | None:
-        seen, gamma = self._seen, self._config.gamma
+        seen, gamma = self._seen, self._gamma
 
         def sizes(ending: str) -> list[float]:
             return [abs(v) for k, v in logs.items() if k.endswith(ending) and not math.isnan(v)]

@@ -54,7 +54,8 @@ class DatasetSession(Session):
             )
         arrays = {name: np.asarray(batch[name], like.dtype) for name, like in expected.items()}
         for name, like in expected.items():
-            shape = (len(arrays["weight"]), *like.shape[1:])
+            rows = arrays["segment/weight" if name.startswith("segment/") else "weight"]
+            shape = (len(rows), *like.shape[1:])
             if arrays[name].shape != shape:
                 raise ValueError(f"`{name}` must have shape {shape}, but has {arrays[name].shape}.")
             if like.dtype.kind == "f" and not np.isfinite(arrays[name]).all():

@@ -31,6 +31,7 @@ ELSEWHERE = {
     "hindsight": "tests/options/test_hindsight.py",
     "action_masks": "tests/agents/test_masks.py",
     "use_state": "tests/teams",
+    "log_share": "tests/data/test_trusting_logs.py",
     "parts": "tests/teams/variants/test_settings.py",
 }
 OTHER = {
@@ -44,6 +45,13 @@ OTHER = {
     **dict.fromkeys(
         ["seed", "batch_size", "train_freq", "target_update_interval", "policy_iterations"], 2
     ),
+    **dict.fromkeys(["max_items", "max_edges", "mixer_units", "candidate_goals"], 2),
+    **dict.fromkeys(["manager_batch_size", "manager_buffer_size", "worker_buffer_size"], 2),
+    "manager_hidden_units": (3,),
+    "random_steps": 2,
+    "huber_delta": 1e-3,
+    "inheritance": kerasrl.options.Inheritance(),
+    "mixer": "sum",
     "activation": "selu",
     "body": "residual",
     "num_envs": 2,
@@ -112,6 +120,8 @@ def test_every_setting_has_an_effect_or_a_message(name):
         if setting in ELSEWHERE:
             continue
         value = (not default) if isinstance(default, bool | Prioritized) else 0.4
+        if setting == "squash":  # whichever the algorithm does not do by itself
+            value = issubclass(PUBLIC[name].Config, kerasrl.config.OnPolicyConfig)
         changes = BESIDE.get(setting, {}) | {setting: OTHER.get(setting, value)}
         digest, said = outcome(name, **changes)
         if digest is None or digest == plain(setting if setting in BESIDE else None):

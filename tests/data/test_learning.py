@@ -47,6 +47,10 @@ def test_shuffled_labels_score_the_base_rate():
     assert tables.run("DDPG", "shuffled", 0) == pytest.approx(0.02, abs=0.01)  # 3 σ
 
 
-def test_td3bc_beats_the_logs_and_bc():
-    returns = offline.run(0)
-    assert returns["TD3BC"] > max(returns["logs"], returns["BC"])
+@pytest.mark.parametrize("case", ["IQL-Pendulum", "IQL-Inventory"])
+def test_iql_and_td3bc_beat_the_logs_and_bc(case):
+    function, *arguments = offline.CASES[case]
+    returns = function(*arguments, 0)
+    assert min(returns["IQL"], returns.get("TD3BC", returns["IQL"])) > max(
+        returns["the logs"], returns["BC"]
+    )

@@ -78,7 +78,9 @@ def test_a_continuous_action_is_given_in_the_envs_units(name):
 
 
 def test_an_on_policy_critic_gives_its_own_policys_value():
-    agent = trained("PPO", Chain(), 3000, ent_coef=1.0, normalize_advantage=False, n_epochs=4, rollout_steps=128)
+    agent = trained(
+        "PPO", Chain(), 3000, ent_coef=1.0, normalize_advantage=False, n_epochs=4, rollout_steps=128
+    )
     p = agent.action_probabilities([FIRST, SECOND])[:, 1]
     expected = [1000 * p[0] + GAMMA * 3000 * p[1], 3000 * p[1]]
     assert p.max() < 0.95 and agent.value([FIRST, SECOND]) == pytest.approx(expected, abs=200)

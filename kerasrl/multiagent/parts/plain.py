@@ -48,6 +48,7 @@ class ExpectedReturn(Part):
 
     slot: ClassVar[str | None] = "objective"
     has_targets: ClassVar[bool] = True  # whether actor and critic have target copies
+    squares_errors: ClassVar[bool] = True  # whether `critic_loss` has Q's squared error in it
 
     def outputs(self) -> int:
         return 1

@@ -121,7 +121,7 @@ class SoftValue(ExpectedReturn):
     needs: ClassVar[tuple[Part, ...]] = (MixtureActor(),)
     role: ClassVar[str | None] = "value_critic"
     has_targets: ClassVar[bool] = False
-    alpha: float | Schedule = setting(0.01, "α, the weight of entropy.", low=0)
+    alpha: float | Schedule = setting(0.1, "α, the weight of entropy.", low=0)
 
     def refusal(self, others: Slots) -> str | None:
         if isinstance(others["actor"], MixtureActor):
@@ -153,7 +153,8 @@ class SoftValue(ExpectedReturn):
         target = tf.stop_gradient(q - self.actor_penalty(learner, step.policy))
         with tf.GradientTape() as tape:
             value = learner.site.layer(self).network(step.features, tf.zeros_like(joint)[None])
-            loss = ops.mean(ops.squared_loss(value[0, ..., 0], target), weight)
+            errors = ops.huber_loss(value[0, ..., 0], target, learner.site.config.huber_delta)
+            loss = ops.mean(errors, weight)
         team.minimize(tape, loss, learner.site.role(self))
         return {"value_loss": loss, "entropy": ops.mean(step.policy.entropy(), weight)}
 

@@ -1,0 +1,314 @@
+"""The smallest tasks on which each method should matter. See `claims.py`."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+def box(size=1, bound=1.0):
+    return spaces.Box(-bound, bound, (size,))
+
+
+class Noise(gym.Env):
+    """Observations and rewards are standard normal whatever is done, so every value is 0."""
+
+    observation_space = box(4, np.inf)
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.np_random.normal(size=4).astype(np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        seen = self.np_random.normal(size=4).astype(np.float32)
+        return seen, self.np_random.normal(), False, self.time == 100, {}
+
+
+class Path(gym.Env):
+    """`length` places in a row, with a reward of 1 past the last.
+
+    One action leads on: the first, or if `shuffled`, another in each place. With `falls`, a wrong
+    one ends the episode. Otherwise the next in order leads back, and any further ones do nothing.
+    """
+
+    def __init__(self, length, actions=2, falls=False, shuffled=False, limit=2):
+        self.observation_space = spaces.Discrete(length + 1)
+        self.action_space = spaces.Discrete(actions)
+        self.length, self.falls, self.limit = length, falls, limit * length
+        self.way = np.random.default_rng(0).integers(actions, size=length) * shuffled
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        turn = (action - self.way[self.place]) % self.action_space.n
+        self.place, self.time = max(self.place + int(turn == 0) - int(turn == 1), 0), self.time + 1
+        arrived = self.place == self.length
+        ended = arrived or bool(self.falls and turn)
+        return self.place, float(arrived), ended, self.time == self.limit, {}
+
+
+class Haystack(gym.Env):
+    """Four of 204 inputs tell how much is at stake, and which of two actions wins it."""
+
+    observation_space, action_space = box(204, np.inf), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.seen = 0, self.np_random.normal(size=204).astype(np.float32)
+        return self.seen, {}
+
+    def step(self, action):
+        useful = np.sign(self.seen[:4])
+        reward = useful.sum() + float(action == (useful[0] * useful[1] > 0))
+        self.time, self.seen = self.time + 1, self.np_random.normal(size=204).astype(np.float32)
+        return self.seen, reward / 20, False, self.time == 20, {}
+
+
+class Maze(gym.Env):
+    """A point with inertia passes round three walls of a 12 by 12 room, for 1 at the far corner."""
+
+    observation_space = spaces.Box(np.float32([0, 0, -1, -1]), np.float32([12, 12, 1, 1]))
+    action_space = box(2)
+    grip = 1.0  # −1 reverses the controls
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.velocity = 1 + self.np_random.uniform(-0.5, 0.5, 2), np.zeros(2)
+        self.time = 0
+        return np.float32([*self.position, *self.velocity]), {}
+
+    def step(self, action):
+        self.velocity = 0.7 * self.velocity + 0.15 * self.grip * np.clip(action, -1, 1)
+        for axis in range(2):  # one at a time, so that it slides along a wall
+            moved = self.position.copy()
+            moved[axis] += self.velocity[axis]
+            if self.is_free(*moved):
+                self.position = moved
+            else:
+                self.velocity[axis] = 0
+        self.time += 1
+        arrived = bool(self.position[1] > 9.5 and self.position[0] < 3)
+        seen = np.float32([*self.position, *self.velocity])
+        return seen, float(arrived), arrived, self.time == 1000, {"is_success": arrived}
+
+    @staticmethod
+    def is_free(x, y):
+        wall = round(y / 3)
+        in_wall = 0 < wall < 4 and abs(y - 3 * wall) < 0.3 and (x < 8 if wall % 2 else x > 4)
+        return 0 <= x <= 12 and 0 <= y <= 12 and not in_wall
+
+
+class Push(gym.Env):
+    """A point pushes a disc to within 0.1 of a goal, in 30 steps. The reward is −1 until then."""
+
+    observation_space = spaces.Dict(
+        observation=box(4, 2.0), achieved_goal=box(2, 2.0), desired_goal=box(2, 2.0)
+    )
+    action_space, RADIUS = box(2), 0.25
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        angles = self.np_random.uniform(0, 2 * np.pi, 2)
+        sides = np.stack([np.cos(angles), np.sin(angles)], 1)
+        self.disc, self.time = self.np_random.uniform(-0.2, 0.2, 2), 0
+        self.hand, self.goal = self.disc + sides * [[0.3], [0.4]]
+        return self.observe(), {}
+
+    def step(self, action):
+        self.hand = np.clip(self.hand + 0.15 * np.clip(action, -1, 1), -0.8, 0.8)
+        if (distance := np.hypot(*(gap := self.disc - self.hand))) < self.RADIUS:
+            self.disc = self.hand + gap * self.RADIUS / distance
+        self.time += 1
+        reward = float(self.compute_reward(self.disc, self.goal, {}))
+        return self.observe(), reward, False, self.time == 30, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved, goal, info):
+        return -1.0 * (np.linalg.norm(achieved - goal, axis=-1) > 0.1)
+
+    def observe(self):
+        parts = np.append(self.hand, self.disc - self.hand), self.disc, self.goal
+        names = "observation", "achieved_goal", "desired_goal"
+        return {name: np.float32(part) for name, part in zip(names, parts, strict=True)}
+
+
+class Team(gym.Env):
+    """`deal` draws what an episode hides, `show` gives the observations and `pay` the rewards."""
+
+    size, length, seen, taken = 2, 1, box(), box()
+
+    def __init__(self):
+        self.observation_space, self.action_space = (
+            spaces.Tuple(each if isinstance(each, list) else [each] * self.size)
+            for each in (self.seen, self.taken)
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.hidden = 0, self.deal(self.np_random)
+        return tuple(self.show()), {}
+
+    def step(self, action):
+        rewards, self.time = np.broadcast_to(self.pay(action), self.size), self.time + 1
+        return tuple(self.show()), rewards, self.time == self.length, False, {}
+
+    def deal(self, rng):
+        return np.zeros((self.size, 1), np.float32)
+
+    def show(self):
+        return self.hidden
+
+
+class Targets(Team):
+    """Each agent should repeat the number that it sees. The next one's adds ten times itself."""
+
+    noise = 10.0
+
+    def deal(self, rng):
+        return rng.uniform(-0.8, 0.8, (self.size, 1)).astype(np.float32)
+
+    def pay(self, action):
+        return np.ravel(self.noise * np.roll(self.hidden, -1) - (action - self.hidden) ** 2)
+
+
+class Votes(Team):
+    """Each of 16 agents should repeat its own bit. All get the share that do."""
+
+    size, seen, taken = 16, spaces.Discrete(2), spaces.Discrete(2)
+
+    def deal(self, rng):
+        return rng.integers(2, size=self.size)
+
+    def pay(self, action):
+        return np.mean(action == self.hidden)
+
+
+class Bits(Votes):
+    """Each of 6 agents should repeat the next one's bit."""
+
+    size = 6
+
+    def pay(self, action):
+        return 1.0 * (action == np.roll(self.hidden, -1))
+
+
+class Stake(Team):
+    """The first agent stakes up to 1 on the second's action being above 0.45."""
+
+    taken = [spaces.Box(0, 1, (1,)), box()]  # noqa: RUF012
+
+    def pay(self, action):
+        return 10 * action[0][0] * (action[1][0] - 0.45)
+
+
+class StagHunt(Team):
+    """The follower's effort pays once the leader's is above 0.6. The leader's best is 0.5, and up
+    to 0.9 as the follower joins in."""
+
+    taken = [box(), spaces.Box(0, 1, (1,))]  # noqa: RUF012
+
+    def pay(self, action):
+        (lead,), (follow,) = action
+        return [follow - 5 * (lead - 0.5 - 0.4 * follow) ** 2, 5 * follow * (lead - 0.6)]
+
+
+class Cycle(Team):
+    """The second agent sees which of three actions is next. The first earns by matching it."""
+
+    length, taken = 10, spaces.Discrete(3)
+    seen = [spaces.Discrete(1), spaces.Discrete(3)]  # noqa: RUF012
+
+    def deal(self, rng):
+        return int(rng.integers(3))
+
+    def show(self):
+        return 0, (self.hidden + self.time) % 3
+
+    def pay(self, action):
+        return (action[0] == action[1]) * bool(self.time) / (self.length - 1)
+
+
+class Report(Targets):
+    """The first agent should repeat the number that only the second sees."""
+
+    def pay(self, action):
+        return -((action[0][0] - self.hidden[1, 0]) ** 2)
+
+
+class Cue(Team):
+    """Each agent sees its own cue in step 0 only, and earns 1 by repeating it in the last."""
+
+    seen, taken = box(2), spaces.Discrete(2)
+
+    def __init__(self, delay):
+        self.length = delay + 1
+        super().__init__()
+
+    def deal(self, rng):
+        return rng.integers(2, size=2)
+
+    def show(self):
+        cues = (2 * self.hidden - 1) * (self.time == 0)
+        return np.float32([[cue, self.time / self.length] for cue in cues])
+
+    def pay(self, action):
+        return (self.time == self.length - 1) * 1.0 * (action == self.hidden)
+
+
+class TwoHills(Team):
+    """Each agent starts on a wide hill of height 0, and a narrow one of height 1 lies far off."""
+
+    def pay(self, action):
+        action = np.ravel(action)
+        return np.maximum(-0.5 * (action + 0.3) ** 2, 1 - ((action - 0.7) / 0.15) ** 2)
+
+
+class Gamble(Team):
+    """A stake of up to 1 pays itself times 1 + 2ε."""
+
+    taken = spaces.Box(0, 1, (1,))
+
+    def pay(self, action):
+        return np.ravel(action) * (1 + 2 * self.np_random.normal(size=self.size))
+
+
+class Distractions(Team):
+    """The second choice pays 0.1 more. Forty inputs and the reward's noise mean nothing."""
+
+    seen, taken = box(40, np.inf), spaces.Discrete(2)
+
+    def deal(self, rng):
+        return rng.normal(size=(self.size, 40)).astype(np.float32)
+
+    def pay(self, action):
+        return 0.1 * np.array(action) + 0.5 * self.np_random.normal(size=self.size)
+
+
+class Signals(Team):
+    """Both agents see one new bit in each of 8 steps. There is no reward."""
+
+    length, seen, taken = 8, spaces.Discrete(2), spaces.Discrete(2)
+
+    def show(self):
+        return [int(self.np_random.integers(2))] * 2
+
+    def pay(self, action):
+        return 0.0
+
+
+class NoisyTeam(Team):
+    """As `Noise`, for two agents with four continuous actions each."""
+
+    length, seen, taken = 10**9, box(4, np.inf), box(4)
+
+    def show(self):
+        return self.np_random.normal(size=(2, 4)).astype(np.float32)
+
+    def pay(self, action):
+        return self.np_random.normal(size=2)
