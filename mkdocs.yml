@@ -19,6 +19,7 @@ nav:
       - envs.md
       - tensor-envs.md
       - comparing.md
+      - inspecting.md
       - spaces.md
       - checkpoints.md
       - export.md
@@ -43,6 +44,7 @@ nav:
       - hard-tasks.md
       - safety.md
       - simulators.md
+      - games.md
       - teams.md
       - team-variants.md
       - tables.md

@@ -64,7 +64,8 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
             self, _disable_deepcopy=True, horizon=horizon, samples=samples, penalty=penalty, **parts
         )
         gym.Wrapper.__init__(self, env)
-        self.unsafe, self.penalty = unsafe, penalty
+        self.unsafe = unsafe
+        self.penalty: float = penalty
         self._set_up({_ONLY: env.action_space}, policy, horizon, samples)
         if model is None:
             self._forecast = forecasts.CopyForecast(env, _step_alone)

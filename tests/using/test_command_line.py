@@ -44,6 +44,16 @@ def test_a_run_is_not_taken_for_one_on_another_env_with_the_same_spaces(run, cap
     assert "holds a run on CartPole-v1" in capsys.readouterr().err
 
 
+def test_compare_trains_some_candidates_and_scores_the_others(run, capsys):
+    candidates = ["A2C(hidden_units=(4,))", run, "random"]
+    small = ["--steps", "32", "--seeds", "2", "--episodes", "2", "--processes", "0"]
+    assert main(["compare", "CartPole-v1", *candidates, *small]) == 0
+    printed = capsys.readouterr().out
+    assert all(name[:20] in printed for name in candidates)
+    assert main(["compare", "CartPole-v1", "PPPO", *small]) == 2
+    assert "ppo" in capsys.readouterr().err.replace("pppo", "")
+
+
 def test_train_needs_no_extra(tmp_path):
     hidden = ["pettingzoo", "pandas", "pyarrow", "minari", "ray", "matplotlib", "imageio"]
     arguments = ["train", "A2C", "CartPole-v1", "--steps", "32", "--out", str(tmp_path)]

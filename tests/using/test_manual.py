@@ -21,7 +21,7 @@ from tests.scaling.cluster import private_ray
 pytestmark = pytest.mark.optimized_graphs
 
 ROOT = Path(__file__).parents[2]
-QUICK = ("README", "index", "reading-a-run", "spaces", "team-variants")  # the rest are slow tests
+QUICK = ("README", "index", "spaces", "team-variants")  # the rest are slow tests
 ELSEWHERE = "own-agent"  # its own test trains it in full
 
 

@@ -266,6 +266,18 @@ def test_replay_holds_the_executed_actions(vector):
     np.testing.assert_allclose(reached, expected, atol=1e-3 * SPEED)
 
 
+def test_with_a_penalty_replay_holds_the_proposed_action_and_what_it_cost():
+    def step(penalty):
+        env = SafetyLayer(PointAndDisc(), past_the_start, move, horizon=30, penalty=penalty)
+        env.reset(seed=0)
+        return env.step(RIGHT)
+
+    (reached, reward, *_, info), (also, lowered, *_, without) = step(0.0), step(2.5)
+    np.testing.assert_array_equal(reached, also)
+    assert lowered == pytest.approx(reward - 2.5)
+    assert EXECUTED_ACTION in info and EXECUTED_ACTION not in without
+
+
 def test_an_agent_that_is_not_yet_built_trains_behind_the_layer_and_logs_interventions():
     agent, episodes, counted = tiny("DQN"), Episodes(), []
 

@@ -23,7 +23,7 @@ class _RiskAverse(ExpectedReturn):
     """The actor raises Q − λ × risk. With a `bound`, each member's λ is learned to keep it."""
 
     bound: float | None = setting(None, "The limit on the measure, on average over replay.")
-    penalty: float = setting(0.5, "λ. With a `bound`, where it starts.", low=0)
+    penalty: float = setting(0.01, "λ. With a `bound`, where it starts.", low=0)
     rate: float = setting(0.005, "λ's rise per update and relative excess.", above=0)
     damping: float = setting(1.0, "Adds this times the excess to λ, or it oscillates.", low=0)
 
@@ -110,7 +110,7 @@ class CVaR(_RiskAverse):
 
     squares_errors: ClassVar[bool] = False
 
-    penalty: float = 1.0
+    penalty: float = 0.1
     level: float = setting(0.1, "The share of outcomes in the tail.", above=0, high=1)
     quantiles: int = setting(32, "The critic's outputs.", low=2)
 

@@ -121,7 +121,7 @@ class SoftValue(ExpectedReturn):
     needs: ClassVar[tuple[Part, ...]] = (MixtureActor(),)
     role: ClassVar[str | None] = "value_critic"
     has_targets: ClassVar[bool] = False
-    alpha: float | Schedule = setting(0.1, "α, the weight of entropy.", low=0)
+    alpha: float | Schedule = setting(0.01, "α, the weight of entropy.", low=0)
 
     def refusal(self, others: Slots) -> str | None:
         if isinstance(others["actor"], MixtureActor):
