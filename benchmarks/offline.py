@@ -33,27 +33,38 @@ def swing(observation):
     return np.float32([1 if observation[1] > 0 else -1])
 
 
+def flat_fare(observation):
+    return np.float32([200])
+
+
+def top_up(observation):
+    """For Inventory: orders up to 120 units, whatever the day."""
+    short = 120 - observation["stock"][0] - observation["arriving"][0]
+    return int(np.clip(round(short / Inventory.PALLET), 0, 6))
+
+
 def score(policy, env, episodes=50):
     return kerasrl.evaluate(policy, env, episodes, seed=EVALUATION_SEED).mean
 
 
-def mixed_logs(rule, env, seed, episodes=EPISODES):
-    """Half of the episodes are the rule's, and half are random."""
-    halves = [
-        kerasrl.collect(policy, env, episodes // 2, seed=(2 * seed + half) * episodes)
-        for half, policy in enumerate((rule, "random"))
+def mixed_logs(policies, env, seed, episodes=EPISODES, **options):
+    """Each policy plays an equal share of the episodes."""
+    each = episodes // len(policies)
+    parts = [
+        kerasrl.collect(policy, env, each, seed=seed * episodes + place * each, **options)
+        for place, policy in enumerate(policies)
     ]
-    spaces = {name: vars(halves[0])[name] for name in ("observation_space", "action_space")}
+    spaces = {name: vars(parts[0])[name] for name in ("observation_space", "action_space")}
     arrays = (
-        {k: v for k, v in vars(h).items() if v is not None and k not in spaces} for h in halves
+        {k: v for k, v in vars(p).items() if v is not None and k not in spaces} for p in parts
     )
     joined = keras.tree.map_structure(lambda *x: np.concatenate(x), *arrays)
     return kerasrl.data.Episodes(**joined, **spaces)
 
 
-def from_mixed_logs(rule, env, kinds, seed, **settings):
-    logs = mixed_logs(rule, env, seed)
-    found = {"the rule": score(rule, env), "the logs": logs.rewards.sum() / EPISODES}
+def from_mixed_logs(policies, env, kinds, seed, **settings):
+    logs = mixed_logs(policies, env, seed)
+    found = {"the best rule": score(policies[0], env), "the logs": logs.rewards.sum() / EPISODES}
     for kind in kinds:
         agent = kind(seed=seed, **settings)
         agent.fit(logs, steps_per_epoch=UPDATES, verbose=0)
@@ -77,7 +88,7 @@ class Until(kerasrl.callbacks.Callback):
 
 def steps_to_a_score(rule, env, aim, most, seed, episodes=20):
     """Infinite where SAC has not arrived after `most` steps."""
-    logs, found = mixed_logs(rule, env, seed, episodes), {}
+    logs, found = mixed_logs((rule, "random"), env, seed, episodes), {}
     for name in ("logs mixed in", "fill_replay", "no logs"):
         agent, until = kerasrl.SAC(env, seed=seed), Until(env, most // 40, aim, episodes=5)
         if name == "fill_replay":
@@ -100,7 +111,7 @@ def from_a_rule(rule, env, kind, steps, seed, **settings):
 
 def ranking(seed, gamma=0.95):
     """Pendulum's controller at four strengths: the estimate, and the true discounted return."""
-    logs, found = kerasrl.collect(controller, "Pendulum-v1", 100, seed=seed, random_share=0.6), {}
+    logs, found = mixed_logs((controller, "random"), "Pendulum-v1", seed, random_share=0.3), {}
 
     class Discounted(gym.Wrapper):
         def reset(self, **options):
@@ -126,13 +137,18 @@ def ranking(seed, gamma=0.95):
 CASES = {
     "IQL-Pendulum": (
         from_mixed_logs,
-        *(controller, "Pendulum-v1", (kerasrl.BC, kerasrl.TD3BC, kerasrl.IQL)),
+        *((controller, "random"), "Pendulum-v1", (kerasrl.BC, kerasrl.TD3BC, kerasrl.IQL)),
     ),
-    "IQL-Inventory": (from_mixed_logs, Inventory.rule, Inventory, (kerasrl.BC, kerasrl.IQL)),
-    "mixed-logs": (steps_to_a_score, swing, "MountainCarContinuous-v0", 85, 20_000),
-    "warm-PPO-Inventory": (from_a_rule, Inventory.rule, Inventory, kerasrl.PPO, 100_000),
-    "warm-PPO-Fares": (from_a_rule, Fares.rule, Fares, kerasrl.PPO, 100_000),
-    "warm-SAC-Fares": (from_a_rule, Fares.rule, Fares, kerasrl.SAC, 20_000),
+    "IQL-Inventory": (
+        from_mixed_logs,
+        *((Inventory.rule, top_up, top_up, "random"), Inventory, (kerasrl.BC, kerasrl.IQL)),
+    ),
+    "mixed-logs": (steps_to_a_score, swing, "MountainCarContinuous-v0", 85, 10_000),
+    **{
+        f"warm-{kind.__name__}-{env.__name__}": (from_a_rule, rule, env, kind, steps)
+        for kind, steps in ((kerasrl.PPO, 100_000), (kerasrl.SAC, 10_000))
+        for rule, env in ((flat_fare, Fares), (top_up, Inventory))
+    },
     "ranking": (ranking,),
 }
 

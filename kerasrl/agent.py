@@ -386,7 +386,7 @@ class Agent(keras.Model):
         other.require_built()
         if self.progress.updates:
             raise ValueError("This agent has trained, and would lose that. Start a new one.")
-        changes = inheriting.settings_for(self.config.values(), other)
+        changes = inheriting.settings_for(self.config.values(), self._construction.given, other)
         if "inheritance" in self.Config.defaults() and self.config.inheritance is None:
             changes["inheritance"] = Inheritance()
         config, task = dataclasses.replace(self.config, **changes), other.task

@@ -6,7 +6,7 @@ target softly. The dueling value and advantages share their hidden layers.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -26,6 +26,12 @@ class DQN(Agent):
     """Deep Q-learning, for one discrete choice."""
 
     is_greedy = True
+    # Both seats must go on trying odd moves, and a sum over steps would then count their mistakes.
+    game_defaults: ClassVar[Mapping[str, object]] = {
+        "exploration": EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2)),
+        "n_step": 1,
+        "learning_rate": Linear(1e-3, 0.0),
+    }
 
     class Config(OffPolicyConfig):
         learning_rate: Rate = 1e-3
@@ -102,6 +108,8 @@ class DQN(Agent):
 
 class Rainbow(DQN):
     """DQN with a categorical head, noisy layers and prioritized replay."""
+
+    game_defaults: ClassVar[Mapping[str, object]] = {}
 
     class Config(DQN.Config):
         head: heads.Head = heads.Categorical()

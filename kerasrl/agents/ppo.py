@@ -4,8 +4,8 @@ Continuous actions are normal on the scale where the bounds are ±1, and are cli
 way to the env. Actor and critic have an optimizer each, and their gradients are clipped apart.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -15,10 +15,19 @@ from kerasrl.base.types import Logs, Mask, Observation, Tensors
 from kerasrl.config import ClippedConfig
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
 from kerasrl.ops.batch import Batch
+from kerasrl.schedules import Linear
 
 
 class PPO(Agent):
     """Several passes over each rollout, with the change in the policy clipped."""
+
+    # Without entropy, self-play soon repeats one game, and forgets the rest.
+    game_defaults: ClassVar[Mapping[str, object]] = {
+        "ent_coef": 0.1,
+        "learning_rate": Linear(2e-3, 0.0),
+        "batch_size": 128,
+        "n_epochs": 4,
+    }
 
     class Config(ClippedConfig):
         pass

@@ -86,6 +86,23 @@ def restart_average(optimizer: keras.optimizers.Optimizer) -> None:
         average.assign(weight)
 
 
+def as_one_average(
+    optimizers: list[keras.optimizers.Optimizer], weights: list[keras.Variable]
+) -> dict[str, object]:
+    """What Keras 3.13's `SwapEMAWeights` reads: an average for each weight, or else a copy."""
+    averages = {
+        id(weight): average
+        for each in optimizers
+        if each.use_ema and each.built
+        for weight, average in zip(
+            each._trainable_variables, each._model_variables_moving_average, strict=True
+        )
+    }
+    in_order = [averages[id(w)] if id(w) in averages else tf.Variable(w.value) for w in weights]
+    strategy = optimizers[0]._distribution_strategy
+    return {"_model_variables_moving_average": in_order, "_distribution_strategy": strategy}
+
+
 class WeightsFile(io.BytesIO):
     """Keras's `save_weights` takes it for a path. HDF5 crashes the process on a full disk."""
 

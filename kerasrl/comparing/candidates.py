@@ -24,12 +24,12 @@ class Factory:
     source: Agent | Callable[..., object]
 
     def __call__(self, seed: int) -> Agent:
-        make: functools.partial[object]
+        make: Callable[..., object]
         if isinstance(self.source, Agent):
             make, was_given_seed = functools.partial(copy.copy, self.source), False
         else:
-            make = functools.partial(self.source)  # which also shows what a partial has bound
-            was_given_seed = _names_seed(make) and "seed" not in make.keywords
+            make = self.source
+            was_given_seed = _names_seed(make) and "seed" not in getattr(make, "keywords", ())
         agent = make(seed=seed) if was_given_seed else make()
         if not isinstance(agent, Agent):
             raise Unsuitable(f"it returned {agent!r:.100}, which is no agent. {HOW_TO_TELL}")

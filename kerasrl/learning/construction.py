@@ -81,7 +81,6 @@ class Construction:
         xla = asked.uses_xla(model.distribute_strategy, is_dense)
         options = {"jit_compile": xla, "run_eagerly": asked.run_eagerly, "auto_scale_loss": False}
         with self.scope():
-            scales_loss = model.compute_dtype == "float16"
-            optimizers = RoleOptimizers(tools.roles, asked.optimizer, scales_loss, tools.progress)
+            optimizers = RoleOptimizers(model, tools.roles, asked.optimizer, tools.progress)
             keras.Model.compile(model, optimizers, **options)
         self.compilation, tools.insists_on_xla = asked, asked.jit_compile is True

@@ -1,7 +1,7 @@
 """What an heir needs to act exactly as another agent does: its settings, then its weights."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import keras
 import numpy as np
@@ -28,14 +28,19 @@ def actor_of(agent: keras.Model, role: str) -> Actor:
     return actor
 
 
-def settings_for(heir: Mapping[str, object], source: keras.Model) -> State:
-    """The changes to the heir's settings. Its critics keep their sizes."""
+def settings_for(heir: Mapping[str, object], given: Collection[str], source: keras.Model) -> State:
+    """The changes to the heir's settings, of which a user chose `given`."""
     if "squash" not in heir:
         raise TypeError("This agent cannot take over an actor. Use PPO, SAC, TD3 or their kin.")
     theirs, actor = source.config.values(), actor_of(source, "source")
     changes = {name: theirs[name] for name in _OF_THE_POLICY} | {"squash": actor.squash}
     changes["encoder"] = None if theirs["encoder"] is None else clone(theirs["encoder"])
     changes["critic_hidden_units"] = heir.get("critic_hidden_units") or heir["hidden_units"]
+    # A critic that is slow to reach the env's units misleads the actor, as does a high first α.
+    suggested = {"normalize_rewards": True, "initial_ent_coef": 0.02}
+    if heir.get("ent_coef") != "auto":
+        del suggested["initial_ent_coef"]
+    changes |= {name: value for name, value in suggested.items() if name not in given}
     if heir.get("random_steps") is None:
         changes["random_steps"] = 0
     return {name: value for name, value in changes.items() if name in heir}

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import types
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol, Self, TypeAlias
 
@@ -63,9 +64,10 @@ class RoleOptimizers(keras.optimizers.Optimizer):
     """
 
     def __init__(
-        self, roles: Mapping[str, Role], request: Request, scales_loss: bool, progress: Progress
+        self, model: keras.Model, roles: Mapping[str, Role], request: Request, progress: Progress
     ) -> None:
         super().__init__(learning_rate=0.0, name="roles")
+        self._model, scales_loss = weakref.ref(model), model.compute_dtype == "float16"
         requests = _by_role(request, list(roles))
         trained = _trained_variables(roles)
         self._progress, self.rates = progress, RateHistory()
@@ -108,7 +110,11 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         """
         if not any(each.use_ema for each in self._unscaled()):
             raise AttributeError("No role's optimizer has `use_ema=True`.")
-        return types.SimpleNamespace(optimizers=self._unscaled())
+        model = self._model()
+        as_one = internals.as_one_average(
+            self._unscaled(), model.trainable_variables if model else []
+        )
+        return types.SimpleNamespace(optimizers=self._unscaled(), **as_one)
 
     def _unscaled(self) -> list[keras.optimizers.Optimizer]:
         return [getattr(each, "inner_optimizer", each) for each in self.inner]

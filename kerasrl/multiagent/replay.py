@@ -135,5 +135,7 @@ def as_rows(columns: Tensors) -> Tensors:
     sequences = {k: v for k, v in columns.items() if k.startswith(SEQUENCE)}
     places = POSITIONS, f"next_{POSITIONS}", windows.BETWEEN_POSITIONS
     whole = {k: v for k, v in columns.items() if k.startswith("latest_") or k in places}
-    whole |= sequences | {f"next_{name}": column for name, column in sequences.items()}
+    whole |= sequences
+    if "next_present" in columns:  # an on-policy update has no next view
+        whole |= {f"next_{name}": column for name, column in sequences.items()}
     return {k: windows.as_rows(v) for k, v in columns.items() if k not in whole} | whole

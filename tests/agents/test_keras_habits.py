@@ -46,7 +46,7 @@ class Idle(keras.Layer):
         weight = functools.partial(self.add_weight, shape=(), initializer="ones")
         self.regularized = weight(regularizer=keras.regularizers.L2(0.5))
         self.penalised = weight()
-        self.constrained = weight(constraint=lambda value: keras.ops.minimum(value, 0.25))
+        self.constrained = weight(constraint=keras.constraints.MaxNorm(0.25, axis=None))
 
     def call(self, features):
         self.add_loss(2 * self.penalised)

@@ -60,8 +60,10 @@ def test_the_documented_table_is_the_tested_one():
     assert support.table() in (Path(__file__).parents[2] / "docs/spaces.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", ["PPO", "MAPPO"])
-@pytest.mark.parametrize("role", ["observation_space", "action_space"])
+@pytest.mark.parametrize(
+    "name, role",
+    [("PPO", "action_space"), ("MAPPO", "action_space"), ("MAPPO", "observation_space")],
+)
 def test_a_space_of_no_fixed_shape_is_refused(name, role):
     env = discovery.toy(name, **{role: spaces.Sequence(spaces.Discrete(2))})
     with pytest.raises(ValueError, match="Wrap the env"):
