@@ -152,8 +152,8 @@ def _is_arrow(value: object) -> bool:
 
 
 def _arrow_table(source: object) -> pa.Table:
-    try:
-        return pa.table(source)
+    try:  # PyArrow 23 can crash as it passes its own table of string views through the interface
+        return source if isinstance(source, pa.Table) else pa.table(source)
     except pa.ArrowInvalid as error:
         raise TypeError(f"{_EXPECTED}, but got a {type(source).__name__} ({error}).") from error
 

@@ -39,6 +39,11 @@ def state(agent):
     return [*flat([*agent.variables, *agent.optimizer.variables]), agent.progress.updates]
 
 
+class AtMostAQuarter(keras.constraints.Constraint):
+    def __call__(self, value):
+        return keras.ops.minimum(value, 0.25)
+
+
 class Idle(keras.Layer):
     """It passes features on, so its weights move only by what Keras attaches to them."""
 
@@ -46,7 +51,7 @@ class Idle(keras.Layer):
         weight = functools.partial(self.add_weight, shape=(), initializer="ones")
         self.regularized = weight(regularizer=keras.regularizers.L2(0.5))
         self.penalised = weight()
-        self.constrained = weight(constraint=keras.constraints.MaxNorm(0.25, axis=None))
+        self.constrained = weight(constraint=AtMostAQuarter())
 
     def call(self, features):
         self.add_loss(2 * self.penalised)
