@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import logging
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -166,4 +167,16 @@ def _convert(
     if format == "onnx":
         require("tf2onnx", "onnx")
     with files.replacing(path) as draft, _quiet():
-        _FlatPolicy(flat).export(str(draft), format=format, verbose=False, input_signature=[specs])
+        if format == "litert":
+            draft.write_bytes(_as_litert(_FlatPolicy(flat), specs))
+        else:
+            _FlatPolicy(flat).export(str(draft), format, verbose=False, input_signature=[specs])
+
+
+def _as_litert(policy: keras.Model, specs: list[tf.TensorSpec]) -> bytes:
+    """By way of a SavedModel, since Keras 3.13's own converter ignores the signature."""
+    with tempfile.TemporaryDirectory() as folder:
+        policy.export(folder, verbose=False, input_signature=[specs])
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter.target_spec.supported_ops.add(tf.lite.OpsSet.SELECT_TF_OPS)
+        return converter.convert()

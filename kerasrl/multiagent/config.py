@@ -18,9 +18,7 @@ from kerasrl.multiagent.fixed import FixedPolicy
 # The options of single agents, which a team's signature and help leave out.
 _REFUSED = {
     "recurrent": "Use `RecurrentMADDPG`, or `parts=[parts.Recurrence()]`",
-    "hindsight": "Leave it out",
-    "curiosity": "Leave it out",
-    "inheritance": "Leave it out",
+    **dict.fromkeys(("hindsight", "curiosity", "inheritance"), "It is for single agents"),
 }
 
 

@@ -27,5 +27,17 @@ def differences(saved: Mapping[str, object], ours: Mapping[str, object]) -> list
     return [
         f"{key} was {saved[key]!s:.200} and is now {ours.get(key)!s:.200}"
         for key in saved
-        if saved[key] != ours.get(key)
+        if not _agree(saved[key], ours.get(key))
     ]
+
+
+def _agree(saved: object, ours: object, is_config: bool = False) -> bool:
+    """Only one Keras version may write some entry of a layer's config."""
+    if isinstance(saved, list) and isinstance(ours, list):
+        return len(saved) == len(ours) and all(map(_agree, saved, ours))
+    if not (isinstance(saved, dict) and isinstance(ours, dict)):
+        return saved == ours
+    return (is_config or saved.keys() == ours.keys()) and all(
+        _agree(saved[key], ours[key], key == "config" and "class_name" in saved)
+        for key in saved.keys() & ours.keys()
+    )

@@ -52,7 +52,7 @@ def assert_masks(agent, parts):
 @pytest.mark.parametrize("form", ["hdf5", "arrow"])
 def test_a_dict_of_masks(form, dataset):
     space, (arm, leg) = spaces.Dict(arm=spaces.Discrete(2), leg=spaces.Discrete(2)), masks(2)
-    infos = {"action_mask": {"leg": leg, "arm": arm}, "more": {"speed": np.ones(4)}}
+    infos = {"action_mask": {"leg": leg, "arm": arm}, "more": {"speed": np.ones((4, 1))}}
     logs = dataset(done=(space, {"arm": FIRST, "leg": FIRST}), infos=infos, form=form)
     assert_masks(filled(logs), [arm, leg])
 

@@ -101,7 +101,11 @@ def test_every_case_has_its_files():
 
 
 @each(ARCHIVES)
-def test_a_keras_file_and_a_weights_file(stored):
+def test_a_keras_file_and_a_weights_file(stored, request):
+    is_older = "input_axes" not in keras.initializers.GlorotUniform().get_config()
+    if is_older and stored.name == "TD3-encoder-rmsprop":
+        reason = "This Keras cannot open the Dense layer that a newer one saved."
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=TypeError, strict=True))
     with reading_all(stored.expected["h5 paths"]):
         loaded = keras.saving.load_model("agent.keras")
     for group, given in stored.case.live().get("groups", {}).items():

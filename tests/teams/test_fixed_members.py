@@ -82,10 +82,12 @@ def test_a_single_agent_can_be_frozen_into_a_team(tmp_path):
     assert close(team.act(seen)["a_1"], agent.act(seen["a_1"]))
 
 
-def test_a_policy_with_memory_is_refused(tmp_path):
+def test_a_single_agent_with_memory_plays_and_act_asks_for_its_state(tmp_path):
     kerasrl.DQN("CartPole-v1", recurrent=True, hidden_units=(4,), seed=0).save(tmp_path / "a.keras")
+    team = tiny("MADDPG", groups={"b": tmp_path / "a.keras"})
+    assert np.isfinite(team.evaluate(two_kinds, 1)["return"])
     with pytest.raises(ValueError, match="has a memory"):
-        tiny("MADDPG", groups={"b": tmp_path / "a.keras"}).evaluate(two_kinds, 1)
+        team.act(two_kinds().reset(seed=0)[0])
 
 
 def test_a_whole_teams_export_is_refused_as_one_member(frozen):

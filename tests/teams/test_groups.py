@@ -77,7 +77,7 @@ def test_a_group_has_its_own_learning_rates():
 @pytest.mark.parametrize(
     ("settings", "error", "message"),
     [
-        ({"groups": {"a": {"gamma": 0.123}}}, ValueError, "`gamma` holds for the whole team"),
+        ({"groups": {"a": {"n_step": 7}}}, ValueError, "`n_step` holds for the whole team"),
         ({"groups": {"a": MATD3(batch_size=3)}}, ValueError, "`batch_size` holds for the whole"),
         ({"groups": {"a": {"hiden_units": (4,)}}}, TypeError, "Did you mean 'hidden_units'"),
         ({"groups": {"a": {"tau": 2}}}, ValueError, "`tau` must be"),

@@ -62,7 +62,8 @@ def test_the_mixer_reads_the_state_where_there_is_one():
     assert sizes == [3, 5, 4] and QMIX(TwoStep(), use_state=False).encoder.joint_size == 6
 
 
-@pytest.mark.parametrize("kind", slow_except([QMIX, VDN, MAPPO, IPPO], []))
+@pytest.mark.long_run
+@pytest.mark.parametrize("kind", [QMIX, VDN, MAPPO, IPPO])
 def test_memory_solves_what_the_same_team_without_it_cannot(kind):
     found = games.memory(kind, 12_000, seed=0)
     assert found["with"] > 0.95 and found["without"] < 0.65

@@ -334,7 +334,9 @@ def test_a_part_that_does_not_fit_the_env_is_refused_before_a_step(kind, part, e
 def test_a_team_shows_just_the_settings_that_it_takes(kind):
     shown = set(inspect.signature(kind).parameters) - {"env", "name"}
     hidden = set(kind.Config.defaults()) - shown
-    assert hidden == {"recurrent", "curiosity", "hindsight"} & set(kind.Config.defaults())
+    refused = {"curiosity", "hindsight", "inheritance"}
+    refused |= {"recurrent"} if issubclass(kind, MADDPG) else set()
+    assert hidden == refused & set(kind.Config.defaults())
     assert not any(f"{name}:" in kind.__doc__ for name in hidden)
     with pytest.raises(ValueError, match="cannot use `recurrent`.*RecurrentMADDPG"):
         kind(recurrent=True)
