@@ -338,5 +338,8 @@ def test_a_team_shows_just_the_settings_that_it_takes(kind):
     refused |= {"recurrent"} if issubclass(kind, MADDPG) else set()
     assert hidden == refused & set(kind.Config.defaults())
     assert not any(f"{name}:" in kind.__doc__ for name in hidden)
-    with pytest.raises(ValueError, match="cannot use `recurrent`.*RecurrentMADDPG"):
-        kind(recurrent=True)
+    if "recurrent" in shown:
+        assert kind(recurrent=True).config.slots()["memory"]
+    else:
+        with pytest.raises(ValueError, match="cannot use `recurrent`.*RecurrentMADDPG"):
+            kind(recurrent=True)
