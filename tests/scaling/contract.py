@@ -53,7 +53,9 @@ def keep_contract(case, folder, scope=contextlib.nullcontext, jit_compile=False)
     history = agent.fit(env, STEPS, epochs=1, verbose=0).history
     assert np.isfinite(history["loss"][-1]) and agent.is_finite()
     weights = zip(agent.weights, untrained, agent.get_weights(), strict=True)
-    assert [w.path for w, old, new in weights if w.trainable and np.array_equal(old, new)] == []
+    unmoved = {w.path for w, old, new in weights if w.trainable and np.array_equal(old, new)}
+    fixed = [layer for each in agent.extensions for layer in getattr(each, "fixed", ())]  # RND's
+    assert unmoved == {w.path for layer in fixed for w in layer.trainable_weights}
 
     seen = observations(env, 3)
     actions = elsewhere.act(agent, seen, 3)
