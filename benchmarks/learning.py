@@ -1,7 +1,7 @@
 """Trains agents with three seeds, and records the scores.
 
-    python benchmarks/learning.py DQN/CartPole-v1 SAC/Pendulum-v1    # these checks
-    python benchmarks/learning.py --table                            # what has been recorded
+    python -m benchmarks.learning DQN/CartPole-v1 SAC/Pendulum-v1    # these checks
+    python -m benchmarks.learning --table                            # what has been recorded
 
 `make test-slow` runs the same checks.
 """
@@ -20,6 +20,7 @@ import numpy as np
 import tensorflow as tf
 
 import kerasrl
+from benchmarks.suite_tasks import breakout
 from kerasrl.options import ICM, RND
 from kerasrl.schedules import Linear
 
@@ -100,10 +101,8 @@ CHECKS = {check.name: check for check in _CHECKS}
 def env_named(name: str):
     if name.startswith("simple_"):
         return importlib.import_module(f"mpe2.{name}").parallel_env
-    if name.startswith("MinAtar-"):
-        from minatar.gym import BaseEnv
-
-        return lambda: BaseEnv(name.removeprefix("MinAtar-").lower(), use_minimal_action_set=True)
+    if name == "MinAtar-Breakout":
+        return breakout
     if name == "CartPole-positions":  # the velocities are hidden
         seen = gym.spaces.Box(-5, 5, (2,))
         return lambda: gym.wrappers.TransformObservation(

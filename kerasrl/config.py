@@ -72,6 +72,9 @@ class Config(Settings):
         True, "Standardise Box observations, except images. Or just those under these keys."
     )
     smallest_image: int = setting(5, "A grid with a shorter side is read as plain numbers.", low=5)
+    convolutions: tuple[tuple[int, int, int], ...] | None = setting(
+        None, "An image's layers, as (filters, kernel, stride). None: by its size.", low=1
+    )
     max_items: int = setting(
         32, "The most items of a Sequence, or nodes of a Graph.", low=1, high=2**16
     )
@@ -103,6 +106,8 @@ class Config(Settings):
             yield "there is no hidden layer", "activation body unit_norm"
         elif self.body == "plain":
             yield '`body` is "plain"', "unit_norm"
+        if self.encoder is not None:
+            yield "there is an `encoder`", "convolutions"
 
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""

@@ -12,7 +12,7 @@ from kerasrl.networks.cloning import clone
 
 _OF_THE_POLICY = (
     *("hidden_units", "body", "unit_norm", "activation", "recurrent", "action_masks"),
-    *("normalize_observations", "smallest_image", "max_items", "max_edges"),
+    *("normalize_observations", "smallest_image", "convolutions", "max_items", "max_edges"),
 )
 _FIRST_LOG_STD = math.log(0.2)  # where the source has none, and the bounds are ±1
 

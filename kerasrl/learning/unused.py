@@ -43,9 +43,10 @@ def idle_on(task: Task, settings: Settings) -> Iterator[tuple[str, str]]:
         if task.is_padded
         else set()
     )
-    is_smaller = any(0 < c.side < values["smallest_image"] for c in task.view_columns.values())
+    sides, smallest = [c.side for c in task.view_columns.values()], values["smallest_image"]
     for name, applies, why in [
-        ("smallest_image", is_smaller, "no image is smaller"),
+        ("smallest_image", any(0 < side < smallest for side in sides), "no image is smaller"),
+        ("convolutions", max(sides) >= smallest, "there is no image"),
         ("max_items", bool(forms), "there is no Sequence or Graph"),
         ("max_edges", "graph" in forms, "there is no Graph"),
     ]:

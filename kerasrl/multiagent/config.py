@@ -96,10 +96,12 @@ class TeamConfig(CriticConfig):
         """The parts of the update by slot, where it has parts."""
         return {}
 
+    def with_groups(self) -> list["TeamConfig"]:
+        """The team's settings, and each group's."""
+        return [self, *map(self.for_group, self.groups or ())]
+
     def every_part(self) -> list[Any]:
-        """The team's, and each group's."""
-        configs = [self, *map(self.for_group, self.groups or ())]
-        return [part for config in configs for part in config.slots().values()]
+        return [part for config in self.with_groups() for part in config.slots().values()]
 
     def family(self) -> str:
         """Algorithms of one family can train side by side."""

@@ -228,8 +228,7 @@ class Team(Agent):
         return annotated(rows, self.sites(), self._tools)
 
     def _has_users_encoder(self) -> bool:
-        configs = self.config, *map(self.config.for_group, self.config.groups or ())
-        return any(config.encoder is not None for config in configs)
+        return any(config.encoder is not None for config in self.config.with_groups())
 
     def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         actions = [learner.group.task.actions for learner in self.learners]

@@ -141,7 +141,7 @@ class Builder:
             return self._first
         given = self.config.encoder
         if given is None:
-            encoder = Encoder(self._preprocessor, self.rng)
+            encoder = Encoder(self._preprocessor, self.rng, self.config.convolutions)
         else:
             encoder = given if self._first is None else clone(given)
             if isinstance(encoder, keras.Sequential) and given.built and not encoder.built:

@@ -1,6 +1,7 @@
 """From a prepared observation to one vector of features."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -14,6 +15,8 @@ from kerasrl.spaces import tree
 from kerasrl.spaces.actions import concat
 from kerasrl.spaces.columns import Leaf
 
+Convolutions = Sequence[tuple[int, int, int]]  # filters, kernel and stride
+
 
 def flatten(tensor: tf.Tensor) -> tf.Tensor:
     return (
@@ -24,14 +27,19 @@ def flatten(tensor: tf.Tensor) -> tf.Tensor:
 class Encoder(keras.Layer):
     """The default encoder: a network for each image, set or graph, and the rest flattened."""
 
-    def __init__(self, preprocessor: Preprocessor, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        rng: np.random.Generator,
+        convolutions: Convolutions | None = None,
+    ) -> None:
         super().__init__()
         leaves = [x for x in preprocessor.leaves if x.column.size and x.rows_marked_by is None]
         paths = list(preprocessor.padded_parts())
         self._leaves, self._paths = lambda: leaves, lambda: paths  # hidden from Keras's tracking
         if paths:
             self.poolers = [pooler_for(tree.pick(preprocessor.example(), at), rng) for at in paths]
-        self.cnns = [cnn_for(leaf, rng) for leaf in leaves if leaf.column.image_axes]
+        self.cnns = [cnn_for(leaf, rng, convolutions) for leaf in leaves if leaf.column.image_axes]
         self.built = True
 
     def call(self, observation: Any) -> tf.Tensor:
@@ -66,17 +74,25 @@ def _channels_last(images: tf.Tensor, axes: tuple[int, int]) -> tf.Tensor:
     return tf.reshape(images, [-1, *images.shape[1:3], math.prod(images.shape[3:])])
 
 
-def cnn_for(leaf: Leaf, rng: np.random.Generator) -> keras.Sequential:
+def _usual_layers(side: int) -> tuple[Convolutions, int]:
     """The DQN network of Mnih et al. (2015) from 36 pixels up, and smaller ones below."""
-    height, width = (leaf.column.shape[axis] for axis in leaf.column.image_axes or ())
-    side = leaf.column.side
     if side >= 36:
         halvings = max(math.ceil(math.log2(side / 128)), 0)
-        plan, units = [(32, 8, 4), (64, 4, 2), *[(64, 3, 2)] * halvings, (64, 3, 1)], 512
-    elif side >= 16:
-        plan, units = [(32, 4, 2), (32, 3, 1)], 256
-    else:
-        plan, units = [(16, 3, 1)], 128
+        return [(32, 8, 4), (64, 4, 2), *[(64, 3, 2)] * halvings, (64, 3, 1)], 512
+    return ([(32, 4, 2), (32, 3, 1)], 256) if side >= 16 else ([(16, 3, 1)], 128)
+
+
+def cnn_for(leaf: Leaf, rng: np.random.Generator, chosen: Convolutions | None) -> keras.Sequential:
+    height, width = (leaf.column.shape[axis] for axis in leaf.column.image_axes or ())
+    plan, units = _usual_layers(side := leaf.column.side)
+    plan = plan if chosen is None else chosen
+    for _, kernel, stride in plan:
+        if kernel > side:
+            raise ValueError(
+                f"`convolutions` has a kernel of {kernel} where the {height}×{width} image "
+                f"`{leaf.name}` has a side of {side} left. Use smaller kernels or strides."
+            )
+        side = (side - kernel) // stride + 1
 
     def options() -> dict[str, Any]:
         initializer = keras.initializers.HeUniform(int(rng.integers(2**30)))

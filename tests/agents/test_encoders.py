@@ -125,3 +125,14 @@ def test_in_ppg_only_the_value_loss_trains_a_shared_encoder():
 def test_an_encoder_of_the_wrong_shape_is_told_what_it_gets():
     with pytest.raises(ValueError, match=r"`encoder` must map float32 inputs shaped .*5"):
         discovery.tiny("SAC", discovery.toy("SAC", box(shape=(5,))), encoder=simple())
+
+
+def test_chosen_convolutions_are_built_and_saved(tmp_path):
+    env = discovery.toy("DQN", observation_space=image(9, 9, 3))
+    discovery.tiny("DQN", env, convolutions=[(5, 3, 2), (2, 4, 1)]).save(tmp_path / "a.keras")
+    (cnn,) = keras.saving.load_model(tmp_path / "a.keras").q_network.encoder.cnns
+    assert [layer.output.shape[1:] for layer in cnn.layers[:2]] == [(4, 4, 5), (1, 1, 2)]
+    with pytest.raises(ValueError, match=r"kernel of 5 where the 9×9 image .* side of 4 left"):
+        discovery.tiny("DQN", env, convolutions=[(5, 3, 2), (2, 5, 1)])
+    with pytest.warns(UserWarning, match="`convolutions` has no effect here: there is no image"):
+        discovery.tiny("DQN", discovery.toy("DQN"), convolutions=[(5, 3, 2)])

@@ -56,6 +56,7 @@ OTHER = {
     "body": "residual",
     "num_envs": 2,
     "smallest_image": 9,
+    "convolutions": ((2, 2, 1),),
     "embedding_size": 2,
     "encoder": lambda: keras.Sequential([keras.layers.Dense(2, kernel_initializer="ones")]),
     "recurrent": Recurrent(units=2, length=2, burn_in=0),
