@@ -12,35 +12,16 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Using it:
+  - A first policy:
       - auto.md
       - training.md
-      - reading-a-run.md
-      - envs.md
-      - tensor-envs.md
-      - comparing.md
-      - inspecting.md
-      - spaces.md
-      - checkpoints.md
-      - export.md
-      - command-line.md
-      - scaling.md
-      - coming-from.md
-  - Algorithms:
       - algorithms.md
-      - algorithms/dqn.md
-      - algorithms/max-sqn.md
-      - algorithms/pqn.md
-      - algorithms/ddpg.md
-      - algorithms/td7.md
-      - algorithms/sac.md
-      - algorithms/reinforce.md
-      - algorithms/actor-critic.md
-      - algorithms/a2c.md
-      - algorithms/ppo.md
-      - algorithms/ppg.md
-      - own-agent.md
-  - Kinds of task:
+      - command-line.md
+      - coming-from.md
+      - upgrading.md
+  - Your own env:
+      - envs.md
+      - spaces.md
       - hard-tasks.md
       - safety.md
       - simulators.md
@@ -49,10 +30,33 @@ nav:
       - team-variants.md
       - tables.md
       - logged-episodes.md
+  - Is it any good?:
+      - reading-a-run.md
+      - comparing.md
+      - inspecting.md
+  - Making it faster:
+      - tensor-envs.md
+      - scaling.md
+      - speed.md
+  - Keeping and deploying it:
+      - checkpoints.md
+      - export.md
   - Reference:
       - reference.md
+      - Algorithms:
+          - algorithms/dqn.md
+          - algorithms/max-sqn.md
+          - algorithms/pqn.md
+          - algorithms/ddpg.md
+          - algorithms/td7.md
+          - algorithms/sac.md
+          - algorithms/reinforce.md
+          - algorithms/actor-critic.md
+          - algorithms/a2c.md
+          - algorithms/ppo.md
+          - algorithms/ppg.md
+      - own-agent.md
       - results.md
-      - speed.md
       - formats.md
       - architecture.md
       - contributing.md

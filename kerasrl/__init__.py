@@ -49,7 +49,7 @@ from kerasrl.viewing.curves import plot
 from kerasrl.viewing.policy_map import plot_policy
 from kerasrl.viewing.video import watch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "A2C",
