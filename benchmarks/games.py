@@ -14,7 +14,8 @@ import kerasrl
 from benchmarks import game_envs, keeping
 from kerasrl.callbacks import SelfPlay
 from kerasrl.exploration import EpsilonGreedy
-from kerasrl.multiagent import IPPO, MAPPO, QMIX, VDN
+from kerasrl.multiagent import MAPPO, QMIX, VDN
+from kerasrl.schedules import Linear
 
 FORAGING = "lbforaging:Foraging-5x5-2p-1f-coop-v3"
 
@@ -94,16 +95,16 @@ def sizes(task, steps, seed):
 
 # By name: the function, what it takes before the steps, and the steps.
 CASES = {
-    "tic-tac-toe-PPO": (tic_tac_toe, kerasrl.PPO, 300_000),
-    "tic-tac-toe-DQN": (tic_tac_toe, kerasrl.DQN, 200_000),
+    "tic-tac-toe-PPO": (tic_tac_toe, kerasrl.PPO, 200_000),
+    "tic-tac-toe-DQN": (tic_tac_toe, kerasrl.DQN, 250_000),
     "connect-four": (connect_four, 500_000),
-    "kuhn": (kuhn, 200_000),
+    "kuhn": (kuhn, 100_000),
+    "kuhn-fading-entropy": (functools.partial(kuhn, ent_coef=Linear(0.1, 0)), 100_000),
     "two-step": (two_step, 20_000),
-    "foraging-QMIX": (foraging, QMIX, 300_000),
-    "foraging-MAPPO": (foraging, MAPPO, 300_000),
-    **{f"memory-{kind.__name__}": (memory, kind, 20_000) for kind in (QMIX, VDN, MAPPO, IPPO)},
+    "foraging-MAPPO": (foraging, MAPPO, 100_000),
+    "memory-QMIX": (memory, QMIX, 6000),
     "set": (sizes, game_envs.Dearest, 8000),
-    "graph": (sizes, game_envs.Neighbours, 6000),
+    "graph": (sizes, game_envs.Neighbours, 3000),
 }
 
 if __name__ == "__main__":
