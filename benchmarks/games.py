@@ -97,7 +97,7 @@ def sizes(task, steps, seed):
 CASES = {
     "tic-tac-toe-PPO": (tic_tac_toe, kerasrl.PPO, 200_000),
     "tic-tac-toe-DQN": (tic_tac_toe, kerasrl.DQN, 250_000),
-    "connect-four": (connect_four, 500_000),
+    "connect-four": (connect_four, 850_000),
     "kuhn": (kuhn, 100_000),
     "kuhn-fading-entropy": (functools.partial(kuhn, ent_coef=Linear(0.1, 0)), 100_000),
     "two-step": (two_step, 20_000),

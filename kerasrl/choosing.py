@@ -27,6 +27,7 @@ MANY_COPIES = 256  # from here on, steps are cheaper than replaying them
 MOST_UPDATES = 250_000  # in a run on a CPU, some minutes' worth
 FEW_NUMBERS = 4  # in an observation, for which small networks do
 SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of symbols
+SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many places
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +104,8 @@ def choose(given: Situation) -> Choice:
     if given.env.is_table:
         return Choice(TD3, "a table", {})
     actions = task.actions
+    if given.env.is_game and max(given.image_sides) >= SMALLEST_BOARD:
+        return Choice(PPO, "a board game", _for_board(given))
     if actions.single_choice and is_crowd:
         return Choice(PQN, "one choice in many copies", _rollouts(given))
     if actions.single_choice:
@@ -163,6 +166,20 @@ def _for_sac(given: Situation) -> State:
         "pessimism": 0.5,
         "initial_ent_coef": 0.02,
         "exploration": HeldSampling(longest=100),
+    }
+
+
+def _for_board(given: Situation) -> State:
+    """A convolution learns a pattern once for the whole board, and PPO makes few updates of it."""
+    copies = given.copies or given.making(16)["num_envs"]
+    return {
+        **given.making(16),
+        "convolutions": ((64, 4, 1),),
+        "hidden_units": (128,),
+        "rollout_steps": max(min(given.steps // 100, 2048) // copies, 8),
+        "batch_size": 256,
+        "ent_coef": 0.03,
+        "normalize_rewards": False,  # wins and losses have a scale already
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 from pettingzoo import AECEnv
-from pettingzoo.classic import tictactoe_v3
+from pettingzoo.classic import connect_four_v3, tictactoe_v3
 
 import kerasrl
 from benchmarks import game_envs
@@ -271,3 +271,11 @@ def test_auto_tells_games_teams_and_single_agents_apart():
     assert type(kerasrl.auto(TIC_TAC_TOE, 1000)) in (kerasrl.DQN, kerasrl.PPO)
     assert isinstance(kerasrl.auto(game_envs.SharedCue, 1000), kerasrl.multiagent.Team)
     assert type(kerasrl.auto(OneReward(game_envs.SharedCue()), 1000)) is kerasrl.PPO
+
+
+@pytest.mark.filterwarnings("error:.*no effect")
+def test_auto_reads_a_large_board_with_a_convolution():
+    agent = kerasrl.auto(connect_four_v3.env, 850_000)
+    assert type(agent) is kerasrl.PPO and (64,) in [tuple(w.shape[3:]) for w in agent.weights]
+    assert agent.config.num_envs * agent.config.rollout_steps == 2048
+    assert kerasrl.auto(TIC_TAC_TOE, 850_000).config.convolutions is None
