@@ -1,6 +1,7 @@
 """The package works from a wheel and from a git URL, away from this checkout."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,20 +9,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-TRAIN = """
-import kerasrl, pathlib, sys
+FIRST_EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
+IS_INSTALLED = """
+import pathlib, sys
 assert pathlib.Path(kerasrl.__file__).is_relative_to(sys.prefix)
 assert pathlib.Path(kerasrl.__file__).with_name("py.typed").exists()
-agent = kerasrl.PPO(seed=0)
-agent.fit("CartPole-v1", 10_000, verbose=0)
-agent.export("policy")
-print(agent.evaluate("CartPole-v1")["return"])
 """
 
 
 @pytest.mark.long_run
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_empty_environment_trains_an_agent(source, tmp_path):
+def test_an_empty_environment_runs_the_readmes_example(source, tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, env=clean)
 
@@ -33,4 +31,6 @@ def test_an_empty_environment_trains_an_agent(source, tmp_path):
         run(sys.executable, "-m", "build", "--outdir", "dist", "clone")
         (package,) = (tmp_path / "dist").glob("*.whl")
     run("env/bin/python", "-m", "pip", "install", "-q", "--no-compile", package)
-    assert float(run("env/bin/python", "-c", TRAIN).stdout) > 100
+    printed = run("env/bin/python", "-c", FIRST_EXAMPLE + IS_INSTALLED).stdout
+    assert float(printed.splitlines()[-1]) > -400  # random play gets about -1,200
+    assert (tmp_path / "policy/saved_model.pb").exists()
