@@ -117,4 +117,6 @@ def test_the_examples_run(page):
 @pytest.mark.filterwarnings("ignore:Nothing has been learned yet")
 def test_the_commands_run():
     for line in "".join(blocks(ROOT / "docs/command-line.md", "sh")).splitlines():
-        assert main(shlex.split(line)[1:]) == (3 if "--at-least" in line else 0), line
+        arguments = shlex.split(line, comments=True)[1:]
+        if arguments != ["check"]:  # it needs whole fits, which its own test gives it
+            assert main(arguments) == (3 if "--at-least" in line else 0), line
