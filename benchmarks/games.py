@@ -15,7 +15,6 @@ from benchmarks import game_envs, keeping
 from kerasrl.callbacks import SelfPlay
 from kerasrl.exploration import EpsilonGreedy
 from kerasrl.multiagent import MAPPO, QMIX, VDN
-from kerasrl.schedules import Linear
 
 FORAGING = "lbforaging:Foraging-5x5-2p-1f-coop-v3"
 
@@ -97,9 +96,8 @@ def sizes(task, steps, seed):
 CASES = {
     "tic-tac-toe-PPO": (tic_tac_toe, kerasrl.PPO, 200_000),
     "tic-tac-toe-DQN": (tic_tac_toe, kerasrl.DQN, 250_000),
-    "connect-four": (connect_four, 850_000),
+    "connect-four": (connect_four, 650_000),
     "kuhn": (kuhn, 100_000),
-    "kuhn-fading-entropy": (functools.partial(kuhn, ent_coef=Linear(0.1, 0)), 100_000),
     "two-step": (two_step, 20_000),
     "foraging-MAPPO": (foraging, MAPPO, 100_000),
     "memory-QMIX": (memory, QMIX, 6000),

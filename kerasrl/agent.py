@@ -74,7 +74,6 @@ class Agent(keras.Model):
     needs_whole_episodes: ClassVar[bool] = False
     refused_options: ClassVar[tuple[str, ...]] = ()
     table_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a `LabelledRows`
-    game_defaults: ClassVar[Mapping[str, object]] = {}  # and for one built from a turn-based game
     task_type: ClassVar[type[Task]] = Task
 
     config: Any  # of the subclass's own `Config`
@@ -594,9 +593,10 @@ class Agent(keras.Model):
                 self.task.require_same(copies.task)
                 copies.task.bridge_to(self.task)
             else:
-                is_game = isinstance(copies, GameCopies)
                 defaults = self.table_defaults if copies.shows_rows else {}
-                self._build_new(copies.task, self.game_defaults if is_game else defaults)
+                if isinstance(copies, GameCopies):
+                    defaults = self.Config.game_defaults
+                self._build_new(copies.task, defaults)
             yield copies
 
     def adapt(

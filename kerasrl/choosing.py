@@ -148,7 +148,7 @@ def _for_dqn(given: Situation) -> State:
         **_replay(given, 32, updates_per_step, warm_up=1000),
         "n_step": 1 if given.has_goals else 3,  # the steps in between had another goal
         "exploration": HeldEpsilonGreedy(Linear(0.5, 0.01, fraction=0.2)),
-        **(DQN.game_defaults if given.env.is_game else {}),
+        **(DQN.Config.game_defaults if given.env.is_game else {}),
     }
 
 
@@ -174,11 +174,15 @@ def _for_board(given: Situation) -> State:
     copies = given.copies or given.making(16)["num_envs"]
     return {
         **given.making(16),
-        "convolutions": ((64, 4, 1),),
+        "convolutions": ((128, 4, 1),),
         "hidden_units": (128,),
         "rollout_steps": max(min(given.steps // 100, 2048) // copies, 8),
+        "activation": "relu",
         "batch_size": 256,
-        "ent_coef": 0.03,
+        "n_epochs": 6,
+        "ent_coef": 0.06,
+        "gamma": 0.9,  # with `gae_lambda`, this lays a loss on the last few moves
+        "gae_lambda": 0.5,
         "normalize_rewards": False,  # wins and losses have a scale already
     }
 

@@ -26,14 +26,14 @@ class DQN(Agent):
     """Deep Q-learning, for one discrete choice."""
 
     is_greedy = True
-    # Both seats must go on trying odd moves, and a sum over steps would then count their mistakes.
-    game_defaults: ClassVar[Mapping[str, object]] = {
-        "exploration": EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2)),
-        "n_step": 1,
-        "learning_rate": Linear(1e-3, 0.0),
-    }
 
     class Config(OffPolicyConfig):
+        # Both seats must go on trying odd moves, and a sum over steps would count those mistakes.
+        game_defaults: ClassVar[Mapping[str, object]] = {
+            "exploration": EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2)),
+            "n_step": 1,
+            "learning_rate": Linear(1e-3, 0.0),
+        }
         learning_rate: Rate = 1e-3
         hidden_units: tuple[int, ...] = (128, 128)
         batch_size: int = 128
@@ -109,9 +109,8 @@ class DQN(Agent):
 class Rainbow(DQN):
     """DQN with a categorical head, noisy layers and prioritized replay."""
 
-    game_defaults: ClassVar[Mapping[str, object]] = {}
-
     class Config(DQN.Config):
+        game_defaults: ClassVar[Mapping[str, object]] = {}  # its noisy layers go on exploring
         head: heads.Head = heads.Categorical()
         normalize_rewards: bool = True  # which brings most tasks' returns within the support
         noisy: bool = True

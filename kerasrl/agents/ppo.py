@@ -21,16 +21,14 @@ from kerasrl.schedules import Linear
 class PPO(Agent):
     """Several passes over each rollout, with the change in the policy clipped."""
 
-    # Without entropy, self-play soon repeats one game, and forgets the rest.
-    game_defaults: ClassVar[Mapping[str, object]] = {
-        "ent_coef": 0.1,
-        "learning_rate": Linear(2e-3, 0.0),
-        "batch_size": 128,
-        "n_epochs": 4,
-    }
-
     class Config(ClippedConfig):
-        pass
+        # Without entropy, self-play soon repeats one game, and forgets the rest.
+        game_defaults: ClassVar[Mapping[str, object]] = {
+            "ent_coef": 0.1,
+            "learning_rate": Linear(2e-3, 0.0),
+            "batch_size": 128,
+            "n_epochs": 4,
+        }
 
     def build_networks(self, make: Builder) -> None:
         self.critic = make.critic(output_gain=1.0)

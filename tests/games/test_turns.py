@@ -276,6 +276,6 @@ def test_auto_tells_games_teams_and_single_agents_apart():
 @pytest.mark.filterwarnings("error:.*no effect")
 def test_auto_reads_a_large_board_with_a_convolution():
     agent = kerasrl.auto(connect_four_v3.env, 850_000)
-    assert type(agent) is kerasrl.PPO and (64,) in [tuple(w.shape[3:]) for w in agent.weights]
+    assert type(agent) is kerasrl.PPO and (128,) in [tuple(w.shape[3:]) for w in agent.weights]
     assert agent.config.num_envs * agent.config.rollout_steps == 2048
     assert kerasrl.auto(TIC_TAC_TOE, 850_000).config.convolutions is None
