@@ -1,6 +1,6 @@
 """Each method on its defaults, beside its control, on the smallest task where it should matter.
 
-    python -m benchmarks.claims                     # the table of docs/claims.md, on seeds 0 to 4
+    python -m benchmarks.claims                     # every claim, on seeds 0 to 4
     python -m benchmarks.claims RND --seeds 10 11   # other seeds are for tuning, and are not kept
 
 Results are kept in benchmarks/results/claims, and a run that is there is not made again.
