@@ -37,9 +37,16 @@ class Situation:
     copies: int | None  # None if they are ours to choose
     on_gpu: bool
 
-    def making(self, most: int) -> State:
+    def running(self, most: int) -> int:
         """Copies share the cost of acting, but each should play many episodes."""
-        return {} if self.copies else {"num_envs": min(max(self.steps // 6000, 1), most)}
+        return self.copies or min(max(self.steps // 6000, 1), most)
+
+    def making(self, most: int) -> State:
+        return {} if self.copies else {"num_envs": self.running(most)}
+
+    def rollout_steps(self, copies: int, most_rows: int) -> int:
+        """A hundred rollouts or more, where the budget has room for them."""
+        return max(min(self.steps // 100, most_rows) // copies, 8)
 
     @property
     def image_sides(self) -> list[int]:
@@ -171,12 +178,11 @@ def _for_sac(given: Situation) -> State:
 
 def _for_board(given: Situation) -> State:
     """A convolution learns a pattern once for the whole board, and PPO makes few updates of it."""
-    copies = given.copies or given.making(16)["num_envs"]
     return {
         **given.making(16),
         "convolutions": ((128, 4, 1),),
         "hidden_units": (128,),
-        "rollout_steps": max(min(given.steps // 100, 2048) // copies, 8),
+        "rollout_steps": given.rollout_steps(given.running(16), 2048),
         "activation": "relu",
         "batch_size": 256,
         "n_epochs": 6,
@@ -188,8 +194,7 @@ def _for_board(given: Situation) -> State:
 
 
 def _rollouts(given: Situation) -> State:
-    """A hundred rollouts or more, where the budget has room for them."""
-    copies = given.copies or given.making(8)["num_envs"]
-    length = max(min(given.steps // 100, max(2048, 32 * copies)) // copies, 8)
+    copies = given.running(8)
+    length = given.rollout_steps(copies, max(2048, 32 * copies))
     sizes = {"rollout_steps": length, "batch_size": max(length * copies // 16, 64)}
     return _shared(given) | sizes | {"n_epochs": 4 if copies >= MANY_COPIES else 10}
