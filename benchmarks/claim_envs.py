@@ -53,56 +53,58 @@ class Path(gym.Env):
         ended = arrived or bool(self.falls and turn)
         return self.place, float(arrived), ended, self.time == self.limit, {}
 
+    def best_q(self, gamma):
+        places = np.arange(self.length)[:, None]
+        turn = (np.arange(self.action_space.n) - self.way[:, None]) % self.action_space.n
+        then = np.maximum(places + (turn == 0) - (turn == 1), 0)
+        return gamma ** (self.length - then) * ((turn == 0) | (not self.falls))
+
 
 class Haystack(gym.Env):
-    """Four of 204 inputs tell how much is at stake, and which of two actions wins it."""
+    """One of 200 inputs adds ±10 to a noisy reward. The action that matches its sign adds 0.1."""
 
-    observation_space, action_space = box(204, np.inf), spaces.Discrete(2)
+    observation_space, action_space = box(200, np.inf), spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.time, self.seen = 0, self.np_random.normal(size=204).astype(np.float32)
+        self.seen = self.np_random.normal(size=200).astype(np.float32)
+        self.seen[0] = np.sign(self.seen[0])
         return self.seen, {}
 
     def step(self, action):
-        useful = np.sign(self.seen[:4])
-        reward = useful.sum() + float(action == (useful[0] * useful[1] > 0))
-        self.time, self.seen = self.time + 1, self.np_random.normal(size=204).astype(np.float32)
-        return self.seen, reward / 20, False, self.time == 20, {}
+        is_right = bool(action == (self.seen[0] > 0))
+        reward = 10 * self.seen[0] + 0.1 * is_right + self.np_random.normal()
+        return self.seen, reward, True, False, {"is_success": is_right}
 
 
 class Maze(gym.Env):
-    """A point with inertia passes round three walls of a 12 by 12 room, for 1 at the far corner."""
+    """A point passes round a wall across an 8 by 8 room, for 1 in the corner behind it.
 
-    observation_space = spaces.Box(np.float32([0, 0, -1, -1]), np.float32([12, 12, 1, 1]))
+    Like a body with legs, it goes nowhere on a held action: its controls are turned by a new
+    angle in each step, which it sees.
+    """
+
+    observation_space = spaces.Box(np.float32([0, 0, -1, -1]), np.float32([8, 8, 1, 1]))
     action_space = box(2)
-    grip = 1.0  # −1 reverses the controls
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position, self.velocity = 1 + self.np_random.uniform(-0.5, 0.5, 2), np.zeros(2)
-        self.time = 0
-        return np.float32([*self.position, *self.velocity]), {}
+        self.position, self.time = 1 + self.np_random.uniform(-0.5, 0.5, 2), 0
+        return self.observe(), {}
 
     def step(self, action):
-        self.velocity = 0.7 * self.velocity + 0.15 * self.grip * np.clip(action, -1, 1)
-        for axis in range(2):  # one at a time, so that it slides along a wall
-            moved = self.position.copy()
-            moved[axis] += self.velocity[axis]
-            if self.is_free(*moved):
+        push = 0.3 * self.turn * complex(*np.clip(action, -1, 1))
+        for move in ([push.real, 0], [0, push.imag]):  # one at a time, to slide along a wall
+            x, y = moved = self.position + move
+            if 0 <= x <= 8 and 0 <= y <= 8 and not (abs(y - 4) < 0.3 and x < 5):
                 self.position = moved
-            else:
-                self.velocity[axis] = 0
         self.time += 1
-        arrived = bool(self.position[1] > 9.5 and self.position[0] < 3)
-        seen = np.float32([*self.position, *self.velocity])
-        return seen, float(arrived), arrived, self.time == 1000, {"is_success": arrived}
+        arrived = bool(self.position[1] > 4 and self.position[0] < 2)
+        return self.observe(), float(arrived), arrived, self.time == 400, {"is_success": arrived}
 
-    @staticmethod
-    def is_free(x, y):
-        wall = round(y / 3)
-        in_wall = 0 < wall < 4 and abs(y - 3 * wall) < 0.3 and (x < 8 if wall % 2 else x > 4)
-        return 0 <= x <= 12 and 0 <= y <= 12 and not in_wall
+    def observe(self):
+        self.turn = np.exp(2j * np.pi * self.np_random.random())
+        return np.float32([*self.position, self.turn.real, self.turn.imag])
 
 
 class Push(gym.Env):
@@ -177,22 +179,26 @@ class Targets(Team):
         return np.ravel(self.noise * np.roll(self.hidden, -1) - (action - self.hidden) ** 2)
 
 
-class Votes(Team):
-    """Each of 16 agents should repeat its own bit. All get the share that do."""
+class Credit(Team):
+    """The first agent earns both 1 by repeating what it sees. The second's choice adds ±30."""
 
-    size, seen, taken = 16, spaces.Discrete(2), spaces.Discrete(2)
+    seen, taken = spaces.Discrete(8), [spaces.Discrete(8), spaces.Discrete(2)]
+    noise = 30.0
+
+    def deal(self, rng):
+        return rng.integers(8, size=2)
+
+    def pay(self, action):
+        return (action[0] == self.hidden[0]) + self.noise * (2 * action[1] - 1)
+
+
+class Bits(Team):
+    """Each of 6 agents should repeat the next one's bit."""
+
+    size, seen, taken = 6, spaces.Discrete(2), spaces.Discrete(2)
 
     def deal(self, rng):
         return rng.integers(2, size=self.size)
-
-    def pay(self, action):
-        return np.mean(action == self.hidden)
-
-
-class Bits(Votes):
-    """Each of 6 agents should repeat the next one's bit."""
-
-    size = 6
 
     def pay(self, action):
         return 1.0 * (action == np.roll(self.hidden, -1))
@@ -208,14 +214,14 @@ class Stake(Team):
 
 
 class StagHunt(Team):
-    """The follower's effort pays once the leader's is above 0.6. The leader's best is 0.5, and up
+    """The follower's effort pays once the leader's is above 0.55. The leader's best is 0.5, and up
     to 0.9 as the follower joins in."""
 
     taken = [box(), spaces.Box(0, 1, (1,))]  # noqa: RUF012
 
     def pay(self, action):
         (lead,), (follow,) = action
-        return [follow - 5 * (lead - 0.5 - 0.4 * follow) ** 2, 5 * follow * (lead - 0.6)]
+        return [follow - 5 * (lead - 0.5 - 0.4 * follow) ** 2, 5 * follow * (lead - 0.55)]
 
 
 class Cycle(Team):
@@ -262,20 +268,19 @@ class Cue(Team):
 
 
 class TwoHills(Team):
-    """Each agent starts on a wide hill of height 0, and a narrow one of height 1 lies far off."""
+    """Actions of −0.5 and 0.5 are equally good."""
 
     def pay(self, action):
-        action = np.ravel(action)
-        return np.maximum(-0.5 * (action + 0.3) ** 2, 1 - ((action - 0.7) / 0.15) ** 2)
+        return -4 * (np.abs(np.ravel(action)) - 0.5) ** 2
 
 
 class Gamble(Team):
-    """A stake of up to 1 pays itself times 1 + 2ε."""
+    """A stake of up to 1 pays itself times 1 + 5ε."""
 
     taken = spaces.Box(0, 1, (1,))
 
     def pay(self, action):
-        return np.ravel(action) * (1 + 2 * self.np_random.normal(size=self.size))
+        return np.ravel(action) * (1 + 5 * self.np_random.normal(size=self.size))
 
 
 class Distractions(Team):

@@ -9,7 +9,7 @@ Results are kept in benchmarks/results/claims, and a run that is there is not ma
 import dataclasses
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from gymnasium import spaces
@@ -48,12 +48,14 @@ def trained(make, seed, env, steps, **settings):
     return agent
 
 
-def played(env, steps, figure="return", episodes=100, scored_on=None, **settings):
+def played(env, steps, figure="return", episodes=100, scored_on=None, samples=False, **settings):
     """The final policy's figure."""
 
+    @cache  # one row's method can be another's control
     def score(make, seed):
         agent = trained(make, seed, env, steps, **settings)
-        return agent.evaluate(scored_on or env, episodes, seed=10_000)[figure]
+        how = {"seed": 10_000, "deterministic": not samples}
+        return agent.evaluate(scored_on or env, episodes, **how)[figure]
 
     return score
 
@@ -64,10 +66,11 @@ def from_logs(make, seed, logs, updates, **settings):
     return agent
 
 
-def overestimate(action_space, updates, make, seed):
-    logs = kerasrl.collect("random", tasks.Noise(action_space), 10, seed=10 * seed)
+def overestimate(action_space, episodes, updates, make, seed, **settings):
+    logs = kerasrl.collect("random", tasks.Noise(action_space), episodes, seed=episodes * seed)
     logs.rewards[:] -= logs.rewards.mean()
-    return -float(from_logs(make, seed, logs, updates, gamma=0.95).value(logs.observations).mean())
+    agent = from_logs(make, seed, logs, updates, gamma=0.95, **settings)
+    return -float(agent.value(logs.observations[:2000]).mean())
 
 
 def teams_overestimate(make, seed):
@@ -75,27 +78,14 @@ def teams_overestimate(make, seed):
     return -team.fit(tasks.NoisyTeam, 2000, verbose=0).history["agent_q_mean"][-1]
 
 
-def right_choices(env, episodes, updates, make, seed, **settings):
-    """From random play and one good episode: the share of places with the right choice."""
+def value_error(env, episodes, updates, make, seed, **settings):
+    """From random play and one good episode: minus the mean error of Q."""
     logs = kerasrl.collect("random", env, episodes, seed=seed * episodes)
     agent = make(env, seed=seed, **settings)
     agent.fill_replay(kerasrl.collect(lambda place: env.way[place], env, 1))
     agent.fit(logs, steps_per_epoch=updates, verbose=0)
-    return float(np.mean(agent.act(np.arange(env.length)) == env.way))
-
-
-def while_training(env, steps, make, seed):
-    return make(seed=seed).fit(env, steps, epochs=4, verbose=0).history["return"][-1]
-
-
-def after_reversed_controls(make, seed):
-    """The manager's replay is filled while the worker has learned the opposite of what is right."""
-    env, agent = tasks.Maze(), make(seed=seed)
-    env.grip = -1.0
-    agent.fit(env, 40_000, verbose=0)
-    env.grip = 1.0
-    agent.fit(env, 40_000, verbose=0)
-    return agent.evaluate(env, 10)["success_rate"]
+    q = agent.q_values(np.arange(env.length))
+    return -float(np.abs(q - env.best_q(agent.config.gamma)).mean())
 
 
 def without_the_layer(penalty, seed):
@@ -113,13 +103,26 @@ def with_a_worse_partner(make, seed):
     return team.evaluate(tasks.Stake, 400, seed=0)["return"]
 
 
+def beside_a_gambler(make, seed):
+    rng = np.random.default_rng(seed)
+    team = trained(make, seed, tasks.Credit, 32_000, groups={"agent_1": lambda _: rng.integers(2)})
+    return team.evaluate(type("Quiet", (tasks.Credit,), {"noise": 0.0}), 200, seed=0)["return"]
+
+
+@cache
 def worst_twentieth(make, seed):
     team = trained(make, seed, tasks.Gamble, 16_000)
     return float(np.quantile(kerasrl.evaluate(team, tasks.Gamble, 1000).returns, 0.05))
 
 
+def on_the_other_hill(make, seed):
+    team = trained(make, seed, tasks.TwoHills, 16_000)
+    played = np.ravel(team.act(tuple(np.zeros((2, 2000, 1))), deterministic=False)[0])
+    return min(np.mean(np.abs(played - top) < 0.25) for top in (-0.5, 0.5))
+
+
 def undistracted(make, seed):
-    team = trained(make, seed, tasks.Distractions, 12_000)
+    team = trained(make, seed, tasks.Distractions, 12_000, gradient_steps=5)
     seen = np.random.default_rng(0).normal(size=(2, 2000, 40))
     return float(np.mean(team.act(tuple(seen))))
 
@@ -145,36 +148,38 @@ def variant(name, purpose, task, score, **options):
 
 
 def option(kind, purpose, task, score, on, off, control_name="without"):
-    return Claim(purpose, task, score, partial(kind, **on), partial(kind, **off), control_name)
+    sides = (partial(kind, **settings) if settings else kind for settings in (on, off))
+    return Claim(purpose, task, score, *sides, control_name)
 
 
-CHOICES, VALUES = spaces.Discrete(20), tasks.box(8)
-NOISE = "1,000 rows of `Noise`: minus the value, which should be 0"
+CHOICES, VALUES = spaces.Discrete(50), tasks.box(8)
+NOISE = "`Noise`: minus the value, which should be 0"
 CLIFF, NO_OPS = (
     tasks.Path(12, falls=True, shuffled=True),
     tasks.Path(10, 20, shuffled=True, limit=20),
 )
 PUSH, CORRIDOR = (
-    played(tasks.Push, 30_000, "success_rate"),
-    played(partial(envs.Corridor, 40), 30_000, episodes=1),
+    played(tasks.Push, 12_000, "success_rate"),
+    played(partial(envs.Corridor, 40), 60_000, samples=True),
 )
-MAZE = "`Maze`: success"
+MAZE = played(tasks.Maze, 14_000, "success_rate", 10)
+_HINDSIGHT = partial(TD3, hindsight=True)
 _HIRO = partial(HIRO, goal_dims=(0, 1))
 CLAIMS = {
     "double": option(
         DQN,
         "Values that do not run high",
         NOISE,
-        partial(overestimate, CHOICES, 1500),
+        partial(overestimate, CHOICES, 200, 1000, n_step=1),
         {},
         {"double": False},
     ),
-    "TD3": Claim("The same", NOISE, partial(overestimate, VALUES, 1500), TD3, DDPG, "DDPG"),
+    "TD3": Claim("The same", NOISE, partial(overestimate, VALUES, 10, 1500), TD3, DDPG, "DDPG"),
     "TQC": option(
         TQC,
         "The same",
         NOISE,
-        partial(overestimate, VALUES, 1000),
+        partial(overestimate, VALUES, 100, 500),
         {},
         {"top_quantiles_to_drop_per_net": 0},
         "nothing dropped",
@@ -183,33 +188,33 @@ CLAIMS = {
     "prioritized": option(
         DQN,
         "A rare reward in a large replay",
-        "A cliff walk's logs: right choices",
-        partial(right_choices, CLIFF, 3000, 400),
+        "A cliff walk's logs: minus the error in Q",
+        partial(value_error, CLIFF, 6000, 1000),
         {"prioritized": True},
         {},
     ),
     "dueling": option(
         DQN,
         "Many actions that matter little",
-        "A path with 18 no-ops: right choices",
-        partial(right_choices, NO_OPS, 10, 600, n_step=1),
+        "A path with 18 no-ops: minus the error in Q",
+        partial(value_error, NO_OPS, 10, 600, n_step=1),
         {},
         {"dueling": False},
     ),
     "n_step": option(
         DQN,
         "A reward that lies far ahead",
-        "A path of 30: right choices",
-        partial(right_choices, tasks.Path(30, falls=True, shuffled=True), 100, 400),
+        "A path of 30: minus the error in Q",
+        partial(value_error, tasks.Path(30, falls=True, shuffled=True), 100, 400),
         {},
         {"n_step": 1},
         "1",
     ),
     "noisy": option(
         DQN,
-        "Exploring that fades where it is sure",
-        "A cliff walk of 6: return while training",
-        partial(while_training, tasks.Path(6, falls=True, shuffled=True), 8000),
+        "Exploring further than random actions do",
+        "A cliff walk of 11: return",
+        played(tasks.Path(11, falls=True, shuffled=True), 8000, episodes=1),
         {"noisy": True, "exploration": None},
         {},
         "ε-greedy",
@@ -217,16 +222,16 @@ CLAIMS = {
     "HeldEpsilonGreedy": option(
         DQN,
         "A goal at the end of a straight way",
-        "A path of 25: return",
-        played(tasks.Path(25), 6000, episodes=1),
+        "A path of 40: return",
+        played(tasks.Path(40, 4), 6000, episodes=1),
         {"exploration": HeldEpsilonGreedy()},
         {},
         "ε-greedy",
     ),
     "PPG": Claim(
         "Features that the value teaches the policy",
-        "`Haystack`: return",
-        played(tasks.Haystack, 70_000, episodes=300),
+        "`Haystack`: right choices",
+        played(tasks.Haystack, 70_000, "success_rate", 1000),
         PPG,
         PPO,
         "PPO",
@@ -240,30 +245,29 @@ CLAIMS = {
         {},
     ),
     "RND": option(
-        DQN,
+        PPO,
         "A reward that chance never finds",
-        "`Corridor(40)`: return",
+        "`Corridor(40)`: success of sampled actions",
         CORRIDOR,
         {"curiosity": RND()},
         {},
     ),
-    "ICM": option(DQN, "The same", "The same", CORRIDOR, {"curiosity": ICM()}, {}),
-    "hindsight": option(
-        TD3, "Goals that are seldom reached", "`Push`: success", PUSH, {"hindsight": True}, {}
+    "ICM": option(PPO, "The same", "The same", CORRIDOR, {"curiosity": ICM()}, {}),
+    "hindsight": Claim(
+        "Goals that are seldom reached", "`Push`: success", PUSH, _HINDSIGHT, TD3, "without"
     ),
-    "teacher": option(
-        TD3,
+    "teacher": Claim(
         "Hindsight, sooner",
         "The same",
         PUSH,
-        {"hindsight": Hindsight(teacher_weight=0.01)},
-        {"hindsight": True},
+        partial(TD3, hindsight=Hindsight(teacher_weight=0.01)),
+        _HINDSIGHT,
         "plain hindsight",
     ),
     "HIRO": Claim(
-        "A long way round",
+        "A far goal, for a body that is hard to move",
+        "`Maze`: success",
         MAZE,
-        played(tasks.Maze, 80_000, "success_rate", 10),
         _HIRO,
         partial(TD3, exploration=OrnsteinUhlenbeck(0.3)),
         "TD3 with OU noise",
@@ -271,8 +275,8 @@ CLAIMS = {
     "relabel": option(
         _HIRO,
         "A worker that has changed",
-        f"{MAZE}, after reversed controls",
-        after_reversed_controls,
+        "The same",
+        MAZE,
         {},
         {"relabel": False},
     ),
@@ -292,11 +296,18 @@ CLAIMS = {
         teams.IDDPG,
         "IDDPG",
     ),
-    "MAPPO": Claim("The same", "The same", aimed(16_000), teams.MAPPO, teams.IPPO, "IPPO"),
+    "MAPPO": Claim(
+        "The same",
+        "The same, with ten times the noise",
+        aimed(16_000, noise=100.0),
+        teams.MAPPO,
+        teams.IPPO,
+        "IPPO",
+    ),
     "COMA": Claim(
-        "Credit for a shared reward",
-        "`Votes`: return",
-        played(tasks.Votes, 6000),
+        "A reward that others' actions make noisy",
+        "`Credit`, beside a random partner: right choices",
+        beside_a_gambler,
         teams.COMA,
         teams.MAPPO,
         "MAPPO",
@@ -351,9 +362,9 @@ CLAIMS = {
     ),
     "SoftMADDPG": variant(
         "SoftMADDPG",
-        "A better action, far from the first",
-        "`TwoHills`: return",
-        played(tasks.TwoHills, 20_000, episodes=1),
+        "Keeping actions that are equally good",
+        "`TwoHills`: the share of the rarer one",
+        on_the_other_hill,
     ),
     "CapacityLimitedMADDPG": variant(
         "CapacityLimitedMADDPG",
@@ -366,6 +377,14 @@ CLAIMS = {
         "Few bad outcomes",
         "`Gamble`: the 5% quantile of the return",
         worst_twentieth,
+    ),
+    "CVaR": Claim(
+        "The same",
+        "The same",
+        worst_twentieth,
+        partial(teams.RiskAverseMADDPG, parts=[teams.parts.CVaR()]),
+        teams.MADDPG,
+        "MADDPG",
     ),
     "RecurrentMADDPG": variant(
         "RecurrentMADDPG",

@@ -25,7 +25,7 @@ from kerasrl.schedules import Linear
 
 MANY_COPIES = 256  # from here on, steps are cheaper than replaying them
 MOST_UPDATES = 250_000  # in a run on a CPU, some minutes' worth
-FEW_NUMBERS = 4  # in an observation, for which small networks do
+FEW_NUMBERS = 4  # in an observation, so few that noise can explore them all
 SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of symbols
 SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many places
 
@@ -160,19 +160,19 @@ def _for_dqn(given: Situation) -> State:
 
 
 def _for_sac(given: Situation) -> State:
-    """Values spread by a fast target. `n_step` would do that too, but favours the first gait."""
     is_short = given.steps < 50_000
-    # A short run can afford wide layers, and ends before it needs LayerNorm's restraint.
-    is_wide = is_short and given.observed > FEW_NUMBERS
+    # Held noise finds a far goal in a small space, but throws a body with many parts on its back.
+    holds = given.observed <= FEW_NUMBERS or given.has_goals
+    # Long returns spread values soon. Given time, short ones end better: they favour no first gait.
+    n_step = 8 if is_short else 2
     return {
         **_shared(given, most_copies=4, rate=2e-3),
-        **_replay(given, 16, 1, warm_up=5000),
-        **({"body": "plain", "hidden_units": (256, 256)} if is_wide else {}),
+        **_replay(given, 16, 1, warm_up=1000 if is_short and not holds else 5000),
+        **({"exploration": HeldSampling(longest=100)} if holds else {"n_step": n_step}),
         "tau": 0.05 if is_short else 0.02,
         "policy_delay": 2,
         "pessimism": 0.5,
         "initial_ent_coef": 0.02,
-        "exploration": HeldSampling(longest=100),
     }
 
 

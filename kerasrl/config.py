@@ -52,8 +52,6 @@ class Config(Settings):
     """Settings of every agent."""
 
     keyword_only: ClassVar[bool] = True
-    # Where a release had another default. Its checkpoints go on with that one.
-    former_defaults: ClassVar[Mapping[str, object]] = {}
     game_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a turn-based game
     sends_gradients: ClassVar[bool] = False  # whether workers, if there are any, compute them
     seed: int | None = setting(None, "Fixes weights, noise, sampling and env resets.", low=0)

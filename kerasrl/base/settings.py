@@ -79,6 +79,8 @@ class Settings:
     """
 
     keyword_only: ClassVar[bool] = False
+    # Where a release had another default. Its checkpoints go on with that one.
+    former_defaults: ClassVar[Mapping[str, object]] = {}
 
     def __init_subclass__(cls) -> None:
         _keep_nearest_defaults(cls)

@@ -101,9 +101,9 @@ class Reader:
             )
 
 
-def reset_checked(env: Any, seed: int | None) -> tuple[Any, dict[str, Any]]:
+def reset_checked(env: Any, seed: int | None, options: Any = None) -> tuple[Any, dict[str, Any]]:
     try:
-        result = env.reset(seed=seed)
+        result = env.reset(seed=seed, **({} if options is None else {"options": options}))
     except TypeError as error:
         if "reset() got an unexpected keyword argument" in str(error):
             raise TypeError(old_interface("`reset` takes no `seed` or `options`")) from error

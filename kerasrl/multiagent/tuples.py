@@ -38,8 +38,8 @@ class TupleTeam:
     def action_space(self, agent: str) -> gym.Space:
         return self._env.action_space[self.possible_agents.index(agent)]
 
-    def reset(self, seed: int | None = None) -> tuple[ByAgent, ByAgent]:
-        observations, info = reset_checked(self._env, seed)
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        observations, info = reset_checked(self._env, seed, options)
         self.agents = list(self.possible_agents)
         return self._by_agent(observations), self._infos(info)
 

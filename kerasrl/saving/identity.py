@@ -3,6 +3,9 @@
 import json
 from collections.abc import Mapping
 
+import keras
+
+from kerasrl.base.settings import Settings
 from kerasrl.base.types import State
 
 # Keras numbers layers in order of creation, and a class may move to another module.
@@ -19,6 +22,20 @@ def essential(description: Mapping[str, object]) -> State:
         return {key: value for key, value in found.items() if key not in _INCIDENTAL}
 
     return json.loads(json.dumps(description), object_hook=kept)
+
+
+def as_released(description: Mapping[str, object]) -> State:
+    """`description`, with the former default wherever a settings object in it has today's."""
+
+    def former(found: State) -> State:
+        kind = keras.saving.get_registered_object(found.get("registered_name"))
+        if isinstance(kind, type) and issubclass(kind, Settings):
+            for name, value in kind.former_defaults.items():
+                if found["config"][name] == kind.defaults()[name]:
+                    found["config"][name] = value
+        return found
+
+    return json.loads(json.dumps(description), object_hook=former)
 
 
 def differences(saved: Mapping[str, object], ours: Mapping[str, object]) -> list[str]:

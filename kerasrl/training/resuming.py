@@ -1,6 +1,7 @@
 """What a checkpoint holds of a run, and how the run goes on from it."""
 
 import dataclasses
+import warnings
 
 import keras
 
@@ -77,7 +78,14 @@ class Run:
         learning, ours = self._learning, identity.essential(self._identity())
         other = {k: v for k, v in saved.items() if v != ours.get(k) and k not in _SHAPES}
         is_new = not (learning.progress.steps or learning.progress.updates)
-        if other and is_new and all(learning.left_open(*each) for each in other.items()):
+        asked_for = {k: v for k, v in other.items() if not learning.left_open(k, v)}
+        if other and is_new and not identity.differences(asked_for, identity.as_released(ours)):
+            for name in asked_for:
+                warnings.warn(
+                    f"This run began under other defaults within `{name}`, and goes on with "
+                    "those. For today's, start afresh in a new directory.",
+                    stacklevel=1,
+                )
             read = keras.saving.deserialize_keras_object
             raise ItsOwnSettings({name: read(value) for name, value in other.items()})
 

@@ -78,6 +78,10 @@ def test_training_outlives_a_node(tmp_path, name):
 
         def note_node(env):
             (tmp_path / f"{ray.get_runtime_context().get_node_id()}.node").touch()
+            # Neither worker may reach the kill before the other has begun.
+            deadline = time.monotonic() + (120 if env.steps == 0 else 0)
+            while len(list(tmp_path.glob("*.node"))) < 2 and time.monotonic() < deadline:
+                time.sleep(0.1)
             time.sleep(0.01)
 
         agent, workers = tiny(name), Workers(2, send_every=8)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kerasrl.multiagent import parts
 from tests.stored import cases
 
 HERE = Path(__file__).parent
@@ -148,6 +149,22 @@ def test_a_checkpoint_keeps_a_setting_whose_default_has_changed(stored):
     assert agent.config.tau == 0.02
     assert stored.case.fit(agent, cases.STEPS, "run") == stored.expected["history"]
     assert agent.config.tau == agent.target_critic.tau == 0.005
+    stored.check(agent)
+
+
+@pytest.mark.parametrize("asked, resumes", [({}, True), ({"weight": 0.5}, False)])
+@each([HERE / "version_1/states/GroupMADDPG-capacity.tar.xz"])
+def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored, asked, resumes):
+    given = [parts.CapacityLimit(**asked), parts.InferredPolicies(rows=4)]
+    stored.expected["settings"]["parts"] = keras.saving.serialize_keras_object(given)
+    agent = stored.agent()
+    if not resumes:
+        with pytest.raises(ValueError, match="from another run: parts was"):
+            stored.case.fit(agent, cases.STEPS, "run")
+        return
+    with pytest.warns(UserWarning, match="other defaults within `parts`"):
+        assert stored.case.fit(agent, cases.STEPS, "run") == stored.expected["history"]
+    assert (given[0].weight, agent.config.parts[0].weight) == (0.1, 0.01)
     stored.check(agent)
 
 

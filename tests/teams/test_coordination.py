@@ -1,10 +1,13 @@
 """Convergent cross mapping, as a function, a logged figure and a reward."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 from pytest import approx
 
+from benchmarks.claim_envs import Signals
 from kerasrl.multiagent import Coordination, cross_map
 from tests.teams.tiny import collect, stored, tiny
 from tests.teams.toys import Shifts, Toy, box, like
@@ -87,6 +90,14 @@ def test_a_team_logs_it_and_by_default_is_not_paid_for_it(make):
     assert -1 <= tiny("MADDPG").evaluate(Coordination(make()), 2)["coordination"] <= 1
     rewards = [stored(collect("MADDPG", e, 6), "reward") for e in (make(), Coordination(make()))]
     np.testing.assert_equal(*rewards)
+
+
+def test_it_wraps_a_gymnasium_env_with_a_tuple_of_agents():
+    env = Coordination(Signals())
+    assert -1 <= tiny("MADDPG").evaluate(env, 2)["coordination"] <= 1
+    with mock.patch.object(Signals, "reset", return_value=((0, 0), {})) as reset:
+        env.reset(seed=3, options={"level": 2})
+    reset.assert_called_once_with(seed=3, options={"level": 2})
 
 
 @pytest.mark.parametrize(

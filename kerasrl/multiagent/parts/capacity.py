@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import keras
@@ -49,7 +49,8 @@ class CapacityLimit(Part):
     """Charges β k(o), where k(o) = KL(π(·|o) ‖ the running marginal of the agent's actions)."""
 
     needs: ClassVar[tuple[Part, ...]] = (ExactChoices(),)
-    weight: float = setting(0.01, "β, the price of a nat.", low=0)
+    former_defaults: ClassVar[Mapping[str, object]] = {"weight": 0.01}
+    weight: float = setting(0.1, "β, the price of a nat.", low=0)
     rate: float = setting(0.01, "How far the marginal moves in an update.", above=0, high=1)
     deviation: float = setting(
         0.2, "σ: continuous actions count as N(action, σ²).", above=0, needs="values"

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import keras
@@ -121,7 +122,8 @@ class SoftValue(ExpectedReturn):
     needs: ClassVar[tuple[Part, ...]] = (MixtureActor(),)
     role: ClassVar[str | None] = "value_critic"
     has_targets: ClassVar[bool] = False
-    alpha: float | Schedule = setting(0.01, "α, the weight of entropy.", low=0)
+    former_defaults: ClassVar[Mapping[str, object]] = {"alpha": 0.01}
+    alpha: float | Schedule = setting(0.1, "α, the weight of entropy.", low=0)
 
     def refusal(self, others: Slots) -> str | None:
         if isinstance(others["actor"], MixtureActor):
