@@ -56,6 +56,7 @@ nav:
           - algorithms/ppo.md
           - algorithms/ppg.md
       - own-agent.md
+      - claims.md
       - results.md
       - formats.md
       - architecture.md

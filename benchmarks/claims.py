@@ -79,8 +79,8 @@ def teams_overestimate(make, seed):
 
 
 def value_error(env, episodes, updates, make, seed, **settings):
-    """From random play and one good episode: minus the mean error of Q."""
-    logs = kerasrl.collect("random", env, episodes, seed=seed * episodes)
+    """From one log of random play and a good episode: minus the mean error of Q."""
+    logs = kerasrl.collect("random", env, episodes, seed=0)
     agent = make(env, seed=seed, **settings)
     agent.fill_replay(kerasrl.collect(lambda place: env.way[place], env, 1))
     agent.fit(logs, steps_per_epoch=updates, verbose=0)
@@ -160,7 +160,7 @@ CLIFF, NO_OPS = (
 )
 PUSH, CORRIDOR = (
     played(tasks.Push, 12_000, "success_rate"),
-    played(partial(envs.Corridor, 40), 60_000, samples=True),
+    played(partial(envs.Corridor, 50), 70_000, episodes=20, samples=True, ent_coef=0.01),
 )
 MAZE = played(tasks.Maze, 14_000, "success_rate", 10)
 _HINDSIGHT = partial(TD3, hindsight=True)
@@ -189,7 +189,7 @@ CLAIMS = {
         DQN,
         "A rare reward in a large replay",
         "A cliff walk's logs: minus the error in Q",
-        partial(value_error, CLIFF, 6000, 1000),
+        partial(value_error, CLIFF, 6000, 700, n_step=1, tau=0.1),
         {"prioritized": True},
         {},
     ),
@@ -197,7 +197,7 @@ CLAIMS = {
         DQN,
         "Many actions that matter little",
         "A path with 18 no-ops: minus the error in Q",
-        partial(value_error, NO_OPS, 10, 600, n_step=1),
+        partial(value_error, NO_OPS, 60, 600, n_step=1),
         {},
         {"dueling": False},
     ),
@@ -205,7 +205,7 @@ CLAIMS = {
         DQN,
         "A reward that lies far ahead",
         "A path of 30: minus the error in Q",
-        partial(value_error, tasks.Path(30, falls=True, shuffled=True), 100, 400),
+        partial(value_error, tasks.Path(30, falls=True, shuffled=True), 20, 800),
         {},
         {"n_step": 1},
         "1",
@@ -223,7 +223,7 @@ CLAIMS = {
         DQN,
         "A goal at the end of a straight way",
         "A path of 40: return",
-        played(tasks.Path(40, 4), 6000, episodes=1),
+        played(tasks.Path(40, 4), 16_000, episodes=1),
         {"exploration": HeldEpsilonGreedy()},
         {},
         "ε-greedy",
@@ -240,14 +240,14 @@ CLAIMS = {
         PPO,
         "What was seen earlier",
         "`Recall`: success",
-        played(envs.Recall, 8000),
+        played(envs.Recall, 16_000),
         {"recurrent": True},
         {},
     ),
     "RND": option(
         PPO,
         "A reward that chance never finds",
-        "`Corridor(40)`: success of sampled actions",
+        "`Corridor(50)`: success of sampled actions",
         CORRIDOR,
         {"curiosity": RND()},
         {},
@@ -323,8 +323,8 @@ CLAIMS = {
     "GroupMADDPG": variant(
         "GroupMADDPG",
         "Many agents, who affect only neighbours",
-        "`Targets` for 20: minus the error",
-        aimed(5000, size=20, noise=1.0),
+        "`Targets` for 40: minus the error",
+        aimed(5000, size=40, noise=1.0),
     ),
     "M3DDPG": variant(
         "M3DDPG",

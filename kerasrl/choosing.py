@@ -161,19 +161,24 @@ def _for_dqn(given: Situation) -> State:
 
 def _for_sac(given: Situation) -> State:
     is_short = given.steps < 50_000
-    # Held noise finds a far goal in a small space, but throws a body with many parts on its back.
-    holds = given.observed <= FEW_NUMBERS or given.has_goals
-    # Long returns spread values soon. Given time, short ones end better: they favour no first gait.
-    n_step = 8 if is_short else 2
-    return {
+    settings = {
         **_shared(given, most_copies=4, rate=2e-3),
-        **_replay(given, 16, 1, warm_up=1000 if is_short and not holds else 5000),
-        **({"exploration": HeldSampling(longest=100)} if holds else {"n_step": n_step}),
+        **_replay(given, 16, 1, warm_up=5000),
         "tau": 0.05 if is_short else 0.02,
         "policy_delay": 2,
         "pessimism": 0.5,
         "initial_ent_coef": 0.02,
+        "exploration": HeldSampling(longest=100),
+        "n_step": 1,
+        "gamma": 0.99,
     }
+    if given.observed <= FEW_NUMBERS or given.has_goals:  # long holds find a far goal
+        return settings
+    if not is_short:  # held noise throws a body on its back, and long returns keep the first gait
+        return settings | {"exploration": None, "n_step": 2}
+    # A short run must see far at once.
+    far = {"n_step": 8, "gamma": 0.995, "pessimism": 1.0, "exploration": HeldSampling()}
+    return settings | far | {"learning_starts": min(given.steps // 10, 1000)}
 
 
 def _for_board(given: Situation) -> State:

@@ -59,10 +59,11 @@ def test_the_class_follows_from_the_spaces_and_no_choice_is_idle(env, num_envs, 
     assert type(agent).__name__ == name and agent.built and not agent.progress.steps
 
 
+@pytest.mark.parametrize("seen", [VALUE, spaces.Box(-1, 1, (9,))])
 @pytest.mark.parametrize("actions", [CHOICE, VALUE, spaces.MultiBinary(2)])
-def test_any_budget_and_device_gives_one_class_and_valid_settings(actions):
+def test_any_budget_and_device_gives_one_class_and_valid_settings(actions, seen):
     budgets = [(steps, gpu) for steps in (1, 7, 3000, 10**5, 10**9) for gpu in (False, True)]
-    choices = [chosen(making(actions), *each) for each in budgets]
+    choices = [chosen(making(actions, seen), *each) for each in budgets]
     assert len({(c.algorithm, *sorted(c.settings)) for c in choices}) == 1
     for choice in choices:
         choice.algorithm.Config(**choice.settings)
