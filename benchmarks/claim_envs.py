@@ -205,12 +205,12 @@ class Bits(Team):
 
 
 class Stake(Team):
-    """The first agent stakes up to 1 on the second's action being above 0.45."""
+    """The first agent stakes up to 1 on the second's action being above 0.475."""
 
     taken = [spaces.Box(0, 1, (1,)), box()]  # noqa: RUF012
 
     def pay(self, action):
-        return 10 * action[0][0] * (action[1][0] - 0.45)
+        return 20 * action[0][0] * (action[1][0] - 0.475)
 
 
 class StagHunt(Team):

@@ -78,14 +78,15 @@ def teams_overestimate(make, seed):
     return -team.fit(tasks.NoisyTeam, 2000, verbose=0).history["agent_q_mean"][-1]
 
 
-def value_error(env, episodes, updates, make, seed, **settings):
+def value_error(env, episodes, updates, make, seed, on_the_way=False, **settings):
     """From one log of random play and a good episode: minus the mean error of Q."""
     logs = kerasrl.collect("random", env, episodes, seed=0)
     agent = make(env, seed=seed, **settings)
     agent.fill_replay(kerasrl.collect(lambda place: env.way[place], env, 1))
     agent.fit(logs, steps_per_epoch=updates, verbose=0)
-    q = agent.q_values(np.arange(env.length))
-    return -float(np.abs(q - env.best_q(agent.config.gamma)).mean())
+    places = np.arange(env.length)
+    errors = np.abs(agent.q_values(places) - env.best_q(agent.config.gamma))
+    return -float(np.mean(errors[places, env.way] if on_the_way else errors))
 
 
 def without_the_layer(penalty, seed):
@@ -204,8 +205,8 @@ CLAIMS = {
     "n_step": option(
         DQN,
         "A reward that lies far ahead",
-        "A path of 30: minus the error in Q",
-        partial(value_error, tasks.Path(30, falls=True, shuffled=True), 20, 800),
+        "A path of 30: minus the error in Q of going on",
+        partial(value_error, tasks.Path(30, falls=True, shuffled=True), 100, 400, on_the_way=True),
         {},
         {"n_step": 1},
         "1",

@@ -20,7 +20,8 @@ class Crew:
         self.ray, self.settings = ray, settings
         self.restarts = 0
         self._packed = ray.put(packed)
-        self._actor_class = ray.remote(num_cpus=settings.cpus)(Worker)
+        # Ray puts an actor that reserves nothing at all on a random node, whatever is asked.
+        self._actor_class = ray.remote(num_cpus=settings.cpus, memory=1024)(Worker)
         self._nodes: dict[int, str] = {}
         self._actors: dict[int, Any] = {}
         self._owed: list[Any] = [collections.deque() for _ in range(settings.count)]
@@ -62,7 +63,7 @@ class Crew:
                     self.ray.kill(actor)
 
     def _place(self, worker: int) -> Any:
-        """Ray spreads actors by what they reserve, so those that reserve nothing are dealt out."""
+        """Ray spreads actors by what they reserve, so those that reserve no CPU are dealt out."""
         alive = [node for node in self.ray.nodes() if node["Alive"]]
         cpus = {n["NodeID"]: n["Resources"]["CPU"] for n in alive if n["Resources"].get("CPU")}
         if self.settings.cpus or not cpus:

@@ -9,12 +9,15 @@ import sys
 import time
 from pathlib import Path
 from subprocess import PIPE, STDOUT
+from unittest import mock
 
 import psutil
 import pytest
 
 from kerasrl.callbacks import Callback
 from kerasrl.distributed import Workers
+from kerasrl.distributed.cluster import connected
+from kerasrl.distributed.crew import Crew
 from tests.agents.discovery import tiny
 from tests.scaling.cluster import Numbered, private_ray, stepped, stored
 
@@ -57,8 +60,8 @@ def test_a_private_ray_stays_on_loopback_and_leaves_no_process(tmp_path, ending,
     assert any(tmp_path.glob("checkpoint-*.zip")) == (ending != "error")
 
 
-@pytest.mark.parametrize("name", ["DQN", "PPO"])
-def test_training_outlives_a_node(tmp_path, name):
+@contextlib.contextmanager
+def two_nodes():
     with private_ray(), contextlib.ExitStack() as stack:
         import ray
         from ray.cluster_utils import Cluster
@@ -68,6 +71,28 @@ def test_training_outlives_a_node(tmp_path, name):
         node = cluster.add_node(num_cpus=2)
         time.sleep(5)  # until the nodes know of each other
         os.environ["RAY_ADDRESS"] = cluster.address
+        yield ray, cluster, node
+
+
+def test_workers_that_reserve_no_cpu_are_dealt_to_the_nodes_in_turn():
+    with two_nodes() as (ray, _, _), connected(0):
+
+        class Placed:
+            def start(self, packed):
+                return ray.get_runtime_context().get_node_id()
+
+        with mock.patch("kerasrl.distributed.crew.Worker", Placed):
+            crew, nodes = Crew(ray, Workers(8), []), {}
+        for worker in range(8):
+            crew.hire(worker)
+        while crew.is_busy():
+            nodes |= {worker: node for worker, _, node in crew.answers()}
+    assert nodes[0] != nodes[1] and nodes == {worker: nodes[worker % 2] for worker in range(8)}
+
+
+@pytest.mark.parametrize("name", ["DQN", "PPO"])
+def test_training_outlives_a_node(tmp_path, name):
+    with two_nodes() as (ray, cluster, node):
 
         class Kill(Callback):
             interval = 200

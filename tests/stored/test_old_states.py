@@ -152,20 +152,24 @@ def test_a_checkpoint_keeps_a_setting_whose_default_has_changed(stored):
     stored.check(agent)
 
 
-@pytest.mark.parametrize("asked, resumes", [({}, True), ({"weight": 0.5}, False)])
 @each([HERE / "version_1/states/GroupMADDPG-capacity.tar.xz"])
-def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored, asked, resumes):
-    given = [parts.CapacityLimit(**asked), parts.InferredPolicies(rows=4)]
-    stored.expected["settings"]["parts"] = keras.saving.serialize_keras_object(given)
-    agent = stored.agent()
-    if not resumes:
-        with pytest.raises(ValueError, match="from another run: parts was"):
-            stored.case.fit(agent, cases.STEPS, "run")
-        return
+def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored):
+    released = stored.agent()
+    history, settings = stored.case.fit(released, cases.STEPS, "run"), stored.expected["settings"]
+
+    def resumed(limit):
+        given = [limit, parts.InferredPolicies(rows=4)]
+        settings["parts"] = keras.saving.serialize_keras_object(given)
+        agent = stored.agent()
+        assert stored.case.fit(agent, cases.STEPS, "run") == history
+        return agent
+
+    with pytest.raises(ValueError, match="from another run: parts was"):
+        resumed(parts.CapacityLimit(0.5))
     with pytest.warns(UserWarning, match="other defaults within `parts`"):
-        assert stored.case.fit(agent, cases.STEPS, "run") == stored.expected["history"]
-    assert (given[0].weight, agent.config.parts[0].weight) == (0.1, 0.01)
-    stored.check(agent)
+        agent = resumed(parts.CapacityLimit())
+    assert agent.config.parts[0].weight == 0.01 != parts.CapacityLimit().weight
+    assert cases.learned(agent) == cases.learned(released)
 
 
 @holding("built.pickle")

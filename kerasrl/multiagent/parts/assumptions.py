@@ -43,6 +43,8 @@ class _Nudge(Part):
 class Minimax(_Nudge):
     """Every other agent is assumed to act a little worse for this one than it does."""
 
+    rate: float = 0.1  # at twice this, a cooperative team learns worse than standing still
+
     def direction(self, site: Site, moment: Moment) -> Any:
         identity = np.eye(len(site.task.agents), dtype=np.float32)
         return identity[site.group.span, None] - 1
