@@ -184,7 +184,7 @@ def test_the_variance_critic_learns_the_variance_of_the_return():
 
 @pytest.mark.parametrize(
     ("part", "expected"),
-    [(parts.Variance(1.0), 0.5), (parts.CVaR(-1.0), 0.4), (parts.Variance(), 1.0)],
+    [(parts.Variance(1.0), 0.5), (parts.CVaR(-1.0), 0.4), (parts.Variance(penalty=0.01), 1.0)],
     ids=["variance", "CVaR", "no bound"],
 )
 def test_a_bound_on_risk_sets_the_stake(part, expected):
