@@ -24,7 +24,6 @@ nav:
       - spaces.md
       - hard-tasks.md
       - safety.md
-      - simulators.md
       - games.md
       - teams.md
       - team-variants.md
@@ -43,21 +42,11 @@ nav:
       - export.md
   - Reference:
       - reference.md
-      - Algorithms:
-          - algorithms/dqn.md
-          - algorithms/max-sqn.md
-          - algorithms/pqn.md
-          - algorithms/ddpg.md
-          - algorithms/td7.md
-          - algorithms/sac.md
-          - algorithms/reinforce.md
-          - algorithms/actor-critic.md
-          - algorithms/a2c.md
-          - algorithms/ppo.md
-          - algorithms/ppg.md
+      - value-based.md
+      - off-policy.md
+      - on-policy.md
       - own-agent.md
       - claims.md
       - results.md
-      - formats.md
       - architecture.md
       - contributing.md

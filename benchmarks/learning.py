@@ -59,6 +59,7 @@ class Check:
 MEMORY, HINDSIGHT = {"recurrent": True}, {"hindsight": True}
 ANNEALED = {"ent_coef": 0.01, "learning_rate": Linear(5e-4, 0)}
 ONE_STEP = {"n_step": 1, "learning_rate": 3e-3}
+CRITICS_OF_ACTIONS = ("DDPG", "TD3", "SAC", "SACV", "TQC")
 _CHECKS = [
     Check("DQN", "CartPole-v1", 60_000, 475),
     Check("PPO", "CartPole-v1", 60_000, 475),
@@ -73,8 +74,9 @@ _CHECKS = [
     Check("SACV", "Pendulum-v1", 9000, -200),
     Check("TQC", "Pendulum-v1", 9000, -200),
     Check("PQN", "CartPole-v1", 60_000, 475),
+    *(Check(n, "CartPole-v1", 60_000, 475) for n in ("Rainbow", *CRITICS_OF_ACTIONS)),
     Check("TD7", "Pendulum-v1", 20_000, -200),
-    *(Check(n, "InvertedPendulum-v5", 8000, 900) for n in ("DDPG", "TD3", "SAC", "SACV", "TQC")),
+    *(Check(n, "InvertedPendulum-v5", 8000, 900) for n in CRITICS_OF_ACTIONS),
     Check("DQN", "Taxi-v4", 50_000, 7),
     Check("PPO", "Taxi-v4", 400_000, 7, 8, ANNEALED),
     Check("Rainbow", "MinAtar-Breakout", 120_000, 10, 4),
@@ -157,7 +159,8 @@ def record(check: Check) -> None:
 
 
 def table() -> str:
-    lines = ["| Agent | Task | Steps | Seeds 0, 1, 2 | Median | Aim | Control |", "|---" * 7 + "|"]
+    header = "| Agent | Task | Steps | Seeds 0, 1, 2 | Median | Required | Control |"
+    lines = [header, "|---" * 7 + "|"]
     for check in (check for check in _CHECKS if path_of(check).exists()):
         result = json.loads(path_of(check).read_text())
         scores, control = (

@@ -69,19 +69,19 @@ def teams():
 
 # What each page takes as already there.
 GIVEN = {
+    "envs": lambda: {"DrivingEnv": pendulum},
     "export": lambda: {"agent": kerasrl.PPO(pendulum), "observations": np.zeros((2, 3), "f")},
     "hard-tasks": lambda: {"observation": np.zeros(3, np.float32)},
     "logged-episodes": logged_episodes,
     "safety": safety,
     "scaling": lambda: {"agent": kerasrl.PPO(), "env": "CartPole-v1"},
-    "simulators": lambda: {"DrivingEnv": pendulum},
     "spaces": spaces,
     "tables": tables,
     "teams": teams,
 }
 PAGES = [
     pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem not in QUICK))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if blocks(page) and page.stem != ELSEWHERE
 ]
 
