@@ -78,6 +78,14 @@ def table() -> str:
     return "\n".join(lines)
 
 
+def draw(name: str, target: str) -> None:
+    runs = [json.loads(path.read_text()) for path in sorted(RESULTS.glob(f"{name}-?.json"))]
+    curves = [{"steps": run["steps"], "return": run["training_returns"]} for run in runs]
+    figure = kerasrl.plot({name: curves}).figure
+    figure.set_size_inches(6, 3)
+    figure.savefig(target, bbox_inches="tight")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -88,8 +96,11 @@ if __name__ == "__main__":
     )
     parser.add_argument("--checkpoints", type=Path, default=Path("runs"))
     parser.add_argument("--table", action="store_true")
+    parser.add_argument("--curve", nargs=2, metavar=("NAME", "PICTURE"), help="of recorded runs")
     options = parser.parse_args()
-    for name in () if options.table else options.names or PUBLISHED:
+    if options.curve:
+        draw(*options.curve)
+    for name in () if options.table or options.curve else options.names or PUBLISHED:
         record(
             name, options.seeds or [0, 1, 2][: 1 if name in ONE_SEED else 3], options.checkpoints
         )

@@ -118,11 +118,13 @@ _PRESETS = {
     "dqn-pong": Preset(
         DQN,
         PONG,
-        600_000,
+        500_000,
         4,
         {
+            "convolutions": ((16, 8, 4), (32, 4, 2), (32, 3, 2)),  # a CPU can afford these
             "hidden_units": (),
-            "learning_rate": Linear(2.5e-4, 5e-5),
+            "learning_rate": Linear(5e-4, 5e-5),
+            "n_step": 5,
             "batch_size": 32,
             "buffer_size": 100_000,
             "learning_starts": 10_000,
