@@ -53,11 +53,30 @@ class Path(gym.Env):
         ended = arrived or bool(self.falls and turn)
         return self.place, float(arrived), ended, self.time == self.limit, {}
 
+    def slipping_at(self, last, place):
+        """A policy that is right everywhere but in the place `last`."""
+        return (self.way[place] + (place == last)) % self.action_space.n
+
     def best_q(self, gamma):
         places = np.arange(self.length)[:, None]
         turn = (np.arange(self.action_space.n) - self.way[:, None]) % self.action_space.n
         then = np.maximum(places + (turn == 0) - (turn == 1), 0)
         return gamma ** (self.length - then) * ((turn == 0) | (not self.falls))
+
+
+class Markets(gym.Env):
+    """One step, in one of 20 markets. The market sets the reward, and the first action adds 0.1."""
+
+    observation_space, action_space = spaces.Discrete(20), spaces.Discrete(200)
+    rewards = np.linspace(-1, 1, 20)[:, None] + 0.1 * (np.arange(200) == 0)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.market = self.np_random.integers(20)
+        return self.market, {}
+
+    def step(self, action):
+        return self.market, self.rewards[self.market, action], True, False, {}
 
 
 class Haystack(gym.Env):
@@ -105,6 +124,22 @@ class Maze(gym.Env):
     def observe(self):
         self.turn = np.exp(2j * np.pi * self.np_random.random())
         return np.float32([*self.position, self.turn.real, self.turn.imag])
+
+
+class Room(gym.Env):
+    """A point starts anywhere in an 8 by 8 room, and earns what it comes nearer to the middle."""
+
+    observation_space, action_space = box(2, 4.0), box(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.time = self.np_random.uniform(-4, 4, 2).astype(np.float32), 0
+        return self.position, {}
+
+    def step(self, action):
+        before, self.time = np.hypot(*self.position), self.time + 1
+        self.position = np.clip(self.position + 0.3 * np.clip(action, -1, 1), -4, 4)
+        return self.position, before - np.hypot(*self.position), False, self.time == 50, {}
 
 
 class Push(gym.Env):
@@ -190,6 +225,15 @@ class Credit(Team):
 
     def pay(self, action):
         return (action[0] == self.hidden[0]) + self.noise * (2 * action[1] - 1)
+
+
+class Roles(Team):
+    """Three agents see nothing. Each earns 1 for the job that has its own number."""
+
+    size, taken = 3, spaces.Discrete(3)
+
+    def pay(self, action):
+        return 1.0 * (np.array(action) == np.arange(3))
 
 
 class Bits(Team):

@@ -78,15 +78,23 @@ def teams_overestimate(make, seed):
     return -team.fit(tasks.NoisyTeam, 2000, verbose=0).history["agent_q_mean"][-1]
 
 
-def value_error(env, episodes, updates, make, seed, on_the_way=False, **settings):
+def value_error(env, episodes, updates, make, seed, on_the_way=False, each_slip=False, **settings):
     """From one log of random play and a good episode: minus the mean error of Q."""
     logs = kerasrl.collect("random", env, episodes, seed=0)
     agent = make(env, seed=seed, **settings)
+    for last in range(env.length * each_slip):
+        agent.fill_replay(kerasrl.collect(partial(env.slipping_at, last), env, 1))
     agent.fill_replay(kerasrl.collect(lambda place: env.way[place], env, 1))
     agent.fit(logs, steps_per_epoch=updates, verbose=0)
     places = np.arange(env.length)
     errors = np.abs(agent.q_values(places) - env.best_q(agent.config.gamma))
     return -float(np.mean(errors[places, env.way] if on_the_way else errors))
+
+
+def error_in_markets(make, seed):
+    """From logs too few to show each action in each market."""
+    agent = from_logs(make, seed, kerasrl.collect("random", tasks.Markets, 1000, seed=0), 500)
+    return -float(np.abs(agent.q_values(np.arange(20)) - tasks.Markets.rewards).mean())
 
 
 def without_the_layer(penalty, seed):
@@ -155,10 +163,7 @@ def option(kind, purpose, task, score, on, off, control_name="without"):
 
 CHOICES, VALUES = spaces.Discrete(50), tasks.box(8)
 NOISE = "`Noise`: minus the value, which should be 0"
-CLIFF, NO_OPS = (
-    tasks.Path(12, falls=True, shuffled=True),
-    tasks.Path(10, 20, shuffled=True, limit=20),
-)
+CLIFF = tasks.Path(16, falls=True, shuffled=True)
 PUSH, CORRIDOR = (
     played(tasks.Push, 12_000, "success_rate"),
     played(partial(envs.Corridor, 50), 70_000, episodes=20, samples=True, ent_coef=0.01),
@@ -190,15 +195,15 @@ CLAIMS = {
         DQN,
         "A rare reward in a large replay",
         "A cliff walk's logs: minus the error in Q",
-        partial(value_error, CLIFF, 6000, 700, n_step=1, tau=0.1),
+        partial(value_error, CLIFF, 6000, 1800, each_slip=True, n_step=1, tau=0.1),
         {"prioritized": True},
         {},
     ),
     "dueling": option(
         DQN,
         "Many actions that matter little",
-        "A path with 18 no-ops: minus the error in Q",
-        partial(value_error, NO_OPS, 60, 600, n_step=1),
+        "`Markets`, from logs: minus the error in Q",
+        error_in_markets,
         {},
         {"dueling": False},
     ),
@@ -275,9 +280,9 @@ CLAIMS = {
     ),
     "relabel": option(
         _HIRO,
-        "A worker that has changed",
-        "The same",
-        MAZE,
+        "Steps of a worker that has since changed",
+        "`Room`, from a random worker's steps: return",
+        played(tasks.Room, 8000, random_steps=8000, learning_starts=5000),
         {},
         {"relabel": False},
     ),
@@ -398,6 +403,14 @@ CLAIMS = {
         "What was just seen",
         "`Cue(2)`: return",
         played(partial(tasks.Cue, 2), 8000),
+    ),
+    "Tags": option(
+        partial(teams.MADDPG, share_parameters=True),
+        "Roles, with shared networks",
+        "`Roles`: return",
+        played(tasks.Roles, 8000, episodes=1),
+        {"parts": [teams.parts.Tags()]},
+        {},
     ),
     "Coordination": Claim(
         "Following a leader, with no other reward",

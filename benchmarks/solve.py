@@ -18,6 +18,7 @@ from typing import NamedTuple
 from workloads import PEERS
 
 PATIENCE = 10  # a peer is stopped at this multiple of our time
+LONGEST = 3600.0
 
 
 class Task(NamedTuple):
@@ -29,9 +30,9 @@ class Task(NamedTuple):
 TASKS = {
     "CartPole-v1": Task(475, 30_000, "PPO"),
     "Acrobot-v1": Task(-100, 50_000, "PPO"),
-    "LunarLander-v3": Task(200, 150_000, "PPO"),
+    "LunarLander-v3": Task(200, 200_000, "PPO"),
     "Pendulum-v1": Task(-200, 6000, "SAC"),
-    "LunarLanderContinuous-v3": Task(200, 60_000, "SAC"),
+    "LunarLanderContinuous-v3": Task(200, 500_000, "SAC"),
 }
 
 
@@ -76,17 +77,29 @@ def timed(python: str, library: str, task: str, seed: int, limit: float) -> tupl
     return (time.perf_counter() - began, int(steps)) if steps else (math.inf,) * 2
 
 
+def runs_of(
+    python: str, library: str, task: str, seeds: list[int], limit: float
+) -> list[tuple[float, float]]:
+    """One for each seed, until so many have missed that the median has."""
+    runs: list[tuple[float, float]] = []
+    for seed in seeds:
+        if sum(math.isinf(seconds) for seconds, _ in runs) <= len(seeds) // 2:
+            runs.append(timed(python, library, task, seed, limit))
+    return runs
+
+
 def side_by_side(peers_python: str, task: str, seeds: list[int]) -> float:
     """Prints a row for each library. Returns the faster peer's median time over ours."""
-    runs = {"kerasrl": [timed(sys.executable, "kerasrl", task, seed, 3600) for seed in seeds]}
-    ours = median(seconds for seconds, _ in runs["kerasrl"])
-    limit = min(PATIENCE * ours, 3600)
-    runs |= {peer: [timed(peers_python, peer, task, s, limit) for s in seeds] for peer in PEERS}
-    for library, found in runs.items():
-        seconds, steps = zip(*found, strict=True)
-        spread = f"{median(seconds):.0f} ({min(seconds):.0f} to {max(seconds):.0f})"
-        print(f"| {task} | {library} | {spread} | {median(steps):,.0f} |", flush=True)
-    return min(limit, *(median(seconds for seconds, _ in runs[peer]) for peer in PEERS)) / ours
+    limit, medians = LONGEST, []
+    for library in ("kerasrl", *reversed(PEERS)):
+        python = peers_python if medians else sys.executable
+        seconds, steps = zip(*runs_of(python, library, task, seeds, limit), strict=True)
+        each = ", ".join(f"{x:.0f}" if x <= limit else f"over {limit:.0f}" for x in seconds)
+        taken = f"{median(steps):,.0f}" if math.isfinite(median(steps)) else ""
+        print(f"| {task} | {library} | {each} | {taken} |", flush=True)
+        medians.append(median(seconds))
+        limit = min(limit, PATIENCE * medians[0], *medians[1:])  # only the faster peer counts
+    return limit / medians[0]
 
 
 if __name__ == "__main__":
@@ -100,7 +113,7 @@ if __name__ == "__main__":
         train(*options.train[:2], int(options.train[2]))
     else:
         python = options.peers_python or parser.error("--peers-python is needed")
-        print("| Task | Library | Seconds (range) | Steps |\n|---|---|---|---|")
+        print("| Task | Library | Seconds, by seed | Median steps |\n|---|---|---|---|")
         ratios = {task: side_by_side(python, task, options.seeds) for task in options.tasks}
         print("\nTimes sooner:", ", ".join(f"{task} {x:.1f}" for task, x in ratios.items()))
         print(

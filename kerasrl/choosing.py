@@ -7,6 +7,7 @@ import dataclasses
 from typing import Any
 
 import tensorflow as tf
+from gymnasium import spaces
 
 from kerasrl.agent import Agent
 from kerasrl.agents.ddpg import TD3
@@ -19,13 +20,15 @@ from kerasrl.base.types import State
 from kerasrl.envs import opening
 from kerasrl.envs.surveying import Survey, survey
 from kerasrl.exploration import HeldEpsilonGreedy, HeldSampling
-from kerasrl.multiagent import MAPPO
+from kerasrl.multiagent import MAPPO, MATD3, parts
 from kerasrl.replay.relabelling import ACHIEVED, DESIRED
 from kerasrl.schedules import Linear
+from kerasrl.spaces.actions import Actions
 
 MANY_COPIES = 256  # from here on, steps are cheaper than replaying them
 MOST_UPDATES = 250_000  # in a run on a CPU, some minutes' worth
 FEW_NUMBERS = 4  # in an observation, so few that noise can explore them all
+TEAM_NUMBERS = 2000  # in all its observations. With more, a replay would hold too few steps
 SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of symbols
 SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many places
 
@@ -107,7 +110,7 @@ def choose(given: Situation) -> Choice:
     """The first rule that applies."""
     task, is_crowd = given.env.task, (given.copies or 1) >= MANY_COPIES
     if task is None:
-        return Choice(MAPPO, "a team", given.making(8))
+        return _for_team(given)
     if given.env.is_table:
         return Choice(TD3, "a table", {})
     actions = task.actions
@@ -179,6 +182,28 @@ def _for_sac(given: Situation) -> State:
     # A short run must see far at once.
     far = {"n_step": 8, "gamma": 0.995, "pessimism": 1.0, "exploration": HeldSampling()}
     return settings | far | {"learning_starts": min(given.steps // 10, 1000)}
+
+
+def _for_team(given: Situation) -> Choice:
+    """Shared networks learn from every member's steps, and tags still allow each its own role."""
+    seen, taken = zip(*given.env.members, strict=True)
+    observed = sum(spaces.flatdim(s) if s.is_np_flattenable else TEAM_NUMBERS + 1 for s in seen)
+    if observed > TEAM_NUMBERS or not all(Actions(space).bounded for space in taken):
+        return Choice(MAPPO, "a team with large observations or unbounded actions", given.making(8))
+    settings = {
+        **given.making(8),
+        "share_parameters": True,
+        "parts": (parts.Tags(), parts.LogitPenalty(2e-4)),  # scaled rewards are small
+        "critic_hidden_units": (128, 128),
+        "normalize_rewards": True,
+        "learning_rate": Linear(2e-3, 3e-4),
+        "critic_learning_rate": Linear(2e-3, 3e-4),
+        "tau": 0.04,
+        "buffer_size": min(10**8 // observed, 10**6),
+        "learning_starts": min(given.steps // 10, 2000),
+        "gradient_steps": min(max(100_000 // given.steps, 1), 12),
+    }
+    return Choice(MATD3, "a team", settings)
 
 
 def _for_board(given: Situation) -> State:

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from typing import Any, cast
 
 import gymnasium as gym
@@ -22,6 +22,7 @@ class Survey:
     is_table: bool = False
     rewards_any_goal: bool = False
     is_game: bool = False
+    members: Sequence[tuple[gym.Space, gym.Space]] = ()  # a team's observation and action spaces
 
 
 def is_for_a_team(env: Any) -> bool:
@@ -44,12 +45,18 @@ def has_space_per_agent(env: object) -> bool:
     return are_tuples and len(cast(Sized, seen)) == len(cast(Sized, taken)) > 1
 
 
+def _spaces_by_agent(env: Any) -> list[tuple[gym.Space, gym.Space]]:
+    if has_space_per_agent(env):
+        return list(zip(env.observation_space, env.action_space, strict=True))
+    return [(env.observation_space(name), env.action_space(name)) for name in env.possible_agents]
+
+
 def survey(source: opening.Source) -> Survey:
     with opening.one_of(source) as env:
         is_fixed = env is source or isinstance(env, gym.vector.VectorEnv) or is_table(env)
         is_fixed &= not isinstance(env, TensorEnv)
         if is_for_a_team(env):
-            return Survey(None, 1 if is_fixed else None)
+            return Survey(None, 1 if is_fixed else None, members=_spaces_by_agent(env))
         copies = opening.as_copies([env], None, opening.Expected(masks=False))
         first = getattr(getattr(env, "unwrapped", env), "envs", [env])[0]
         has_reward = isinstance(first, gym.Env) and first.has_wrapper_attr("compute_reward")

@@ -2,7 +2,9 @@
 with the difference that its own choice made.
 
 Each agent has a critic for its own reward, so rewards need not be shared. The TD(λ) targets are
-worked out once for each rollout, which stands in for the paper's target network.
+worked out once for each rollout, which stands in for the paper's target network. The actor's
+gradient is summed over all its actions, not taken at the sampled one: the mean is the same, and
+further epochs cannot go on pushing down an action that the policy has already left.
 """
 
 from typing import Any
@@ -58,9 +60,9 @@ class CounterfactualLearner(OnPolicyLearner):
         target = q + ops.gae(reward, discount, q, next_q, continues, self.config.td_lambda)
         return {"q_target": tf.transpose(target)}
 
-    def advantage(self, q: tf.Tensor, policy: Any, action: tf.Tensor) -> tf.Tensor:
-        """A_i = Q_i[a_i] − Σ π_i Q_i."""
-        return tf.stop_gradient(tf.reduce_sum(q * (action - policy.probabilities()), -1))
+    def advantages(self, q: tf.Tensor, policy: Any) -> tf.Tensor:
+        """A_i = Q_i − Σ π_i Q_i, for each of agent i's actions, [n, B, A]."""
+        return tf.stop_gradient(q - tf.reduce_sum(q * policy.probabilities(), -1, keepdims=True))
 
     def loss(self, batch: Batch, features: Features) -> tuple[tf.Tensor, Logs]:
         weight, action = self.weight(batch), self.group.actions_in(batch.action)
@@ -70,10 +72,8 @@ class CounterfactualLearner(OnPolicyLearner):
             ops.huber_loss(taken, self.column(batch, "q_target"), self.config.huber_delta), weight
         )
         entropy = ops.mean(policy.entropy(), weight)
-        actor_loss = ops.mean(
-            ops.policy_gradient_loss(policy.log_prob(action), self.advantage(q, policy, action)),
-            weight,
-        )
+        gain = tf.reduce_sum(policy.probabilities() * self.advantages(q, policy), -1)
+        actor_loss = -ops.mean(gain, weight)
         actor_loss -= self.site.team.scheduled(self.config.ent_coef) * entropy
         logs = {"actor_loss": actor_loss, "critic_loss": critic_loss, "entropy": entropy}
         return actor_loss + self.config.vf_coef * critic_loss, logs

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import itertools
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -159,9 +160,10 @@ class TeamConfig(CriticConfig):
     def _refuse_team_settings(self, name: str, changed: Mapping[str, Any]) -> None:
         for key in self.whole_team:
             if key in changed and (key == "groups" or changed[key] != getattr(self, key)):
-                raise ValueError(
-                    f"`{key}` holds for the whole team. Set it there, not on {name!r}."
-                )
+                advice = f"`{key}` holds for the whole team. Set it there, not on {name!r}."
+                if (key, changed[key]) not in self.former_defaults.items():
+                    raise ValueError(advice)
+                warnings.warn(advice, stacklevel=2)  # 0.1 allowed it, and wrote it to its files
 
     def get_config(self) -> dict[str, Any]:
         """Names go in lists, where Keras cannot take one such as "config" for its own."""

@@ -7,7 +7,7 @@ samples, and trained straight-through, where the paper uses soft samples.
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -180,13 +180,14 @@ class MADDPG(Team):
 
     class Config(TeamConfig, OffPolicyConfig):
         preset: ClassVar[tuple[Part, ...]] = ()
+        former_defaults: ClassVar[Mapping[str, object]] = {"n_step": 3, "tau": 0.01}
         learning_rate: Rate = 2e-3
         critic_learning_rate: Rate | None = 3e-3
         max_grad_norm: float | None = 0.5
         train_freq: int = 25
         learning_starts: int = 2000
-        n_step: int = 3
-        tau: float = 0.01
+        n_step: int = 2
+        tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)
         gumbel_temperature: float = setting(
             1.0, "Softens the gradient of choices.", above=0, needs="choices"

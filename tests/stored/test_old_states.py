@@ -152,6 +152,18 @@ def test_a_checkpoint_keeps_a_setting_whose_default_has_changed(stored):
     stored.check(agent)
 
 
+@each([HERE / "version_1/states/MATD3-groups.tar.xz"])
+def test_a_teams_checkpoint_keeps_its_former_defaults(stored):
+    released = stored.agent()
+    history = stored.case.fit(released, cases.STEPS, "run")
+    del stored.expected["settings"]["tau"], stored.expected["settings"]["n_step"]
+    agent = stored.agent()
+    assert (agent.config.n_step, agent.config.tau) == (2, 0.02)
+    assert stored.case.fit(agent, cases.STEPS, "run") == history
+    assert (agent.config.n_step, agent.config.tau) == (3, 0.01)
+    assert cases.learned(agent) == cases.learned(released)
+
+
 @each([HERE / "version_1/states/GroupMADDPG-capacity.tar.xz"])
 def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored):
     released = stored.agent()

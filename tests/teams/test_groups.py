@@ -103,3 +103,9 @@ def test_a_built_agent_is_refused_as_a_group():
         MADDPG(groups={"partner": built})
     with pytest.raises(ValueError, match="save it and give the path"):
         tiny("MADDPG", Landmarks, groups={"partner": abs}).set_policy("partner", built)
+
+
+def test_a_group_with_the_former_default_of_a_team_setting_only_warns():
+    with pytest.warns(UserWarning, match="`n_step` holds for the whole team"):
+        team = MADDPG(n_step=1, groups={"a": MATD3(n_step=3)})
+    assert team.config.n_step == 1

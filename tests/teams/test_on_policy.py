@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 from tests.teams.tiny import by_hand, close, collect, fit, prepared, rows_of, scramble, tiny
@@ -35,11 +36,29 @@ def test_coma_credits_an_agent_with_its_own_vote_whatever_the_others_do():
     batch = prepared(team)
     action = learner.group.actions_in(batch.action)
     q = learner.q_values(team.encoder(batch.observation), batch.action)
-    found = learner.advantage(q, learner.policy(batch.observation), action)
+    found = np.sum(learner.advantages(q, learner.policy(batch.observation)) * action, -1)
     expected = action[..., 1] - chance[:, None]
     np.testing.assert_allclose(found, expected, atol=0.05)
     plain_baseline = batch.reward.numpy().T - chance.sum()
     assert np.abs(plain_baseline - expected).max() > 1
+
+
+def test_comas_actor_follows_the_mean_gradient_whichever_action_was_sampled():
+    team = collect("COMA", Votes, 4, ent_coef=0.0)
+    learner, rows = team.learners[0], rows_of(team)
+    scramble(learner.critic)
+    batch, bias = prepared(team, rows), learner.actor.head.biases[-1]
+    features = team.encoder(batch.observation)
+    with tf.GradientTape() as tape:
+        loss = learner.loss(batch, features)[1]["actor_loss"]
+    q = learner.q_values(features, batch.action).numpy()
+    chance = learner.policy(batch.observation).probabilities().numpy()
+    advantages = q - (chance * q).sum(-1, keepdims=True)
+    found = -4 * tape.gradient(loss, bias)  # the loss is a mean over four agents
+    assert close(found, (chance * advantages).mean(1))
+    taken = learner.group.actions_in(batch.action).numpy()
+    sampled = (advantages * taken).sum(-1, keepdims=True) * (taken - chance)
+    assert not close(found, sampled.mean(1))
 
 
 def test_comas_critic_sees_the_others_actions_and_its_targets_are_td_lambda():

@@ -48,7 +48,9 @@ def chosen(env, steps=100_000, on_gpu=False):
         (making(box(0, np.inf)), None, "PPO"),
         (making(spaces.MultiDiscrete([2, 3])), None, "PPO"),
         (making(spaces.Tuple([CHOICE, VALUE])), None, "PPO"),
-        (lambda: Pair(making(CHOICE)), None, "MAPPO"),
+        (lambda: Pair(making(CHOICE)), None, "MATD3"),
+        (lambda: Pair(making(box(0, np.inf))), None, "MAPPO"),
+        (lambda: Pair(making(CHOICE, image(32))), None, "MAPPO"),
         (LabelledRows(np.eye(4), [0, 1, 0, 1]), None, "TD3"),
     ],
 )

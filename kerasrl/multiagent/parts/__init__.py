@@ -20,6 +20,7 @@ from kerasrl.multiagent.parts.plain import (
 )
 from kerasrl.multiagent.parts.risk import CVaR, Variance
 from kerasrl.multiagent.parts.soft import MixtureActor, SoftValue
+from kerasrl.multiagent.parts.tags import Tags
 
 __all__ = [
     "AttentionCritic",
@@ -47,6 +48,7 @@ __all__ = [
     "Smoothing",
     "SoftValue",
     "Stage",
+    "Tags",
     "TwinCritics",
     "Variance",
 ]

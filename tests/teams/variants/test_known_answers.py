@@ -206,7 +206,7 @@ def test_a_cue_is_recalled_by_the_team_and_by_one_members_export(
     kind, given, delay, expected, tmp_path
 ):
     env = functools.partial(games.Cue, delay)
-    team = trained(kind, env, 2400, *given)
+    team = trained(kind, env, 2400, *given, n_step=3)
     assert score(team, env) == approx(expected, abs=0.05)
     if expected == 1:
         team.export(tmp_path, agent="a_1")

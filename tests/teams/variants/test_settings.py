@@ -54,6 +54,7 @@ CLAIMS = [
     (parts.CVaR(50.0, quantiles=4), {"bound": -50.0, "damping": 5.0}, "actor"),
     (parts.CVaR(50.0, quantiles=4), {"rate": 0.5}, "layer"),
     (parts.History(), {"steps": 1}, "action"),
+    (parts.Tags(), {"size": 2, "spread": 2.0}, "action"),
     (parts.Recurrence(4, 2, 1), {"units": 3}, "action"),
     (parts.Recurrence(4, 2, 1), {"length": 3, "burn_in": 0}, "critic"),
     (parts.Recurrence(4, 2, 1), {"prediction": 5.0}, "actor"),

@@ -15,7 +15,7 @@ from tests.agents import support
 from tests.agents.discovery import assert_same_actions, observations, toy
 from tests.agents.elsewhere import act, served
 from tests.teams.tiny import close, collect, fit, scramble, tiny
-from tests.teams.toys import Masked, Shifts, Toy, two_kinds
+from tests.teams.toys import Masked, Shifts, Toy, box, like, two_kinds
 from tests.teams.variants import games
 
 # Between them, these hold every part of a variant.
@@ -30,7 +30,7 @@ STACKS = {
     ],
     "asleep": [
         *(parts.CapacityLimit(sleep=True, sleep_updates=2), parts.Variance(1.0)),
-        *(parts.LocalCritic(), parts.DelayedActor(), parts.ExactChoices(5)),
+        *(parts.LocalCritic(), parts.DelayedActor(), parts.ExactChoices(5), parts.Tags()),
     ],
 }
 ENVS = {
@@ -53,6 +53,17 @@ def test_many_parts_train_together(stack, env, tmp_path):
         seen = observations(ENVS[env](), 2)
         team.export(tmp_path)
         assert_same_actions(served(tf.saved_model.load(tmp_path), seen, 2), act(team, seen, 2))
+
+
+def test_tags_tell_members_apart_that_share_an_actor_also_when_one_is_exported(tmp_path):
+    env, seen = Toy(**like(3, box(2)).spaces), np.ones((1, 3), np.float32)
+    plain, tagged = (
+        tiny("MADDPG", env, share_parameters=True, parts=given) for given in ([], [parts.Tags()])
+    )
+    same, apart = (team.act(dict.fromkeys(env.possible_agents, seen)) for team in (plain, tagged))
+    assert np.array_equal(same["a_0"], same["a_2"]) and not np.allclose(apart["a_0"], apart["a_2"])
+    tagged.export(tmp_path, agent="a_2")
+    np.testing.assert_allclose(tf.saved_model.load(tmp_path).serve(seen), apart["a_2"], atol=1e-6)
 
 
 def test_each_group_can_have_its_own_variant():
