@@ -57,13 +57,17 @@ def record(name: str, seeds: list[int], checkpoints: Path) -> None:
             paths[seed].write_text(json.dumps(result) + "\n")
 
 
+def recorded(name: str) -> list[dict]:
+    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob(f"{name}-?.json"))]
+
+
 def table() -> str:
     lines = [
         "| Preset | Task | Steps | Seeds | Mean (range) | Published | In training | CPU minutes |",
         "|---" * 8 + "|",
     ]
     for name, (score, source) in PUBLISHED.items():
-        runs = [json.loads(path.read_text()) for path in sorted(RESULTS.glob(f"{name}-?.json"))]
+        runs = recorded(name)
         if not runs:
             continue
         preset, scores = presets.load(name), [run["return"] for run in runs]
@@ -79,8 +83,7 @@ def table() -> str:
 
 
 def draw(name: str, target: str) -> None:
-    runs = [json.loads(path.read_text()) for path in sorted(RESULTS.glob(f"{name}-?.json"))]
-    curves = [{"steps": run["steps"], "return": run["training_returns"]} for run in runs]
+    curves = [{"steps": run["steps"], "return": run["training_returns"]} for run in recorded(name)]
     figure = kerasrl.plot({name: curves}).figure
     figure.set_size_inches(6, 3)
     figure.savefig(target, bbox_inches="tight")
