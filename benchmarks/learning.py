@@ -27,6 +27,7 @@ from kerasrl.schedules import Linear
 RESULTS = Path(__file__).parent / "results" / "learning"
 SEEDS = (0, 1, 2)
 EVALUATION_SEED = 10_000
+SCORED_ON = {"TensorCartPole": "CartPole-v1", "TensorPendulum": "Pendulum-v1"}
 
 
 @dataclasses.dataclass
@@ -64,6 +65,8 @@ _CHECKS = [
     Check("DQN", "CartPole-v1", 60_000, 475),
     Check("PPO", "CartPole-v1", 60_000, 475),
     Check("SAC", "Pendulum-v1", 20_000, -200),
+    Check("PPO", "TensorCartPole", 60_000, 475),
+    Check("SAC", "TensorPendulum", 20_000, -200),
     Check("TD3", "Pendulum-v1", 20_000, -200),
     Check("DDPG", "Pendulum-v1", 20_000, -200),
     Check("REINFORCE", "CartPole-v1", 60_000, 475),
@@ -120,6 +123,7 @@ def score(check: Check, seed: int) -> float:
     kind = getattr(kerasrl, check.algorithm, None) or getattr(kerasrl.multiagent, check.algorithm)
     agent, env = kind(seed=seed, **check.settings, **check.option), env_named(check.task)
     agent.fit(env, check.steps, num_envs=check.num_envs, workers=check.workers, verbose=0)
+    env = SCORED_ON.get(check.task, env)
     result = agent.evaluate(env, 200 if agent.task.agents else 100, seed=EVALUATION_SEED)
     if agent.state_size and "Recall" in check.task:
         return min(result["success_rate"], exported_success(agent, env()))

@@ -28,7 +28,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "CartPole-v1": Task(475, 30_000, "PPO"),
+    "CartPole-v1": Task(475, 50_000, "PPO"),
     "Acrobot-v1": Task(-100, 50_000, "PPO"),
     "LunarLander-v3": Task(200, 200_000, "PPO"),
     "Pendulum-v1": Task(-200, 6000, "SAC"),
@@ -94,7 +94,8 @@ def side_by_side(peers_python: str, task: str, seeds: list[int]) -> float:
     for library in ("kerasrl", *reversed(PEERS)):
         python = peers_python if medians else sys.executable
         seconds, steps = zip(*runs_of(python, library, task, seeds, limit), strict=True)
-        each = ", ".join(f"{x:.0f}" if x <= limit else f"over {limit:.0f}" for x in seconds)
+        missed = f"over {limit:.0f}" if medians else "missed"  # ours ends with its budget
+        each = ", ".join(f"{x:.0f}" if x <= limit else missed for x in seconds)
         taken = f"{median(steps):,.0f}" if math.isfinite(median(steps)) else ""
         print(f"| {task} | {library} | {each} | {taken} |", flush=True)
         medians.append(median(seconds))

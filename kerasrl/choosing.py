@@ -157,7 +157,7 @@ def _for_dqn(given: Situation) -> State:
         **_shared(given),
         **_replay(given, 32, updates_per_step, warm_up=1000),
         "n_step": 1 if given.has_goals else 3,  # the steps in between had another goal
-        "exploration": HeldEpsilonGreedy(Linear(0.5, 0.01, fraction=0.2)),
+        "exploration": HeldEpsilonGreedy(Linear(0.5, 0.001, fraction=0.2)),  # one hold can be fatal
         **(DQN.Config.game_defaults if given.env.is_game else {}),
     }
 
