@@ -10,15 +10,17 @@ from unittest import mock
 import keras
 import numpy as np
 import pandas as pd
+from gymnasium.spaces import GraphInstance
+from pettingzoo.classic import tictactoe_v3
 
 import kerasrl
 from kerasrl import exploration, heads, multiagent, schedules
-from kerasrl.callbacks import Checkpoint
+from kerasrl.callbacks import Checkpoint, SelfPlay
 from kerasrl.envs import LabelledRows
 from kerasrl.multiagent import parts
-from kerasrl.options import ICM, RND, Hindsight, Recurrent
+from kerasrl.options import ICM, RND, Hindsight, Inheritance, Recurrent
 from kerasrl.replay import Prioritized
-from tests.stored.envs import Point, Points
+from tests.stored.envs import Point, Points, TensorPoint, Trail
 
 STEPS = 27  # in the middle of an episode and of a rollout
 COUNTERS = ("seed", "steps", "total_steps", "updates", "episodes", "learned_at", "observed_at")
@@ -64,6 +66,7 @@ class Case:
     program: str | None = None  # defines classes that the files need
     checkpoint: bool = False
     pickled: bool = False
+    callbacks: Callable = list
 
     def agent(self, settings, program, env=None):
         names = program | vars(multiagent) | vars(kerasrl)
@@ -72,7 +75,7 @@ class Case:
         return agent
 
     def fit(self, agent, steps, directory=None):
-        callbacks = [Checkpoint(directory, keep=1)] if directory else []
+        callbacks = self.callbacks() + ([Checkpoint(directory, keep=1)] if directory else [])
         return agent.fit(self.env(), steps, epochs=1, verbose=0, callbacks=callbacks).history
 
 
@@ -80,6 +83,7 @@ CHOICE, CHOICES = partial(Point, True), partial(Points, True)
 TWO_GROUPS = partial(Points, agents=("red_0", "red_1", "blue_0"))
 MODEL = {"hidden_units": (3,), "features": 2}
 WHOLE_ROLLOUT = {"batch_size": None}
+AS_AUTO = {"body": "normalized", "normalize_rewards": True}
 CASES = {
     "SAC": Case("SAC", Point, pickled=True),
     "SACV": Case("SACV", Point),
@@ -172,9 +176,36 @@ CASES = {
     ),
     "own-agent": Case("ExpectedSarsa", CHOICE, program="own_agent", checkpoint=True),
     "own-part": Case("MADDPG", Points, program="own_part", checkpoint=True),
+    "TD7": Case("TD7", Point, {"embedding_size": 3, "target_update_interval": 4}, checkpoint=True),
+    "PQN": Case("PQN", CHOICE, checkpoint=True),
+    "IQL": Case("IQL", Point),
+    "TD3BC": Case("TD3BC", Point),
+    "SAC-held-normalized": Case(
+        "SAC",
+        Point,
+        AS_AUTO | {"exploration": exploration.HeldSampling(), "n_step": 2, "policy_delay": 2},
+        checkpoint=True,
+    ),
+    "DQN-sets-graphs": Case(
+        "DQN",
+        Trail,
+        AS_AUTO | {"exploration": exploration.HeldEpsilonGreedy(0.5), "max_items": 8},
+        checkpoint=True,
+    ),
+    "TD3-tensor-env": Case("TD3", TensorPoint, {"body": "residual"}, checkpoint=True),
+    "PPO-inheritance": Case("PPO", Point, {"inheritance": Inheritance(2, 20)}, checkpoint=True),
+    "DQN-self-play": Case(
+        "DQN", tictactoe_v3.env, checkpoint=True, callbacks=lambda: [SelfPlay(every=8)]
+    ),
+    "QMIX-recurrent": Case(
+        "QMIX", CHOICES, {"mixer_units": 2, "recurrent": Recurrent("gru", 3, 2, 1)}, checkpoint=True
+    ),
+    "MAPPO-recurrent": Case("MAPPO", Points, {"recurrent": Recurrent("gru", 3, 2)}),
+    "MATD3-tags": Case("MATD3", Points, {"share_parameters": True, "parts": [parts.Tags()]}),
 }
 # A weights file has no settings, so these must go on fitting an agent that is given none.
 ON_DEFAULTS = {"DQN": CHOICE, "PPO": Point, "SAC": Point, "TD3": Point, "MADDPG": Points}
+ON_DEFAULTS |= {"PQN": CHOICE, "QMIX": CHOICES}
 
 
 def on_defaults(name):
@@ -212,6 +243,8 @@ def actions(agent, inputs):
     """For each (observation, mask) in turn, and followed by the state if there is one."""
     found, state = [], agent.initial_state()
     for observation, mask in inputs:
+        if "path" in observation:  # JSON has made lists of the graph
+            observation = observation | {"path": GraphInstance(*map(np.array, observation["path"]))}
         found.append(agent.act(observation, state, mask=mask))
         state = None if state is None else found[-1][1]
     return np.concatenate([np.ravel(leaf) for leaf in keras.tree.flatten(found)]).tolist()

@@ -3,8 +3,11 @@
 import gymnasium as gym
 import keras
 import numpy as np
+import tensorflow as tf
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+
+from kerasrl.envs import TensorEnv
 
 EPISODE = 5
 
@@ -53,6 +56,36 @@ class Point(gym.Env):
             return {"at": self.at, "camera": camera}, info
         goals = {"observation": self.at, "achieved_goal": self.at, "desired_goal": self.goal}
         return (goals if self.seen == "goal" else self.at), info
+
+
+class Trail(Point):
+    """The point's places so far, as a set and as a path."""
+
+    def __init__(self):
+        super().__init__(discrete=True)
+        self.observation_space = spaces.Dict(
+            places=spaces.Sequence(box(3), stack=True), path=spaces.Graph(box(3), box(1))
+        )
+
+    def observe(self):
+        self.places = [*(self.places if self.time else [self.goal]), self.at]
+        places, ends = np.stack(self.places), np.arange(1, len(self.places))
+        path = spaces.GraphInstance(places, places[1:, :1], np.stack([ends - 1, ends], 1))
+        return {"places": places, "path": path}, {}
+
+
+class TensorPoint(TensorEnv):
+    observation_space, action_space, max_episode_steps = box(3), box(3), EPISODE
+
+    def reset(self, n, seed):
+        return tf.random.stateless_uniform([n, 3], seed, -1, 2)
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, action, seed):
+        state = 0.5 * state + 0.3 * action
+        return state, -tf.norm(state, axis=1), state[:, 0] > 1
 
 
 class Points(ParallelEnv):

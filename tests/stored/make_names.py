@@ -1,6 +1,6 @@
 """Freezes the public names of a release. It never replaces a file.
 
-python -m tests.stored.make_names tests/stored/version_1/public_names.txt
+python -m tests.stored.make_names tests/stored/version_1_in_0.2/public_names.txt
 """
 
 import inspect
@@ -12,8 +12,7 @@ import keras
 
 import kerasrl
 from kerasrl.settings import Settings
-from kerasrl_cli.__main__ import parser
-from tests.stored.names import exported, is_called, methods
+from tests.stored.names import exported, is_called, meaning_of, methods
 
 HEADER = """\
 # What this release made public. Never edit or regenerate this file.
@@ -38,6 +37,9 @@ COMMANDS = (
     "record run CartPole-v1 --minari mine/a-v0 --episodes 2 --seed 1 --explore",
     "export run policy.onnx",
     "presets",
+    "compare CartPole-v1 auto",
+    "compare CartPole-v1 PPO random --steps 1e4 --seeds 2 --episodes 3 --out runs --processes 1",
+    "check",
 )
 
 
@@ -75,10 +77,10 @@ def lines():
     for path in UNLISTED:
         yield "name", path
     for name, kind in sorted(keras.saving.get_custom_objects().items()):
-        if name.startswith("kerasrl>"):
+        if re.match("kerasrl>[^_]", name):
             yield "registered", name, *([pinned[kind]] if kind in pinned else [])
     for line in COMMANDS:
-        yield "command", line, json.dumps(vars(parser().parse_args(line.split())))
+        yield "command", line, json.dumps(meaning_of(line))
     for name in kerasrl.presets.names():
         preset = kerasrl.presets.load(name)
         yield "preset", name, preset.algorithm.__name__, preset.env

@@ -1,6 +1,6 @@
-"""Writes what a release stores for each case, as one archive each. It never replaces one.
+"""Writes what a release stores for each case, as one archive each. A case that has one is left.
 
-python -m tests.stored.make_states tests/stored/version_1/states
+python -m tests.stored.make_states tests/stored/version_1_in_0.2/states
 """
 
 import contextlib
@@ -18,6 +18,7 @@ import gymnasium as gym
 import h5py
 import keras
 import numpy as np
+from pettingzoo import AECEnv
 
 import kerasrl
 from tests.stored import cases
@@ -45,10 +46,19 @@ def datasets(file):
     return found
 
 
+def first_input(env, seed):
+    if isinstance(env, kerasrl.envs.TensorEnv):
+        env = env.as_gymnasium()
+    if isinstance(env, AECEnv):
+        env.reset(seed=seed)
+        env.step(seed)
+        return env.last()[0], None
+    seen, info = env.reset(seed=seed)
+    return seen, info.get("action_mask")
+
+
 def acting(agent, env):
-    inputs = [
-        (seen, info.get("action_mask")) for seen, info in (env.reset(seed=s) for s in range(6))
-    ]
+    inputs = [first_input(env, seed) for seed in range(6)]
     inputs = json.loads(json.dumps(inputs, default=np.ndarray.tolist))
     return {"inputs": inputs, "actions": cases.actions(agent, inputs)}
 
@@ -132,7 +142,7 @@ def main(directory):
     writers |= {f"defaults/{name}": partial(write_defaults, name) for name in cases.ON_DEFAULTS}
     for name, write in writers.items():
         path = directory / f"{name}.tar.xz"
-        if path.exists():
+        if any(directory.parents[1].glob(f"version_*/states/{name}.tar.xz")):
             continue
         print(name, flush=True)
         path.parent.mkdir(parents=True, exist_ok=True)

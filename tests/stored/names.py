@@ -8,6 +8,8 @@ from kerasrl.multiagent import Team, parts
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.team import GroupLearner
 from kerasrl.spaces.actions import Actions
+from kerasrl_cli import commands
+from kerasrl_cli.__main__ import parser
 
 METHODS = {
     kerasrl.Agent: "fit evaluate act initial_state predict compile summary save save_weights export"
@@ -54,6 +56,17 @@ def exported(module=kerasrl, prefix="kerasrl"):
 
 def methods():
     return [(kind, name) for kind, names in METHODS.items() for name in names.split()]
+
+
+def meaning_of(line):
+    options = parser().parse_args(line.split())
+    found = vars(options).copy()
+    # These two get their defaults after parsing, so that a command can tell if they were given.
+    if found.get("seed", 0) is None:
+        found["seed"] = commands._settings(options)["seed"]
+    if found.get("episodes", 0) is None:
+        found["episodes"] = options.default_episodes
+    return {name: value for name, value in found.items() if name != "default_episodes"}
 
 
 def is_called(value):

@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from kerasrl.callbacks import Checkpoint, SelfPlay
 from kerasrl.multiagent import parts
+from kerasrl.saving import archive
 from tests.stored import cases
 
 HERE = Path(__file__).parent
@@ -182,6 +184,17 @@ def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored):
         agent = resumed(parts.CapacityLimit())
     assert agent.config.parts[0].weight == 0.01 != parts.CapacityLimit().weight
     assert cases.learned(agent) == cases.learned(released)
+
+
+@each([HERE / "version_1_in_0.2/states/DQN-self-play.tar.xz"])
+def test_a_checkpoint_brings_back_the_pool_of_opponents(stored):
+    pool, agent = SelfPlay(every=8), stored.agent()
+    agent.fit(stored.case.env, cases.STEPS, epochs=1, callbacks=[pool, Checkpoint("run")])
+    assert [snapshot.steps for snapshot in pool.pool] == [0, 8, 16, 24]
+    assert pool.rating == pytest.approx(stored.expected["history"]["rating"][-1])
+    kept = archive.read(next(Path("run").glob("[!.]*")))["pool"]["snapshots"][0]["weights"]
+    first, latest = (cases.learned(each)["weights"] for each in (pool.agent(0), agent))
+    assert set(first) >= set(map(cases.digest, kept)) and first != latest
 
 
 @holding("built.pickle")

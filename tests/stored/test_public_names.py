@@ -15,9 +15,7 @@ from pathlib import Path
 import pytest
 
 import kerasrl
-from kerasrl_cli import commands
-from kerasrl_cli.__main__ import parser
-from tests.stored.names import exported, is_called, methods
+from tests.stored.names import exported, is_called, meaning_of, methods
 
 HERE = Path(__file__).parent
 
@@ -94,13 +92,7 @@ def test_importing_kerasrl_is_enough_to_register_every_released_class():
 
 def test_released_commands_mean_the_same():
     for line, meaning in released("command"):
-        options, meaning = parser().parse_args(line.split()), json.loads(meaning)
-        today = vars(options).copy()
-        # These two get their defaults after parsing, so that a command can tell if they were given.
-        if today.get("seed", 0) is None:
-            today["seed"] = commands._settings(options)["seed"]
-        if today.get("episodes", 0) is None:
-            today["episodes"] = options.default_episodes
+        today, meaning = meaning_of(line), json.loads(meaning)
         assert {key: today[key] for key in meaning} == meaning, line
 
 
