@@ -180,7 +180,7 @@ CLAIMS = {
         {},
         {"double": False},
     ),
-    "TD3": Claim("The same", NOISE, partial(overestimate, VALUES, 10, 1500), TD3, DDPG, "DDPG"),
+    "TD3": Claim("The same", NOISE, partial(overestimate, VALUES, 10, 3000), TD3, DDPG, "DDPG"),
     "TQC": option(
         TQC,
         "The same",

@@ -45,7 +45,12 @@ def _pong(**options: Any) -> gym.Env:
 
 gym.register(PONG, f"{__name__}:_pong")
 _PPO_MUJOCO = {"rollout_steps": 256, "learning_rate": Linear(3e-4, 0), "log_std_init": 0.0}
-_TD7_MUJOCO = {"learning_starts": 25_000, "train_freq": 50, "gradient_steps": 50}
+_TD7_MUJOCO = {
+    "learning_starts": 25_000,
+    "train_freq": 50,
+    "gradient_steps": 50,
+    "logit_penalty": 0.0,  # as in the paper
+}
 _PRESETS = {
     "dqn-acrobot": Preset(
         DQN,

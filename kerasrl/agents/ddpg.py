@@ -16,12 +16,19 @@ from kerasrl.agents.imitation import imitation_loss
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import Gaussian, Noise
-from kerasrl.networks import Builder, Target
+from kerasrl.networks import ActionDistribution, Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Linear
 from kerasrl.spaces.actions import Actions
 
 _TANH_FLAT_BEYOND = 2.5
+
+
+def saturation(policy: ActionDistribution) -> tf.Tensor:
+    """[B]. Where tanh or softmax is flat, no gradient of Q would lead an action back."""
+    values, logits = policy.actions.split(policy.outputs)
+    excess = None if values is None else tf.nn.relu(tf.abs(values) - _TANH_FLAT_BEYOND)
+    return tf.add_n([tf.reduce_mean(tf.square(x), -1) for x in (excess, logits) if x is not None])
 
 
 class DDPG(Agent):
@@ -105,12 +112,7 @@ class DDPG(Agent):
             size = tf.stop_gradient(tf.reduce_mean(tf.abs(loss)))
             loss *= self.config.bc_alpha / tf.maximum(size, 1e-6)
             loss += imitation_loss(policy, batch.action)
-        values, logits = self.actions.split(policy.outputs)
-        if values is not None:  # where tanh is flat, no gradient would lead an action back
-            excess = tf.nn.relu(tf.abs(values) - _TANH_FLAT_BEYOND)
-            loss += self.config.logit_penalty * tf.reduce_mean(tf.square(excess), -1)
-        if logits is not None:
-            loss += self.config.logit_penalty * tf.reduce_mean(tf.square(logits), -1)
+        loss += self.config.logit_penalty * saturation(policy)
         return ops.mean(loss, batch.weight)
 
     def update_actor(self, batch: Batch) -> Logs:

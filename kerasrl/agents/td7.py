@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
+from kerasrl.agents.ddpg import saturation
 from kerasrl.base import replicas
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, setting
@@ -55,6 +56,7 @@ class TD7(Agent):
         policy_delay: int = setting(2, "Critic updates per actor update.", low=1)
         target_noise: float = setting(0.2, "Smooths the target action.", low=0, needs="values")
         target_noise_clip: float = setting(0.5, "The bound of that.", above=0, needs="values")
+        logit_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", low=0)
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
@@ -107,7 +109,7 @@ class TD7(Agent):
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
             action = policy.sample(self.next_seed(), 1.0)
             q = ops.judged(lambda a: tf.reduce_mean(self.critic(batch.observation, a), 0), action)
-            loss = -ops.mean(q, batch.weight)
+            loss = ops.mean(self.config.logit_penalty * saturation(policy) - q, batch.weight)
         self.minimize(tape, loss, "actor")
         return {"actor_loss": loss} | slope.logs()
 

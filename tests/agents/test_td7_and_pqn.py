@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from kerasrl import TD7
 from kerasrl.exploration import EpsilonGreedy
 from kerasrl.schedules import Linear
 from tests.agents import discovery
@@ -65,6 +66,18 @@ def test_td7s_targets_read_embeddings_one_generation_older():
     assert (flat(agent.frozen) == second).all() and (older() == first).all()
     fit(agent, discovery.toy("TD7"), 2)
     assert (older() == second).all()
+
+
+@pytest.mark.parametrize("settings", [{}, {"logit_penalty": 0.0}], ids=["default", "control"])
+def test_td7s_actor_is_led_back_from_where_tanh_is_flat(settings):
+    penalty = TD7.Config(**settings).logit_penalty
+    agent = linear("TD7", discovery.toy("TD7"), rates={"actor": 1.0}, logit_penalty=penalty)
+    body = agent.actor.head.body
+    body.kernels[-1].assign(0 * body.kernels[-1])
+    body.biases[-1].assign(0 * body.biases[-1] + 22.5)
+    agent.update_actor(prepared(agent, rows(agent)))
+    moved = 22.5 * agent.actions.size - body.biases[-1].numpy().sum()
+    assert moved == pytest.approx(0 if settings else 1e-3 * 2 * 20, abs=1e-4)
 
 
 def test_td7s_embeddings_learn_from_their_own_loss_alone():
