@@ -76,7 +76,7 @@ def table() -> str:
             *(f"`{name}`", preset.env, f"{preset.steps:,}", str(len(runs))),
             *(f"{mean(scores):,.0f}{spread}", f"{score:,} ({source})" if source else ""),
             f"{mean(run['training_returns'][-1] for run in runs):,.0f}",
-            f"{mean(run['cpu_seconds'] for run in runs) / 60:.0f}",
+            f"{mean(run['cpu_seconds'] for run in runs) / 60:.1f}",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
