@@ -202,8 +202,14 @@ CASES = {
     ),
     "MAPPO-recurrent": Case("MAPPO", Points, {"recurrent": Recurrent("gru", 3, 2)}),
     "MATD3-tags": Case("MATD3", Points, {"share_parameters": True, "parts": [parts.Tags()]}),
+    "TD7-pickled": Case("TD7", Point, {"embedding_size": 3}, checkpoint=True, pickled=True),
+    "QMIX-pickled": Case("QMIX", CHOICES, {"mixer_units": 2}, pickled=True),
+    "M3DDPG-pickled": Case("M3DDPG", Points, checkpoint=True, pickled=True),
+    "SAC-hindsight-pickled": Case(
+        "SAC", partial(Point, seen="goal"), {"hindsight": True}, checkpoint=True, pickled=True
+    ),
 }
-# A weights file has no settings, so these must go on fitting an agent that is given none.
+# Weights alone, of agents that were given no settings. `on_defaults.py` has more.
 ON_DEFAULTS = {"DQN": CHOICE, "PPO": Point, "SAC": Point, "TD3": Point, "MADDPG": Points}
 ON_DEFAULTS |= {"PQN": CHOICE, "QMIX": CHOICES}
 

@@ -116,43 +116,26 @@ def write_case(case):
     }
 
 
-def write_defaults(name):
-    """Full-sized networks. Weights of only three values keep the archive small."""
-    agent, rng = cases.on_defaults(name), np.random.default_rng(0)
-    for weight in agent.trainable_weights:
-        weight.assign(rng.integers(-1, 2, weight.shape) / 8)
-    for weight in agent.non_trainable_weights:
-        if len(weight.shape) > 1:  # targets
-            weight.assign(np.full(weight.shape, rng.random()))
-    agent.progress.steps = 1  # counters are only read from a file that is further on
-    agent.save_weights("agent.weights.h5")
-    return {
-        "learned": cases.learned(agent),
-        "h5 paths": datasets("agent.weights.h5"),
-        **acting(agent, cases.ON_DEFAULTS[name]()),
-    }
-
-
 def without_owner(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
-def main(directory):
-    writers = {name: partial(write_case, case) for name, case in cases.CASES.items()}
-    writers |= {f"defaults/{name}": partial(write_defaults, name) for name in cases.ON_DEFAULTS}
-    for name, write in writers.items():
-        path = directory / f"{name}.tar.xz"
-        if any(directory.parents[1].glob(f"version_*/states/{name}.tar.xz")):
-            continue
-        print(name, flush=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        keras.utils.set_random_seed(0)
-        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-            Path("expected.json").write_text(json.dumps(write()) + "\n")
-            with tarfile.open(path, "x:xz") as archive:
-                for file in sorted(Path().iterdir()):
-                    archive.add(file, filter=without_owner)
+def pack(path, write):
+    """Archives the files that `write` makes, and what it returns. An archive is never replaced."""
+    if path.exists():
+        return
+    print(path.name, flush=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    keras.utils.set_random_seed(0)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        Path("expected.json").write_text(json.dumps(write()) + "\n")
+        with tarfile.open(path, "x:xz") as archive:
+            for file in sorted(Path().iterdir()):
+                archive.add(file, filter=without_owner)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    directory = Path(sys.argv[1]).resolve()
+    for name, case in cases.CASES.items():
+        if not any(directory.parents[1].glob(f"version_*/states/{name}.tar.xz")):
+            pack(directory / f"{name}.tar.xz", partial(write_case, case))
