@@ -3,8 +3,8 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 OLDEST ?= .venv-oldest
 BIN = $(VENV)/bin
-CORE = tests/core/test_internals.py tests/core/test_fast_paths.py tests/core/test_fit_on_env.py \
-	tests/core/test_numpy_graph.py tests/core/test_autoreset.py tests/agents/test_contract.py \
+CORE = tests/base/test_internals.py tests/base/test_fast_paths.py tests/training/test_fit_on_env.py \
+	tests/policies/test_numpy_graph.py tests/rollouts/test_autoreset.py tests/agents/test_contract.py \
 	tests/envs/test_tensor_envs.py tests/data/test_reading.py tests/data/test_logs.py \
 	tests/stored/test_old_files.py
 PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder

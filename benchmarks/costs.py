@@ -11,7 +11,7 @@ import tensorflow as tf
 from workloads import FIRST_FIVE, make_agent
 
 import kerasrl
-from kerasrl.learning.updater import Updater
+from kerasrl.updates.updater import Updater
 
 # sac-wide's 256³ products: actor twice and back (4), and twin critics as target (2), trained (6)
 # and under the actor (4). The thin first and last layers are left out.

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 import kerasrl
-from kerasrl.envs.safety import SafetyLayer
+from kerasrl.envs.safety.layer import SafetyLayer
 
 SEEDS = (0, 1, 2)
 STEPS = 4_000

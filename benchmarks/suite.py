@@ -23,7 +23,7 @@ import numpy as np
 import kerasrl
 from benchmarks.suite_tasks import SUITES, Task, record_run, recorded_runs
 from kerasrl.base.settings import refuse_unknown
-from kerasrl.comparing import statistics
+from kerasrl.experiments import statistics
 
 # The episodes behind a scale. A rule's lead over random play can be small beside their noise.
 RANDOM_EPISODES, RULE_EPISODES = 30, 300

@@ -26,7 +26,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import kerasrl
-from kerasrl.envs.labelled_rows import ROWS_PER_STEP, LabelledRows, RowCopies
+from kerasrl.envs.adapters.labelled_rows import ROWS_PER_STEP, LabelledRows, RowCopies
 
 RESULTS = Path(__file__).parent / "results"
 SEEDS = (0, 1, 2)

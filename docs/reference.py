@@ -6,7 +6,7 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 import kerasrl
-from kerasrl.settings import Settings
+from kerasrl.base.settings import Settings
 
 LINES = (Path(__file__).parents[1] / "tests/stored/public_names.txt").read_text().splitlines()
 PINNED = {name: arguments for name, *arguments in map(str.split, LINES)}

@@ -12,9 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import config as configs
-from kerasrl.acting import export, opponents
-from kerasrl.acting.chooser import SingleChooser
-from kerasrl.acting.policy import Policy
+from kerasrl.assembly import unused, warm_start
+from kerasrl.assembly.construction import Construction
 from kerasrl.base import devices, habits
 from kerasrl.base.progress import Clock, Progress
 from kerasrl.base.settings import refuse_unknown, register, whole_number
@@ -23,40 +22,43 @@ from kerasrl.data import minari_files
 from kerasrl.distributed.hiring import hired
 from kerasrl.distributed.worker import Job
 from kerasrl.distributed.workers import Workers
-from kerasrl.envs import opening
-from kerasrl.envs.copies import Copies
-from kerasrl.envs.games import GameCopies
-from kerasrl.envs.labelled_rows import is_table, table_scores
-from kerasrl.learning import inheriting, restoring, summary, unused
-from kerasrl.learning.compiling import Compilation
-from kerasrl.learning.construction import Construction
-from kerasrl.learning.extension import Extension, Host
-from kerasrl.learning.inputs import Inputs, SingleInputs
-from kerasrl.learning.inspection import Inspection
-from kerasrl.learning.optimizers import Request
-from kerasrl.learning.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
-from kerasrl.learning.tools import UpdateTools
-from kerasrl.learning.updater import Updaters
+from kerasrl.envs.adapters import opening
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.envs.adapters.games import GameCopies
+from kerasrl.envs.adapters.labelled_rows import is_table, table_scores
+from kerasrl.inspection import summary
+from kerasrl.inspection.values import Inspection
 from kerasrl.networks import ActionDistribution, Actor, Builder, Target
 from kerasrl.networks.preprocessor import Normalizer
 from kerasrl.ops.batch import Batch
 from kerasrl.options.inheritance import Inheritance, Tether
+from kerasrl.policies import export, opponents
+from kerasrl.policies.chooser import SingleChooser
+from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import RolloutHooks, Store, StorePlan
-from kerasrl.saving import files, formats
+from kerasrl.rollouts import trial as scoring
+from kerasrl.saving import files, formats, restoring
 from kerasrl.saving import weights as saved
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
-from kerasrl.training import evaluation, filling
+from kerasrl.training import filling
 from kerasrl.training import fit as fitting
-from kerasrl.training.health import Health
+from kerasrl.training.diagnostics import Diagnostics
 from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.learning import Learning
 from kerasrl.training.offline import DatasetSession
 from kerasrl.training.resuming import ItsOwnSettings
 from kerasrl.training.validation import Validation
+from kerasrl.updates.compiling import Compilation
+from kerasrl.updates.extension import Extension, Host
+from kerasrl.updates.inputs import Inputs, SingleInputs
+from kerasrl.updates.optimizers import Request
+from kerasrl.updates.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
+from kerasrl.updates.tools import UpdateTools
+from kerasrl.updates.updater import Updaters
 
 _OPTIONS_ARE_FOR = "it is for flat, single agents that learn from their own play"
 
@@ -229,7 +231,7 @@ class Agent(keras.Model):
         return self._tools.clock
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> TracedPolicy:
         return self._learning.policy
 
     @property
@@ -284,7 +286,7 @@ class Agent(keras.Model):
                 agent plays itself, and is validated against random play.
             logs: Logged episodes, which make up `log_share` of every batch.
         """
-        keys, validation = evaluation.names(info_keys), None
+        keys, validation = scoring.names(info_keys), None
         if validation_data is not None:
             validation = Validation(validation_data, validation_episodes, keys, opponent)
         elif validation_episodes != 10:
@@ -318,7 +320,7 @@ class Agent(keras.Model):
         seed: int | None = None,
         num_envs: int | None = None,
         deterministic: bool = True,
-        max_episode_steps: int = evaluation.STEP_CAP,
+        max_episode_steps: int = scoring.STEP_CAP,
         info_keys: Sequence[str] = (),
         opponent: opponents.Opponent = None,
     ) -> dict[str, float]:
@@ -329,9 +331,7 @@ class Agent(keras.Model):
         from each seat in turn against `opponent`: "random" (the default), an agent, or a function
         of the observation. It also gives `win_rate`, `draw_rate` and `loss_rate`.
         """
-        trial = evaluation.Trial.checked(
-            episodes, seed, deterministic, max_episode_steps, info_keys
-        )
+        trial = scoring.Trial.checked(episodes, seed, deterministic, max_episode_steps, info_keys)
         with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
             opponents.seat(opponent, copies)
             return trial.figures(self.policy, self.progress, copies)
@@ -385,7 +385,7 @@ class Agent(keras.Model):
         other.require_built()
         if self.progress.updates:
             raise ValueError("This agent has trained, and would lose that. Start a new one.")
-        changes = inheriting.settings_for(self.config.values(), self._construction.given, other)
+        changes = warm_start.settings_for(self.config.values(), self._construction.given, other)
         if "inheritance" in self.Config.defaults() and self.config.inheritance is None:
             changes["inheritance"] = Inheritance()
         config, task = dataclasses.replace(self.config, **changes), other.task
@@ -393,9 +393,9 @@ class Agent(keras.Model):
             self.task.require_same(task)
         trial = type(self)(**config.values())  # so that a refusal leaves this one as it is
         trial.build_for(task)
-        inheriting.copy_policy(other, trial)
+        warm_start.copy_policy(other, trial)
         self._rebuild(config, task)
-        inheriting.copy_policy(other, self)
+        warm_start.copy_policy(other, self)
         for target in self.targets:
             target.move(1.0)
         for extension in self.extensions:
@@ -418,7 +418,7 @@ class Agent(keras.Model):
             unused.warn("verbose", "`predict` prints nothing")
         if is_table(x):
             with self.open(x):
-                return table_scores(x, evaluation.on_views(self.policy, self.progress, "best"))
+                return table_scores(x, scoring.on_views(self.policy, self.progress, "best"))
         return self.policy.predict(x, mask, whole_number(batch_size, "batch_size"))
 
     def call(self, observation: Nest, mask: Nest = None) -> Nest:
@@ -472,7 +472,7 @@ class Agent(keras.Model):
 
         `metadata`, such as `author` or `description`, goes to Minari.
         """
-        trial, played = evaluation.Trial.checked(episodes, seed, deterministic), list[Arrays]()
+        trial, played = scoring.Trial.checked(episodes, seed, deterministic), list[Arrays]()
         minari_files.unused_path(dataset_id)
         with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
             trial.play(self.policy, self.progress, copies, played)
@@ -683,7 +683,7 @@ class Agent(keras.Model):
         former = {name: config.defaults()[name] for name in implied} | dict(config.former_defaults)
         left_open = functools.partial(self._construction.left_open, former)
         parts = plan, store, policy, inputs, updaters, self.open
-        health = Health(config, self.task, progress, scaled, float(np.max(store.gamma)))
+        health = Diagnostics(config, self.task, progress, scaled, float(np.max(store.gamma)))
         rounds = self._own_annotate(), type(self).passes is not Agent.passes
         return Learning(self, config, self.task, progress, *parts, health, left_open, *rounds)
 
@@ -693,13 +693,13 @@ class Agent(keras.Model):
     def _make_inputs(self, scaled: RewardScale) -> Inputs:
         return SingleInputs(self.task, self.preprocessor, scaled, self.extensions)
 
-    def _make_policy(self, inputs: Inputs) -> Policy:
+    def _make_policy(self, inputs: Inputs) -> TracedPolicy:
         hooks = inputs.observe, self.choose_action, self.choose_with_state
         noise = getattr(self.config, "exploration", None)
         chooser = SingleChooser(self.task, self.clock, noise, *hooks, self.state_size)
         for extension in self.extensions:
             chooser = extension.chooser(chooser)
-        return Policy(self.task, chooser, self._tools)
+        return TracedPolicy(self.task, chooser, self._tools)
 
     def _make_store_plan(self) -> StorePlan:
         annotate = functools.partial(self.compute, self.annotate) if self._own_annotate() else None

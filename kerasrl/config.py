@@ -10,7 +10,6 @@ from gymnasium import Space
 from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import State
 from kerasrl.exploration import Noise
-from kerasrl.learning.optimizers import Rate
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.options import Hindsight, Recurrent
 from kerasrl.options.base import Option
@@ -23,6 +22,7 @@ from kerasrl.replay.priorities import Prioritized
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.columns import Column
 from kerasrl.spaces.padding import Limits
+from kerasrl.updates.optimizers import Rate
 
 __all__ = [
     "AdvantageConfig",

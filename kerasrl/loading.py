@@ -7,12 +7,12 @@ from typing import Any
 import keras
 
 from kerasrl.agent import Agent
+from kerasrl.assembly import unused
 from kerasrl.base.settings import refuse_unknown
-from kerasrl.learning import unused
-from kerasrl.learning.flat_adam import FlatAdam
-from kerasrl.learning.restoring import meaning
 from kerasrl.saving import identity
 from kerasrl.saving.files import PathLike
+from kerasrl.saving.restoring import meaning
+from kerasrl.updates.flat_adam import FlatAdam
 
 _OF_THE_SPACES = ("action_masks", "max_items", "max_edges", "groups", "members", "use_state")
 

@@ -35,7 +35,9 @@ class _BrightSide(gym.Env):
         return self._picture, float(action == self._side), True, False, {}
 
 
-def _trained(agent: kerasrl.Agent, env: kerasrl.envs.opening.Source, steps: int, aim: float) -> str:
+def _trained(
+    agent: kerasrl.Agent, env: kerasrl.envs.adapters.opening.Source, steps: int, aim: float
+) -> str:
     """A path passes by learning, since a wrong kernel need not raise."""
     history = agent.fit(env, steps, epochs=2, verbose=0).history
     speed = history["steps_per_second"][-1]  # the first epoch compiles
@@ -46,7 +48,7 @@ def _trained(agent: kerasrl.Agent, env: kerasrl.envs.opening.Source, steps: int,
     return f"{speed:,.0f} steps a second on {how}, return {score:.3g}"
 
 
-def _cartpole(env: kerasrl.envs.opening.Source, policy: str = "float32") -> str:
+def _cartpole(env: kerasrl.envs.adapters.opening.Source, policy: str = "float32") -> str:
     before = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
     try:

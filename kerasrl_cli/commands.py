@@ -21,7 +21,7 @@ import gymnasium as gym
 import keras
 
 from kerasrl.base.settings import Settings, refuse_unknown, whole_number
-from kerasrl.envs.labelled_rows import RowCopies
+from kerasrl.envs.adapters.labelled_rows import RowCopies
 from kerasrl.saving import files
 from kerasrl_cli import checking
 

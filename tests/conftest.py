@@ -1,6 +1,7 @@
 """How the test processes are set up, and the order in which they take the files."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -19,17 +20,17 @@ LONGEST = [
     TESTS / name
     for name in (
         "test_learning.py",
-        "scaling/test_accelerators.py",
-        "teams/variants/test_known_answers.py",
-        "stored/test_exact_resume.py",
-        "scaling/test_workers.py",
+        "distributed/test_accelerators.py",
+        "multiagent/parts/test_known_answers.py",
+        "saving/test_exact_resume.py",
+        "distributed/test_workers.py",
         "agents/test_contract.py",
         "agents/test_spaces.py",
-        "scaling/test_ray_itself.py",
-        "using/test_manual.py",
+        "distributed/test_ray_itself.py",
+        "test_manual.py",
         "agents/test_known_answers.py",
-        "core/test_checkpoint_kills.py",
-        "teams/variants/test_together.py",
+        "saving/test_checkpoint_kills.py",
+        "multiagent/parts/test_together.py",
     )
 ]
 
@@ -48,3 +49,11 @@ def pytest_runtest_setup(item):
     """Long runs, and what users have stored, meet TensorFlow as a user has it."""
     is_marked = any(map(item.get_closest_marker, ("optimized_graphs", "long_run")))
     economy.optimize_graphs(is_marked or item.path.is_relative_to(TESTS / "stored"))
+
+
+@pytest.fixture
+def default_sigint():
+    """A process that is started in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

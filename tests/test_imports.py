@@ -15,23 +15,25 @@ from tests.floors import DECLARED
 ROOT = Path(kerasrl.__file__).parent
 # A part imports from its own line and the lines above it.
 LAYERS = [
-    "base settings",
+    "base",
     "saving",
-    "spaces ops schedules batch",
+    "spaces ops schedules",
     "replay data metrics",
     "exploration heads",
     "networks envs",
-    "acting",
-    "learning flat_adam",
+    "policies",
+    "updates",
     "options",
     "config callbacks",
-    "training",
-    "distributed",
+    "rollouts",
+    "training distributed",
+    "assembly inspection",
     "agent",
     "agents",
     "multiagent",
-    "choosing loading presets viewing",
-    "comparing",
+    "loading presets",
+    "evaluation viewing",
+    "experiments",
 ]
 RANKS = {part: rank for rank, layer in enumerate(LAYERS) for part in layer.split()}
 SOURCES = {

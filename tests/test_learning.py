@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.learning import CHECKS, SEEDS, score
-from tests.scaling.cluster import private_ray
+from tests.distributed.cluster import private_ray
 
 
 def median_passes(check):

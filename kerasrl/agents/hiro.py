@@ -18,7 +18,6 @@ from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Mode, Observation, Tensors
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import Gaussian, Noise
-from kerasrl.learning.tools import UpdateTools
 from kerasrl.networks import ActionDistribution, Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import StorePlan
@@ -26,6 +25,7 @@ from kerasrl.replay.segments import SegmentReplay, Sizes
 from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.schedules import Linear, Schedule
 from kerasrl.spaces.actions import Actions
+from kerasrl.updates.tools import UpdateTools
 
 Situation = tuple[Observation, tf.Tensor | None, Mask]  # the second is the goal, if there is one
 

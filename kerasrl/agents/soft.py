@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
+from kerasrl.assembly import unused
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
-from kerasrl.learning import unused
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import RolloutHooks, StorePlan

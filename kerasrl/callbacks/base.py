@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import keras
 import tensorflow as tf
 
-from kerasrl.acting.policy import Policy
 from kerasrl.base.progress import Progress
 from kerasrl.networks import Target
+from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store
 
 
@@ -18,7 +18,7 @@ class Trained(Protocol):
     progress: Progress
 
     @property
-    def policy(self) -> Policy: ...
+    def policy(self) -> TracedPolicy: ...
     @property
     def replay(self) -> Store: ...
     @property

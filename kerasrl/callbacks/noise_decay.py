@@ -2,8 +2,8 @@
 
 from gymnasium import spaces
 
+from kerasrl.assembly import unused
 from kerasrl.callbacks.base import Callback, Trained
-from kerasrl.learning import unused
 from kerasrl.schedules import Schedule, value_at
 from kerasrl.spaces import tree
 

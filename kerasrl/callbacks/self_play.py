@@ -7,13 +7,13 @@ from typing import Literal
 import keras
 import numpy as np
 
-from kerasrl.acting.opponents import Itself
-from kerasrl.acting.policy import Policy
-from kerasrl.acting.runners import Runner
 from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import State
 from kerasrl.callbacks.base import Callback
-from kerasrl.envs.games import Turn
+from kerasrl.envs.adapters.games import Turn
+from kerasrl.policies.opponents import Itself
+from kerasrl.policies.runners import Runner
+from kerasrl.policies.traced import TracedPolicy
 
 Favoured = Literal["hard", "even", "none"]
 _MEMORY = 0.99  # of a win rate, for each game against that snapshot
@@ -76,7 +76,7 @@ class SelfPlay(Callback):
         weights = np.maximum(weights, _LEAST_WEIGHT)
         return weights / weights.sum()
 
-    def opponents_of(self, model: keras.Model, policy: Policy) -> Itself:
+    def opponents_of(self, model: keras.Model, policy: TracedPolicy) -> Itself:
         """Called as a fit begins."""
         if self._opponents is None or self._opponents.policy is not policy:
             weights = policy.reads(model.weights)
@@ -113,7 +113,9 @@ class SelfPlay(Callback):
 class _Pool(Itself):
     """A snapshot is known by its steps. If it is dropped during a game, the learner takes over."""
 
-    def __init__(self, policy: Policy, weights: list[keras.Variable], owner: SelfPlay) -> None:
+    def __init__(
+        self, policy: TracedPolicy, weights: list[keras.Variable], owner: SelfPlay
+    ) -> None:
         super().__init__(policy)
         self.weights, self.runners, self._owner = weights, dict[int, Runner](), owner
 

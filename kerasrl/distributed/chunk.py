@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from kerasrl.base.types import Mode
+from kerasrl.rollouts.collector import joined
+from kerasrl.rollouts.endings import Episode
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import joined
-from kerasrl.training.endings import Episode
 
 
 @dataclasses.dataclass

@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import Logs, Tensors
-from kerasrl.learning.inputs import Inputs
-from kerasrl.learning.optimizers import Gradients, RoleOptimizers
-from kerasrl.learning.updater import Updaters
 from kerasrl.replay import Rollout
 from kerasrl.replay.feeds import Feed
 from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays
+from kerasrl.updates.inputs import Inputs
+from kerasrl.updates.optimizers import Gradients, RoleOptimizers
+from kerasrl.updates.updater import Updaters
 
 
 class Source:

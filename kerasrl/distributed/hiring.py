@@ -4,14 +4,14 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
+from kerasrl.assembly import unused
 from kerasrl.config import OnPolicyConfig
 from kerasrl.distributed import cluster, worker
-from kerasrl.distributed.crew import Crew
 from kerasrl.distributed.gradients import GradientFeed
 from kerasrl.distributed.pool import Asynchronous, Synchronous
+from kerasrl.distributed.ray_workers import RayWorkers
 from kerasrl.distributed.workers import Workers
-from kerasrl.envs.copies import Copies
-from kerasrl.learning import unused
+from kerasrl.envs.adapters.copies import Copies
 from kerasrl.replay.feeds import rollout_size
 from kerasrl.training.fit import Experience
 from kerasrl.training.learning import Learning
@@ -32,7 +32,7 @@ def hired(
     packed, weights = job.packed(), worker.shared_weights(learning)
     with (
         cluster.connected(workers.count * workers.cpus) as ray,
-        contextlib.closing(Crew(ray, workers, packed)) as crew,
+        contextlib.closing(RayWorkers(ray, workers, packed)) as crew,
     ):
         common = crew, copies, progress, weights, job.info_keys
         if isinstance(config, OnPolicyConfig) and config.sends_gradients:

@@ -11,12 +11,12 @@ import numpy as np
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import Mode, State
 from kerasrl.distributed.chunk import Chunk, Request
-from kerasrl.distributed.crew import DIED, Crew
-from kerasrl.envs.copies import Copies
+from kerasrl.distributed.ray_workers import DIED, RayWorkers
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.rollouts.collector import joined
+from kerasrl.rollouts.endings import Endings, Episode
+from kerasrl.rollouts.means import Means
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import joined
-from kerasrl.training.endings import Endings, Episode
-from kerasrl.training.logs import Means
 
 _SHARED_PROGRESS = ("steps", "total_steps", "updates", "learned_at", "noise_scale")
 
@@ -31,7 +31,7 @@ class Pool:
 
     def __init__(
         self,
-        crew: Crew,
+        crew: RayWorkers,
         copies: Copies,
         progress: Progress,
         weights: list[keras.Variable],
@@ -191,7 +191,7 @@ class Asynchronous(Pool):
 
     def __init__(
         self,
-        crew: Crew,
+        crew: RayWorkers,
         copies: Copies,
         progress: Progress,
         weights: list[keras.Variable],

@@ -17,12 +17,12 @@ from kerasrl.base.types import State
 from kerasrl.config import OnPolicyConfig
 from kerasrl.distributed import cluster, gradients
 from kerasrl.distributed.chunk import Chunk, Request
-from kerasrl.envs.opening import Source
+from kerasrl.envs.adapters.opening import Source
 from kerasrl.replay import Rollout
 from kerasrl.replay.feeds import rollout_size
+from kerasrl.rollouts.collector import Collector
+from kerasrl.rollouts.endings import Episode
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import Collector
-from kerasrl.training.endings import Episode
 from kerasrl.training.learning import Learning
 
 

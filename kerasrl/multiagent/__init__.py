@@ -4,11 +4,10 @@ import importlib
 from typing import Any
 
 from kerasrl.multiagent import parts, scripted
-from kerasrl.multiagent.coma import COMA
-from kerasrl.multiagent.cross_mapping import cross_map
-from kerasrl.multiagent.maddpg import MADDPG
-from kerasrl.multiagent.mappo import IPPO, MAPPO
-from kerasrl.multiagent.presets import (
+from kerasrl.multiagent.algorithms.coma import COMA
+from kerasrl.multiagent.algorithms.maddpg import MADDPG
+from kerasrl.multiagent.algorithms.mappo import IPPO, MAPPO
+from kerasrl.multiagent.algorithms.presets import (
     IBMAC,
     IDDPG,
     M3DDPG,
@@ -24,7 +23,8 @@ from kerasrl.multiagent.presets import (
     RiskAverseMADDPG,
     SoftMADDPG,
 )
-from kerasrl.multiagent.qmix import QMIX, VDN
+from kerasrl.multiagent.algorithms.qmix import QMIX, VDN
+from kerasrl.multiagent.envs.cross_mapping import cross_map
 from kerasrl.multiagent.team import Team
 
 __all__ = [
@@ -55,7 +55,7 @@ __all__ = [
     "parts",
     "scripted",
 ]
-_WRAPPERS = {"Coordination": "coordination", "SafetyLayer": "safety"}
+_WRAPPERS = {"Coordination": "envs.coordination", "SafetyLayer": "envs.safety"}
 
 
 def __getattr__(name: str) -> Any:

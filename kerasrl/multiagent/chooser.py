@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
 
-from kerasrl.acting.chooser import Choice
 from kerasrl.base.progress import Clock
 from kerasrl.base.types import Mode, Tensors
 from kerasrl.exploration import Noise
 from kerasrl.multiagent.networks import Moment, Reading, joint_action
 from kerasrl.multiagent.site import GroupActor, Site
 from kerasrl.multiagent.task import Group, TeamTask, side_by_side, swap
+from kerasrl.policies.chooser import Choice
 from kerasrl.spaces.actions import concat
 
 

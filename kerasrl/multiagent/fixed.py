@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.acting.export import batch_of_one
 from kerasrl.agent import Agent
+from kerasrl.policies.export import batch_of_one
 from kerasrl.spaces.columns import Arrays
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.types import Mask, Observation, Tensors
-from kerasrl.learning.inputs import Inputs
-from kerasrl.learning.rewards import RewardScale
 from kerasrl.multiagent.networks import Moment
 from kerasrl.multiagent.replay import POSITIONS, as_rows
 from kerasrl.multiagent.task import Group, TeamTask, swap
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import Store
+from kerasrl.updates.inputs import Inputs
+from kerasrl.updates.rewards import RewardScale
 
 
 class TeamInputs(Inputs):

@@ -11,16 +11,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.acting.export import Served, Serving
-from kerasrl.acting.policy import Owner, Policy, Question
 from kerasrl.base.types import Mode, Nest, Tensors
 from kerasrl.multiagent.chooser import TeamChooser
+from kerasrl.multiagent.envs.tuples import agent_names
 from kerasrl.multiagent.fixed import FixedPolicy
 from kerasrl.multiagent.inputs import observe_group
 from kerasrl.multiagent.networks import Moment
 from kerasrl.multiagent.site import GroupActor, Learner
 from kerasrl.multiagent.task import TeamTask
-from kerasrl.multiagent.tuples import agent_names
+from kerasrl.policies.export import Served, Serving
+from kerasrl.policies.traced import Owner, Question, TracedPolicy
 from kerasrl.spaces import keys
 from kerasrl.spaces.actions import concat
 from kerasrl.spaces.columns import Arrays
@@ -29,7 +29,7 @@ from kerasrl.spaces.masks import MASK_KEY
 ByAgent = Mapping[Hashable, Nest]
 
 
-class TeamPolicy(Policy):
+class TeamPolicy(TracedPolicy):
     task: TeamTask
 
     def __init__(

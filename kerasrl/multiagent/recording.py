@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from kerasrl.multiagent.task import TeamTask
+from kerasrl.rollouts.collector import joined
 from kerasrl.saving import files
 from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import joined
 
 
 def unused_path(path: files.PathLike) -> Path:

@@ -8,13 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.types import Tensors
-from kerasrl.learning.tools import UpdateTools
 from kerasrl.multiagent.site import Site
 from kerasrl.replay import Replay, windows
 from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.sequences import SequenceRollout
 from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays
+from kerasrl.updates.tools import UpdateTools
 
 SEQUENCE, POSITIONS = "sequence/", "positions"
 

@@ -8,20 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.acting import export
 from kerasrl.agent import Agent
+from kerasrl.assembly import unused
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Logs, Nest, Tensors
-from kerasrl.envs.opening import Env, Expected, Source
-from kerasrl.learning import unused
-from kerasrl.learning.inputs import Inputs
-from kerasrl.learning.rewards import RewardScale
+from kerasrl.envs.adapters.opening import Env, Expected, Source
 from kerasrl.multiagent import recording
 from kerasrl.multiagent.chooser import TeamChooser
 from kerasrl.multiagent.config import TeamConfig
-from kerasrl.multiagent.copies import TeamCopies, as_parallel
+from kerasrl.multiagent.envs.copies import TeamCopies, as_parallel
+from kerasrl.multiagent.envs.grouping import first_reset
 from kerasrl.multiagent.fixed import FixedPolicy
-from kerasrl.multiagent.grouping import first_reset
 from kerasrl.multiagent.inputs import TeamInputs
 from kerasrl.multiagent.networks import Moment, TeamEncoder, joint_action
 from kerasrl.multiagent.policy import TeamPolicy, actor_of, serving_alone
@@ -31,12 +28,15 @@ from kerasrl.multiagent.task import STATE, Group, TeamTask
 from kerasrl.networks import Builder
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
+from kerasrl.policies import export
 from kerasrl.replay.between import MOST_STEPS
 from kerasrl.replay.plan import StorePlan
+from kerasrl.rollouts.trial import Trial
 from kerasrl.saving import files
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
-from kerasrl.training.evaluation import Trial
+from kerasrl.updates.inputs import Inputs
+from kerasrl.updates.rewards import RewardScale
 
 
 class GroupLearner(keras.Layer):

@@ -1,7 +1,7 @@
 """An option is a setting that makes an `Extension`."""
 
 from kerasrl.base.settings import Settings
-from kerasrl.learning.extension import Extension, Host
+from kerasrl.updates.extension import Extension, Host
 
 
 class Option(Settings):

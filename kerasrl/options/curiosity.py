@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from kerasrl.base.settings import setting
 from kerasrl.base.types import Observation, Tensors
-from kerasrl.learning.extension import Extension, Host
 from kerasrl.networks import ActionDistribution, Builder
 from kerasrl.networks.encoder import Encoder
 from kerasrl.networks.preprocessor import Normalizer, Preprocessor
@@ -21,6 +20,7 @@ from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.spaces.columns import Arrays
+from kerasrl.updates.extension import Extension, Host
 
 _BATCH = 128
 _ROWS_PER_UPDATE = 16

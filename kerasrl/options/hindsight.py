@@ -11,13 +11,13 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import Logs, Scalar
-from kerasrl.learning.extension import Extension, Host
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
 from kerasrl.options.goal_env import GoalEnv
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.replay.relabelling import ACHIEVED, DESIRED, HindsightReplay
 from kerasrl.spaces.columns import Arrays
+from kerasrl.updates.extension import Extension, Host
 
 
 class Hindsight(Option):

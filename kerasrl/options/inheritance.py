@@ -4,9 +4,9 @@ import keras
 import tensorflow as tf
 
 from kerasrl.base.settings import setting
-from kerasrl.learning.extension import Extension, Host
 from kerasrl.networks.dense import add_weight
 from kerasrl.options.base import Option
+from kerasrl.updates.extension import Extension, Host
 
 _HELD_ROLES = ("actor", "temperature")
 _LAST_REACH = 0.2  # about the size of a weight

@@ -10,18 +10,18 @@ from typing import Literal, NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasrl.acting.chooser import SingleChooser
 from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import Mode, Observation, Tensors
-from kerasrl.learning.extension import Extension, Host
 from kerasrl.networks.encoder import flatten
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
+from kerasrl.policies.chooser import SingleChooser
 from kerasrl.replay import windows
 from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.sequences import SequenceReplay, SequenceRollout
 from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.replay.windows import BETWEEN_POSITIONS, as_rows
+from kerasrl.updates.extension import Extension, Host
 
 
 class Recurrent(Option):

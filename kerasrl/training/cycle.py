@@ -12,19 +12,19 @@ import numpy as np
 from kerasrl.base.types import State, Tensors
 from kerasrl.callbacks import Checkpoint
 from kerasrl.callbacks.base import Callback, overriding
-from kerasrl.envs.figure_names import returns_of
-from kerasrl.learning.inputs import Inputs
-from kerasrl.learning.updater import Updater, Updaters
+from kerasrl.envs.adapters.metric_names import returns_of
 from kerasrl.replay.feeds import Feed
 from kerasrl.replay.plan import Store
+from kerasrl.rollouts.collector import Collecting
+from kerasrl.rollouts.endings import Endings, numbers_and_figures
+from kerasrl.rollouts.means import warn_of_unseen
+from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.collector import Collecting
-from kerasrl.training.endings import Endings, numbers_and_figures
-from kerasrl.training.health import Health
-from kerasrl.training.logs import warn_of_unseen
-from kerasrl.training.run_plan import RunPlan
+from kerasrl.training.budget import Budget
+from kerasrl.training.diagnostics import Diagnostics
 from kerasrl.training.session import Callbacks, Session
-from kerasrl.training.step_checks import PolicyDiverged
+from kerasrl.updates.inputs import Inputs
+from kerasrl.updates.updater import Updater, Updaters
 
 _LONG_EPISODE = 2000
 
@@ -43,8 +43,8 @@ class EnvSession(Session):
         callbacks: Callbacks,
         inputs: Inputs,
         collector: Collecting,
-        plan: RunPlan,
-        health: Health,
+        plan: Budget,
+        health: Diagnostics,
     ) -> None:
         super().__init__(updaters, store, callbacks)
         self.collector, self.copies, self.plan = collector, collector.copies, plan

@@ -11,12 +11,12 @@ import numpy as np
 from kerasrl.base.progress import Progress
 from kerasrl.data import episodes, minari_files
 from kerasrl.data.episodes import Episodes
-from kerasrl.learning.inputs import Inputs
-from kerasrl.learning.rewards import RUNNING_RETURN, RunningReturn
 from kerasrl.replay import Replay
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 from kerasrl.training.learning import Learning
+from kerasrl.updates.inputs import Inputs
+from kerasrl.updates.rewards import RUNNING_RETURN, RunningReturn
 
 # For each replay, by the digest of some logs: which of its rows they became.
 _STORED: weakref.WeakKeyDictionary[Replay, dict[bytes, range]] = weakref.WeakKeyDictionary()

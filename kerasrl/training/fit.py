@@ -10,29 +10,29 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasrl.acting import opponents
+from kerasrl.assembly import unused
 from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
 from kerasrl.callbacks import Checkpoint, NoiseDecay, PriorityAnnealing, SelfPlay, TargetUpdate
 from kerasrl.callbacks.base import overriding
 from kerasrl.callbacks.progress_bar import ProgressBar
 from kerasrl.config import OffPolicyConfig
-from kerasrl.envs.copies import Copies
-from kerasrl.envs.games import GameCopies
-from kerasrl.envs.tensor import TensorCopies
-from kerasrl.learning import unused
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.envs.adapters.games import GameCopies
+from kerasrl.envs.adapters.tensor import TensorCopies
+from kerasrl.policies import opponents
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import Feed, ReplayFeed
+from kerasrl.rollouts.collector import Collecting, Collector, new_seed
 from kerasrl.training import filling
-from kerasrl.training.collector import Collecting, Collector, new_seed
+from kerasrl.training.budget import Budget
 from kerasrl.training.cycle import EnvSession
-from kerasrl.training.device_cycle import DeviceSession, needs_host
-from kerasrl.training.graph_collector import GraphCollector
+from kerasrl.training.device.collector import GraphCollector
+from kerasrl.training.device.loop import DeviceSession, needs_host
 from kerasrl.training.keras_loop import WholeHistory, enter_keras, placeholders, running
 from kerasrl.training.learning import Learning
 from kerasrl.training.offline import DatasetSession, LogsSession
 from kerasrl.training.resuming import Run
-from kerasrl.training.run_plan import RunPlan
 from kerasrl.training.session import Callbacks
 from kerasrl.training.validation import Validation
 
@@ -169,7 +169,7 @@ def on_env(
     learning: Learning, experience: Experience, defaults: Callbacks, request: Request
 ) -> keras.callbacks.History:
     model, progress = learning.model, learning.progress
-    plan, history = RunPlan(progress, *request.length_on_env()), WholeHistory()
+    plan, history = Budget(progress, *request.length_on_env()), WholeHistory()
     callbacks = with_defaults(model, defaults, request.callbacks)
     logged = None
     if request.logs is not None:

@@ -6,17 +6,17 @@ from contextlib import AbstractContextManager
 
 import keras
 
-from kerasrl.acting.policy import Policy
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import Tensors
 from kerasrl.config import Config
-from kerasrl.envs.copies import Copies
-from kerasrl.learning.inputs import Inputs
-from kerasrl.learning.updater import Updaters
+from kerasrl.envs.adapters.copies import Copies
 from kerasrl.ops.batch import Batch
+from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.spaces.task import Task
-from kerasrl.training.health import Health
+from kerasrl.training.diagnostics import Diagnostics
+from kerasrl.updates.inputs import Inputs
+from kerasrl.updates.updater import Updaters
 
 Open = Callable[..., AbstractContextManager[Copies]]  # from an env, and perhaps `num_envs`
 
@@ -31,11 +31,11 @@ class Learning:
     progress: Progress
     plan: StorePlan
     store: Store
-    policy: Policy
+    policy: TracedPolicy
     inputs: Inputs
     updaters: Updaters
     open: Open
-    health: Health
+    health: Diagnostics
     left_open: Callable[[str, object], bool]  # whether a setting may take a checkpoint's value
     annotate: Callable[[Batch], Tensors] | None  # an on-policy agent's, if it has one
     has_own_passes: bool

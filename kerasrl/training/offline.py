@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.types import Tensors
-from kerasrl.learning.updater import Updaters
 from kerasrl.ops.batch import BETWEEN
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import block_length, example_of
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.session import Callbacks, Session
+from kerasrl.updates.updater import Updaters
 
 _NOT_FOR_THE_UPDATE = ("slot", "replay")
 _UPDATES_PER_CALL = 32

@@ -7,8 +7,8 @@ import keras
 
 from kerasrl.base.types import State
 from kerasrl.callbacks import SelfPlay
-from kerasrl.learning.restoring import all_variables
 from kerasrl.saving import formats, identity, weights
+from kerasrl.saving.restoring import all_variables
 from kerasrl.training.cycle import EnvSession
 from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.learning import Learning

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.callbacks.base import Callback, overriding
-from kerasrl.learning.update import Hook, Outcome
-from kerasrl.learning.updater import Updater, Updaters
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import Store
+from kerasrl.rollouts.means import Means
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.interrupts import DeferredInterrupt
-from kerasrl.training.logs import Means
+from kerasrl.updates.update import Hook, Outcome
+from kerasrl.updates.updater import Updater, Updaters
 
 Callbacks = Sequence[keras.callbacks.Callback]
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import keras
 import numpy as np
 
-from kerasrl.acting import opponents
-from kerasrl.acting.policy import Policy
 from kerasrl.base.settings import whole_number
 from kerasrl.callbacks.monitors import monitoring
-from kerasrl.envs.copies import Copies
-from kerasrl.envs.labelled_rows import RowCopies
-from kerasrl.envs.opening import Source
-from kerasrl.training.evaluation import Trial
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.envs.adapters.labelled_rows import RowCopies
+from kerasrl.envs.adapters.opening import Source
+from kerasrl.policies import opponents
+from kerasrl.policies.traced import TracedPolicy
+from kerasrl.rollouts.trial import Trial
 from kerasrl.training.learning import Open
 from kerasrl.training.session import Callbacks, Session
 
@@ -39,7 +39,7 @@ class Validation(keras.callbacks.Callback):
         self._opponent = opponent
 
     @contextlib.contextmanager
-    def opened(self, open: Open, policy: Policy, session: Session) -> Iterator[None]:
+    def opened(self, open: Open, policy: TracedPolicy, session: Session) -> Iterator[None]:
         self._policy, self._session = policy, session
         with contextlib.ExitStack() as stack:
             self._copies = {k: stack.enter_context(open(e)) for k, e in self._envs.items()}

@@ -13,14 +13,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from kerasrl.acting import opponents
 from kerasrl.agent import Agent
 from kerasrl.base.extras import require
 from kerasrl.base.settings import whole_number
-from kerasrl.envs.games import GameCopies
-from kerasrl.envs.opening import is_instance
+from kerasrl.envs.adapters.games import GameCopies
+from kerasrl.envs.adapters.opening import is_instance
+from kerasrl.policies import opponents
+from kerasrl.rollouts.collector import Collector
 from kerasrl.saving import files
-from kerasrl.training.collector import Collector
 
 _TAGS = {
     ".mp4": '<video controls loop src="data:video/mp4;base64,{}"></video>',

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.agents import discovery
-from tests.core.tiny import output_only
+from tests.tiny import output_only
 
 _PLAIN = {
     "hidden_units": (),

@@ -11,7 +11,7 @@ import kerasrl
 from kerasrl.multiagent import Team
 from kerasrl.spaces.actions import Actions
 from tests.agents.toys import Pair, Sampler
-from tests.core.toys import box
+from tests.toys.known import box
 
 PUBLIC = {
     name: kind

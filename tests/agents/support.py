@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tests.agents.discovery import ALGORITHMS, takes
-from tests.core.toys import box
+from tests.toys.known import box
 
 
 def image(*shape):

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from kerasrl.acting.numpy_graph import NumpyGraph
 from kerasrl.networks.dense import MLP
 from kerasrl.networks.normalized import NormalizedMLP, ResidualMLP
+from kerasrl.policies.numpy_graph import NumpyGraph
 from tests.agents.discovery import assert_same_actions, observations, tiny, toy
-from tests.core.tiny import fit, flat
 from tests.marks import slow_except
+from tests.tiny import fit, flat
 
 INPUTS = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 

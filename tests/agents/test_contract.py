@@ -16,9 +16,9 @@ import kerasrl
 from kerasrl.schedules import Linear
 from tests.agents import discovery, elsewhere
 from tests.agents.discovery import ALGORITHMS, STEPS, TEAMS, assert_same_actions
-from tests.core.tiny import fit
 from tests.marks import slow_except
-from tests.teams.tiny import VARIANTS
+from tests.multiagent.tiny import VARIANTS
+from tests.tiny import fit
 
 pytestmark = pytest.mark.optimized_graphs  # so every algorithm runs once as it does for a user
 

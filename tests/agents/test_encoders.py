@@ -10,9 +10,9 @@ from tests.agents import discovery
 from tests.agents.by_hand import linear, rows
 from tests.agents.discovery import ALGORITHMS, assert_same_actions
 from tests.agents.support import image
-from tests.core.tiny import fit, flat
-from tests.core.toys import box
 from tests.marks import slow_except
+from tests.tiny import fit, flat
+from tests.toys.known import box
 
 NESTED = spaces.Dict(camera=image(6, 6, 3), place=spaces.Discrete(3))
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.agents.support import image
 from tests.agents.toys import Sampler
-from tests.core.tiny import collect, stored
+from tests.tiny import collect, stored
 
 
 class Recorder(gym.Wrapper):

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from kerasrl.multiagent import parts
 from tests.agents.discovery import PUBLIC, observations, tiny, toy
-from tests.core.tiny import fit, flat
 from tests.marks import slow_except
+from tests.tiny import fit, flat
 
 every_agent = pytest.mark.parametrize("name", slow_except(PUBLIC, ["DQN", "PPO", "MADDPG"]))
 SHORT = {"hidden_units": (4,), "learning_starts": 5, "rollout_steps": 5, "batch_size": 5}

@@ -14,8 +14,8 @@ from kerasrl.schedules import Linear
 from tests.agents import discovery
 from tests.agents.by_hand import bias, linear, near, set_outputs
 from tests.agents.toys import Chain, Recurring
-from tests.core.tiny import fit, prepared, stored
-from tests.core.toys import Drift
+from tests.tiny import fit, prepared, stored
+from tests.toys.known import Drift
 
 pytestmark = pytest.mark.optimized_graphs
 

@@ -8,9 +8,9 @@ from gymnasium import spaces
 
 from tests.agents import discovery
 from tests.agents.by_hand import linear, near, rows, set_outputs
-from tests.core.tiny import fit, flat, prepared
-from tests.core.toys import box
 from tests.marks import slow_except
+from tests.tiny import fit, flat, prepared
+from tests.toys.known import box
 
 
 class Restricted(gym.Env):

@@ -11,8 +11,8 @@ from kerasrl.schedules import Linear
 from tests.agents import discovery
 from tests.agents.by_hand import bias, linear, near, rows, set_outputs
 from tests.agents.toys import Recurring, Sampler
-from tests.core.tiny import fit, flat, prepared
-from tests.core.toys import Counter, box
+from tests.tiny import fit, flat, prepared
+from tests.toys.known import Counter, box
 
 LOGITS, ENTROPY = [0, math.log(3)], 0.562335  # of π = (¼, ¾)
 LOG_P = np.log([0.25, 0.75])

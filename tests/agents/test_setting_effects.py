@@ -19,9 +19,9 @@ from kerasrl.options import RND, Recurrent
 from kerasrl.replay import Prioritized
 from tests.agents.discovery import PUBLIC, observations, takes, tiny, toy
 from tests.agents.toys import Pair, Sampler
-from tests.core.tiny import fit, flat
-from tests.core.toys import box
 from tests.marks import slow_except
+from tests.tiny import fit, flat
+from tests.toys.known import box
 
 # The classes with a `train_step` of their own. The rest are their presets.
 READERS = [name for name, kind in PUBLIC.items() if "train_step" in vars(kind)]
@@ -30,9 +30,9 @@ MIXED = spaces.Dict(gear=spaces.Discrete(3), push=box(-1.0, 3.0, (1,)))
 ELSEWHERE = {
     "hindsight": "tests/options/test_hindsight.py",
     "action_masks": "tests/agents/test_masks.py",
-    "use_state": "tests/teams",
+    "use_state": "tests/multiagent",
     "log_share": "tests/data/test_trusting_logs.py",
-    "parts": "tests/teams/variants/test_settings.py",
+    "parts": "tests/multiagent/parts/test_settings.py",
 }
 OTHER = {
     **dict.fromkeys(["learning_rate", "critic_learning_rate", "clip_range", "goal_range"], 0.02),

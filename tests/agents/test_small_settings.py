@@ -8,7 +8,7 @@ from kerasrl import envs, ops
 from kerasrl.exploration import PriorPull
 from kerasrl.schedules import Linear
 from tests.agents.discovery import STEPS, fixed_batch, tiny, toy
-from tests.core.tiny import fit
+from tests.tiny import fit
 
 
 def test_hubers_loss_over_an_ensemble_and_a_clipped_value():

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from tests.agents import discovery, support
 from tests.agents.discovery import ALGORITHMS, TEAMS, assert_same_actions, takes
 from tests.agents.support import PAIRS
-from tests.core.tiny import fit, prepared
 from tests.marks import slow_except
-from tests.teams.tiny import VARIANTS
+from tests.multiagent.tiny import VARIANTS
+from tests.tiny import fit, prepared
 
 FAST = {
     ("Rainbow", "Discrete"),
@@ -24,7 +24,7 @@ FAST = {
     ("A2C", "Unbounded Box"),
     ("MAPPO", "MultiBinary"),
 }
-# The parts of the variants meet every kind of space in tests/teams/variants/test_together.py.
+# The parts of the variants meet every kind of space in tests/multiagent/parts/test_together.py.
 MATRIX = [(name, kind) for kind in PAIRS for name in ALGORITHMS if name not in VARIANTS]
 TAKEN = [pair for pair in MATRIX if takes(pair[0], PAIRS[pair[1]][1])]
 

@@ -12,9 +12,9 @@ from kerasrl import multiagent
 from kerasrl.options import Hindsight, Recurrent
 from kerasrl.replay.between import chosen_steps
 from tests.agents.by_hand import near
-from tests.core.tiny import collect, fit, prepared, tiny
-from tests.core.toys import Counter, box
 from tests.options.toys import Climb
+from tests.tiny import collect, fit, prepared, tiny
+from tests.toys.known import Counter, box
 
 SOFT = ("SAC", "SACV", "TQC", "MaxSQN")
 PLAIN = {"gamma": 0.5, "ent_coef": 2.0, "n_step": 3, "normalize_observations": False}

@@ -13,8 +13,8 @@ from tests.agents import discovery
 from tests.agents.by_hand import linear, near, rows, set_outputs
 from tests.agents.test_known_answers import PLACES, long_running, shown
 from tests.agents.toys import Chain
-from tests.core.tiny import fit, flat, output_only, prepared
-from tests.core.toys import box
+from tests.tiny import fit, flat, output_only, prepared
+from tests.toys.known import box
 
 CHOOSING = discovery.toy("PQN", box(-9.0, 9.0, (1,)), spaces.Discrete(2))
 

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from tests.core.toys import box
+from tests.toys.known import box
 
 
 class Sampler(gym.Env):

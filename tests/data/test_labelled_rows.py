@@ -15,8 +15,8 @@ import kerasrl
 from kerasrl.callbacks import BestCheckpoints, Checkpoint
 from kerasrl.data import rows as row_store
 from kerasrl.envs import LabelledRows
-from kerasrl.envs.labelled_rows import RowCopies
-from tests.core.tiny import assert_same_run, collect, fit, stored, tiny
+from kerasrl.envs.adapters.labelled_rows import RowCopies
+from tests.tiny import assert_same_run, collect, fit, stored, tiny
 
 
 def numbered(count, **options):

@@ -17,8 +17,8 @@ from tests.agents import discovery, elsewhere
 from tests.agents.by_hand import bias, linear, near, rows, set_outputs
 from tests.agents.support import EVERY_LEAF, MIXTURE
 from tests.agents.toys import Sampler
-from tests.core.tiny import fit, flat, stored, transitions
-from tests.core.toys import Counter, box
+from tests.tiny import fit, flat, stored, transitions
+from tests.toys.known import Counter, box
 
 ACTIONS = box(0.0, 4.0)
 

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import kerasrl
 from kerasrl.data import Episodes, minari_files
-from tests.core.tiny import stored
+from tests.tiny import stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* is (set to )?None")
 LINE, PLACES = spaces.Box(0, 9, (1,)), np.float32([[0], [1], [2], [3]])

@@ -11,7 +11,7 @@ import kerasrl
 from kerasrl.callbacks import Checkpoint
 from kerasrl.data import Episodes
 from tests.agents.discovery import STEPS, tiny, toy
-from tests.core.tiny import fit
+from tests.tiny import fit
 
 STATE = np.zeros(1, np.float32)
 

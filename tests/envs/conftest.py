@@ -1,7 +1,7 @@
 import pytest
 
-from tests.core.tiny import tiny
-from tests.core.toys import Counter
+from tests.tiny import tiny
+from tests.toys.known import Counter
 
 
 @pytest.fixture(scope="package")

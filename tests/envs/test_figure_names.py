@@ -7,11 +7,11 @@ import keras
 import pytest
 
 from kerasrl.callbacks import Checkpoint
-from kerasrl.envs.figure_names import Reported
+from kerasrl.envs.adapters.metric_names import Reported
 from kerasrl.envs.signals import FIGURES
-from kerasrl.training.logs import Means
-from tests.core.tiny import Episodes, fit, tiny
+from kerasrl.rollouts.means import Means
 from tests.envs.toys import Says
+from tests.tiny import Episodes, fit, tiny
 
 TAKEN = ["return", "episode_length", "loss", "steps", "val_return", "copy", "epoch", "q_mean"]
 

@@ -11,11 +11,11 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from kerasrl.envs import opening
-from kerasrl.envs.intact import snapshot
-from kerasrl.envs.reading import one_number
-from tests.core.toys import Counter
+from kerasrl.envs.adapters import opening
+from kerasrl.envs.adapters.reading import one_number
+from kerasrl.envs.adapters.snapshots import snapshot
 from tests.envs.toys import FORMS, Says, Shows, Thrifty, in_form
+from tests.toys.known import Counter
 
 
 def played(env, steps, masks=True):

@@ -3,9 +3,9 @@
 import pytest
 from gymnasium.vector import AutoresetMode
 
-from kerasrl.envs import opening
-from tests.core.tiny import fit, tiny
+from kerasrl.envs.adapters import opening
 from tests.envs.toys import FORMS, Scenarios, in_form
+from tests.tiny import fit, tiny
 
 
 @pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])

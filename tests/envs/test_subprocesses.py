@@ -10,10 +10,11 @@ import pytest
 
 import kerasrl
 from kerasrl.callbacks import Checkpoint
-from kerasrl.envs import SimulatorError, in_subprocesses, subprocesses
-from kerasrl.envs.hosted import maker_of
-from tests.core.tiny import Episodes, collect, stored
+from kerasrl.envs import SimulatorError, in_subprocesses
+from kerasrl.envs.simulators import subprocesses
+from kerasrl.envs.simulators.hosted import maker_of
 from tests.envs.toys import Remote
+from tests.tiny import Episodes, collect, stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*holds values that its space")
 

@@ -8,8 +8,8 @@ import pytest
 from gymnasium import spaces
 
 from kerasrl.multiagent import IPPO
-from tests.core.tiny import Episodes, fit, stored
-from tests.teams.toys import Toy, box
+from tests.multiagent.toys import Toy, box
+from tests.tiny import Episodes, fit, stored
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing has been learned")
 

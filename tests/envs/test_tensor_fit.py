@@ -119,9 +119,9 @@ def test_values_look_past_a_time_limit_but_not_past_a_termination(terminates, va
 
 
 def test_a_cycle_is_one_call_and_no_row_leaves_the_device(monkeypatch):
-    calls, call = [], kerasrl.learning.programs.Program.__call__
+    calls, call = [], kerasrl.updates.programs.Program.__call__
     monkeypatch.setattr(
-        kerasrl.learning.programs.Program, "__call__", lambda *x: calls.append("call") or call(*x)
+        kerasrl.updates.programs.Program, "__call__", lambda *x: calls.append("call") or call(*x)
     )
     add = kerasrl.replay.Replay.add
     monkeypatch.setattr(kerasrl.replay.Replay, "add", lambda *x: calls.append("add") or add(*x))

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from tests.core.toys import Counter
+from tests.toys.known import Counter
 
 FORMS = [None, *AutoresetMode]
 

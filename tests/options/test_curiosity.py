@@ -6,8 +6,8 @@ import pytest
 from kerasrl.envs import Corridor
 from kerasrl.options import ICM, RND
 from tests.agents.discovery import tiny
-from tests.core.tiny import fit, prepared, stored, transitions
 from tests.options.toys import Counter
+from tests.tiny import fit, prepared, stored, transitions
 
 
 @pytest.fixture(scope="module", params=[RND, ICM])

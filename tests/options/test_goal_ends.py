@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.options import Hindsight
-from tests.core.tiny import collect, stored
+from tests.tiny import collect, stored
 
 FALL = 50  # where every third episode ends
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 from kerasrl.callbacks import Checkpoint
 from kerasrl.options import Hindsight
 from tests.agents.discovery import tiny
-from tests.core.tiny import collect, fit, output_only, prepared, stored
 from tests.options.toys import Climb
+from tests.tiny import collect, fit, output_only, prepared, stored
 
 
 def sampled(agent):

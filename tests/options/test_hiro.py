@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 from kerasrl.envs import PointMaze
 from tests.agents.discovery import tiny
-from tests.core.tiny import fit, output_only, prepared
 from tests.options.toys import Counter
+from tests.tiny import fit, output_only, prepared
 
 
 def collected(env, steps, **settings):

@@ -8,9 +8,9 @@ import pytest
 from kerasrl.envs import BitFlipping, Relaunching, SafetyLayer
 from kerasrl.options import ICM, RND, Hindsight, Recurrent
 from tests.agents.discovery import AGENTS, STEPS, tiny, toy
-from tests.core.tiny import fit, flat
 from tests.marks import slow_except
 from tests.options.toys import Climb, Counter
+from tests.tiny import fit, flat
 
 SETTINGS = {
     "hindsight": {"hindsight": True},

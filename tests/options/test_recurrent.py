@@ -9,8 +9,8 @@ import kerasrl
 from kerasrl.envs import Recall
 from kerasrl.options import Recurrent
 from tests.agents.discovery import tiny, toy
-from tests.core.tiny import fit, stored
 from tests.options.toys import Counter
+from tests.tiny import fit, stored
 
 
 def test_a_window_stays_in_its_episode_and_burns_in_unless_it_starts_one():

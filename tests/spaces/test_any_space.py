@@ -10,7 +10,6 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from kerasrl.spaces import keys, tree
-from tests.core.tiny import fit, tiny
 from tests.spaces.toys import (
     Sampled,
     SampledTeam,
@@ -20,6 +19,7 @@ from tests.spaces.toys import (
     reloaded,
     tiny_team,
 )
+from tests.tiny import fit, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:The agent cannot read text")
 

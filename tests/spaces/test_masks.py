@@ -7,8 +7,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl.spaces.task import Task
-from tests.core.tiny import collect
 from tests.spaces.toys import Sampled, SampledTeam, box, exported, tiny_team
+from tests.tiny import collect
 
 UNEVEN, EVEN = spaces.MultiDiscrete([2, 3]), spaces.MultiDiscrete([2, 2])
 ARM, LEG = np.int8([1, 0]), np.int8([0, 0, 1])

@@ -17,7 +17,6 @@ from kerasrl.options import RND
 from kerasrl.spaces import keys
 from kerasrl.spaces.task import Task
 from tests.agents import discovery
-from tests.core.tiny import assert_same_run, fit, flat, stored, tiny
 from tests.spaces.toys import (
     Sampled,
     SampledTeam,
@@ -30,6 +29,7 @@ from tests.spaces.toys import (
     run_flat,
     tiny_team,
 )
+from tests.tiny import assert_same_run, fit, flat, stored, tiny
 
 FORMATS = ["policy", "policy.onnx", "policy.tflite"]
 

@@ -13,8 +13,8 @@ from benchmarks.game_envs import Dearest, Neighbours
 from kerasrl.callbacks import Checkpoint
 from kerasrl.options import RND, Recurrent
 from tests.agents.discovery import STEPS, tiny
-from tests.core.tiny import fit
 from tests.marks import slow_except
+from tests.tiny import fit
 
 POINT = spaces.Box(-9, 9, (2,))
 SET, GRAPH = spaces.Sequence(POINT, stack=True), spaces.Graph(POINT, spaces.Discrete(3, start=2))

@@ -8,7 +8,6 @@ from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.spaces.task import Task
-from tests.core.tiny import assert_same_run, fit, tiny
 from tests.spaces.toys import (
     Sampled,
     SampledTeam,
@@ -19,6 +18,7 @@ from tests.spaces.toys import (
     reloaded,
     tiny_team,
 )
+from tests.tiny import assert_same_run, fit, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:The agent cannot read text")
 WORDS = spaces.Text(5)

@@ -12,8 +12,8 @@ import kerasrl
 from kerasrl.data import Episodes
 from kerasrl.networks.preprocessor import Normalizer, Preprocessor
 from kerasrl.spaces.actions import Actions
-from tests.core.tiny import fit, output_only, tiny
 from tests.spaces.toys import Sampled, SampledTeam, assert_same, batch_of, box, reloaded, tiny_team
+from tests.tiny import fit, output_only, tiny
 
 LOW, HIGH = np.float32([10, -np.inf, -5, 2]), np.float32([np.inf, -20, np.inf, 4])
 

@@ -16,7 +16,7 @@ from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
 from kerasrl.saving import formats
 from tests.agents.discovery import STEPS, observations, tiny, toy
-from tests.core.tiny import fit, flat
+from tests.tiny import fit, flat
 
 CASES = {name: (name, {}) for name in ("Rainbow", "TD3", "SAC", "PPG", "MATD3", "COMA")} | {
     "recurrent": (

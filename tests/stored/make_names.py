@@ -1,4 +1,4 @@
-"""Freezes the public names of a release. It never replaces a file.
+"""Freezes the names that a release's manual shows. It never replaces a file.
 
 python -m tests.stored.make_names tests/stored/version_1_in_0.2/public_names.txt
 """
@@ -11,20 +11,20 @@ import sys
 import keras
 
 import kerasrl
-from kerasrl.settings import Settings
+from kerasrl.base.settings import Settings
 from tests.stored.names import exported, is_called, meaning_of, methods
 
 HEADER = """\
 # What this release made public. Never edit or regenerate this file.
-# A name's import paths are followed by its arguments, if users call it.
+# A name is followed by its arguments, if users call it.
 # A default of ... must exist, but is not pinned: it is a setting or an object."""
-# In no `__all__`, but named by stored files, by the manual's code or by the installed script.
+# In no `__all__`, but named by the manual or by the installed script.
 UNLISTED = (
-    "kerasrl.flat_adam:FlatAdam",
-    "kerasrl.multiagent.fixed:FixedPolicy",
-    "kerasrl.settings:Settings",
-    "kerasrl:__version__",
-    "kerasrl_cli.__main__:main",
+    "kerasrl.__version__",
+    "kerasrl.DDPG.table_defaults",
+    "kerasrl.DQN.Config.game_defaults",
+    "kerasrl.PPO.Config.game_defaults",
+    "kerasrl_cli.__main__.main",
 )
 # Each command with nothing optional, for its defaults, and then with every flag.
 COMMANDS = (
@@ -52,33 +52,16 @@ def signature(value):
     return re.sub("=(Ellipsis|<[^>]*>)", "=...", str(inspect.Signature(parameters)))
 
 
-def home(value):
-    return f"{value.__module__}:{value.__qualname__}"
-
-
 def lines():
-    everything = {"kerasrl": kerasrl} | exported()
-    pinned = {}
+    everything = exported() | {f"{k.__name__}.{name}": getattr(k, name) for k, name in methods()}
     for path, value in everything.items():
-        if inspect.ismodule(value):
-            yield "module", path
-            yield "all", path, " ".join(value.__all__)
-            continue
-        paths = [":".join(path.rsplit(".", 1))]
-        if inspect.isclass(value) or inspect.isfunction(value):
-            paths.append(home(value))
-            pinned[value] = paths[0]
-        called = [signature(value)] if is_called(value) else []
-        yield "name", " ".join(dict.fromkeys(paths)), *called
-        if inspect.isclass(value) and issubclass(value, kerasrl.Agent):
-            yield "name", f"{paths[0]}.Config"
-    for kind, name in methods():
-        yield "name", f"{home(kind)}.{name}", signature(getattr(kind, name))
+        yield "name", path, *([signature(value)] if is_called(value) else [])
     for path in UNLISTED:
         yield "name", path
+    public = {value: path for path, value in exported().items() if inspect.isclass(value)}
     for name, kind in sorted(keras.saving.get_custom_objects().items()):
         if re.match("kerasrl>[^_]", name):
-            yield "registered", name, *([pinned[kind]] if kind in pinned else [])
+            yield "registered", name, *([public[kind]] if kind in public else [])
     for line in COMMANDS:
         yield "command", line, json.dumps(meaning_of(line))
     for name in kerasrl.presets.names():

@@ -1,6 +1,7 @@
 """Finds today's public names and their arguments."""
 
 import inspect
+import pkgutil
 
 import kerasrl
 from kerasrl import networks
@@ -14,7 +15,8 @@ from kerasrl_cli.__main__ import parser
 METHODS = {
     kerasrl.Agent: "fit evaluate act initial_state predict compile summary save save_weights export"
     " train_on_batch build_networks choose_action train_step annotate refusal add_role minimize"
-    " fill_replay record next_seed scheduled every when",
+    " fill_replay record next_seed scheduled every when load_weights warm_start value q_values"
+    " action_probabilities distribution q_of value_of distribution_of store_plan observe",
     Team: "export set_policy",
     kerasrl.Batch: "td_target target_atoms",
     kerasrl.callbacks.Callback: "on_update_end on_progress on_episode_end on_interval on_interrupt",
@@ -56,6 +58,13 @@ def exported(module=kerasrl, prefix="kerasrl"):
 
 def methods():
     return [(kind, name) for kind, names in METHODS.items() for name in names.split()]
+
+
+def find(name):
+    """What a pinned name stands for today: "kerasrl.ops.gae", or a method such as "Site.layer"."""
+    owner, _, last = name.partition(".")
+    classes = {kind.__name__: kind for kind in METHODS}
+    return getattr(classes[owner], last) if owner in classes else pkgutil.resolve_name(name)
 
 
 def meaning_of(line):

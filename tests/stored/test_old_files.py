@@ -13,8 +13,8 @@ import kerasrl
 from kerasrl.callbacks import Checkpoint
 from kerasrl.saving import archive
 from tests.agents.discovery import toy
-from tests.core.tiny import fit, stored
 from tests.stored.make_fixtures import CHECKPOINT_SPACE, actions, encoder, fingerprint
+from tests.tiny import fit, stored
 
 HERE = Path(__file__).parent
 

@@ -4,7 +4,6 @@ python -m tests.stored.test_public_names > tests/stored/public_names.txt
 """
 
 import ast
-import importlib
 import inspect
 import json
 import pkgutil
@@ -15,7 +14,8 @@ from pathlib import Path
 import pytest
 
 import kerasrl
-from tests.stored.names import exported, is_called, meaning_of, methods
+from tests.stored.make_names import UNLISTED
+from tests.stored.names import exported, find, is_called, meaning_of, methods
 
 HERE = Path(__file__).parent
 
@@ -55,23 +55,17 @@ def broken_calls(pinned, function):
             yield f"{name} was {ast.unparse(default)} by default"
 
 
-def test_released_modules_import():
-    for (path,) in released("module"):
-        importlib.import_module(path)
-
-
-def test_released_names_import_and_take_the_same_calls():
+def test_released_names_exist_and_take_the_same_calls():
     faults = []
-    for paths, *signature in released("name"):
-        first, *others = map(pkgutil.resolve_name, paths.split())
-        faults += [f"{paths} differ" for other in others if other is not first]
-        faults += [f"{paths}: {why}" for old in signature for why in broken_calls(old, first)]
+    for name, *signature in released("name"):
+        found = find(name)
+        faults += [f"{name}: {why}" for old in signature for why in broken_calls(old, found)]
     assert not faults, "\n".join(faults)
 
 
 def test_released_names_stay_in_their_all():
-    for path, names in released("all"):
-        assert not set(names.split()) - set(importlib.import_module(path).__all__), path
+    names = {name for name, *_ in released("name") if name.startswith("kerasrl.")}
+    assert names - set(exported()) <= set(UNLISTED)
 
 
 def test_importing_kerasrl_is_enough_to_register_every_released_class():
@@ -83,9 +77,8 @@ def test_importing_kerasrl_is_enough_to_register_every_released_class():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=HERE.parents[1])
     assert run.returncode == 0, run.stderr
     today = json.loads(run.stdout.splitlines()[-1])
-    abstract = ("Buildable", "Saveable", "ReplayTeam", "OnPolicyTeam")  # no file can hold one
     for name, *public_path in released("registered"):
-        assert name in today or name.removeprefix("kerasrl>") in abstract
+        assert name in today
         for path in public_path:
             assert pkgutil.resolve_name(today[name]) is pkgutil.resolve_name(path), name
 

@@ -1,0 +1,1 @@
+"""Settles an agent's settings, and builds its networks and parts from them."""

@@ -1,5 +1,0 @@
-"""What `train_step` is given."""
-
-from kerasrl.ops.batch import Batch
-
-__all__ = ["Batch"]

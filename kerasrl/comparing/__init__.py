@@ -1,1 +1,0 @@
-"""Scores policies, and compares them over seeds."""

@@ -1,0 +1,1 @@
+"""Opens each kind of env as `Copies` that step together."""

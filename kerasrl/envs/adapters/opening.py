@@ -1,0 +1,154 @@
+"""Turns whatever `fit` is given into `Copies`."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeAlias
+
+import gymnasium as gym
+
+from kerasrl.base.settings import whole_number
+from kerasrl.envs.adapters.copies import Copies, PlainCopies
+from kerasrl.envs.adapters.first_reset import Expected as Expected
+from kerasrl.envs.adapters.games import GameCopies, is_game
+from kerasrl.envs.adapters.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
+from kerasrl.envs.adapters.reading import old_interface
+from kerasrl.envs.adapters.tensor import TensorCopies, TensorEnv
+from kerasrl.envs.adapters.vector import VectorCopies
+from kerasrl.envs.simulators.subprocesses import sheltered
+
+MOST_COPIES = 2**16  # that are made one by one
+MOST_ROWS = 2**20  # of a table or a vector env, at each step
+
+
+class Env(Protocol):
+    """Gymnasium's, a vector of those, or PettingZoo's."""
+
+    def reset(self, *args: Any, **kwargs: Any) -> object: ...
+    def step(self, action: Any, /) -> object: ...
+
+
+# What `fit` and `evaluate` take.
+Source: TypeAlias = Env | TensorEnv | str | Callable[[], Env] | None
+Adapt: TypeAlias = Callable[[list[Any], int | None, Expected], Copies]  # the int is `num_envs`
+
+
+def is_instance(env: Any) -> bool:
+    """Whether `env` is an env, and not a way to make one."""
+    return not isinstance(env, type) and hasattr(env, "reset") and hasattr(env, "step")
+
+
+def is_shared(env: object) -> bool:
+    """Whether it has no state, so that one object serves any number of copies and runs."""
+    return is_table(env) or isinstance(env, TensorEnv)
+
+
+class Opener:
+    """It knows which envs its owner has open. `adapt` wraps them."""
+
+    def __init__(self, adapt: Adapt) -> None:
+        self._adapt, self._in_use = adapt, set[int]()
+
+    @contextlib.contextmanager
+    def opened(self, env: Source, num_envs: int | None, expected: Expected) -> Iterator[Copies]:
+        """Makes the envs, and afterwards closes those that it made."""
+        count = 1 if num_envs is None else whole_number(num_envs, "num_envs")
+        _require_at_most(MOST_ROWS, count)
+        with contextlib.ExitStack() as made:
+            envs: list[Any] = []
+            for _ in range(count):
+                envs.append(env if is_instance(env) else _make(env))
+                if is_shared(envs[-1]):
+                    break
+                identity = id(getattr(envs[-1], "unwrapped", envs[-1]))
+                if identity in self._in_use:
+                    raise ValueError(
+                        "This env object is already in use, and resetting it would corrupt those "
+                        "episodes. Pass an id, or a function that makes a new env at each call."
+                    )
+                self._in_use.add(identity)
+                made.callback(self._in_use.discard, identity)
+                if envs[-1] is not env:
+                    made.callback(getattr(envs[-1], "close", lambda: None))
+                if envs[-1] is env or isinstance(envs[-1], gym.vector.VectorEnv):
+                    made.enter_context(sheltered(envs[-1]))
+                    break
+                _require_at_most(
+                    MOST_COPIES, count
+                )  # only the first env tells that they are needed
+            copies = self._adapt(envs, num_envs and count, expected)
+            if num_envs is not None and copies.count != count:
+                raise ValueError(
+                    f"`num_envs` is {count}, but the env given has {copies.count}. For copies, "
+                    "pass an id or a function that makes an env; otherwise leave out `num_envs`."
+                )
+            yield copies
+
+
+@contextlib.contextmanager
+def one_of(source: Source) -> Iterator[Env]:
+    """The env itself, or a new one, which is closed afterwards."""
+    env: Any = source if is_instance(source) else _make(source)
+    try:
+        yield env
+    finally:
+        if env is not source:
+            getattr(env, "close", lambda: None)()
+
+
+def _require_at_most(limit: int, count: int) -> None:
+    if count > limit:
+        raise ValueError(
+            f"`num_envs` is {count:,}, but at most {MOST_COPIES:,} copies of an env are made, and "
+            f"at most {MOST_ROWS:,} rows of a table or a tensor env are stepped at once. Use fewer."
+        )
+
+
+def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies:
+    """For a single agent: through the first adapter that knows this kind of env."""
+    for adapter in _ADAPTERS:
+        if copies := adapter(envs, num_envs, expected):
+            return copies
+    if hasattr(envs[0], "possible_agents"):
+        raise TypeError(
+            "This is a parallel PettingZoo env, which needs a team, such as "
+            "kerasrl.multiagent.MAPPO or QMIX. A single agent takes turn-based ones."
+        )
+    raise TypeError(old_interface(f"class {type(envs[0]).__name__} is no `gymnasium.Env`"))
+
+
+def _table(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    return RowCopies(envs[0], num_envs or ROWS_PER_STEP) if is_table(envs[0]) else None
+
+
+def _tensor(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    return (
+        TensorCopies(envs[0], num_envs or 1, expected) if isinstance(envs[0], TensorEnv) else None
+    )
+
+
+def _vector(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    return VectorCopies(envs[0], expected) if isinstance(envs[0], gym.vector.VectorEnv) else None
+
+
+def _plain(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    is_plain = isinstance(envs[0], gym.Env) and not hasattr(envs[0], "possible_agents")
+    return PlainCopies(envs, expected) if is_plain else None
+
+
+def _game(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
+    return GameCopies(envs, expected) if is_game(envs[0]) else None
+
+
+_ADAPTERS = (_table, _tensor, _vector, _plain, _game)
+
+
+def _make(env: Any) -> Any:
+    if isinstance(env, str):
+        return gym.make(env)
+    made = env() if callable(env) else None
+    if not is_instance(made):
+        raise TypeError(
+            f"Expected an env, an env id, a function that returns an env, or a vector env, but got "
+            f"{env!r:.200}{f', which returned {made!r:.200}' if callable(env) else ''}."
+        )
+    return made

@@ -1,0 +1,1 @@
+"""Small tasks to try an agent on."""

@@ -1,0 +1,1 @@
+"""Looks ahead before each step, and replaces an action that leads somewhere unsafe."""

@@ -1,0 +1,1 @@
+"""Scores and records any kind of policy."""

@@ -1,0 +1,1 @@
+"""Chooses an agent for an env, and compares candidates over seeds."""

@@ -1,0 +1,1 @@
+"""What an agent tells of itself: its values, probabilities and networks."""

@@ -1,0 +1,1 @@
+"""The algorithms that teams learn by."""

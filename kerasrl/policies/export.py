@@ -1,0 +1,182 @@
+"""A policy as a SavedModel, LiteRT or ONNX file that runs without kerasrl."""
+
+import contextlib
+import functools
+import io
+import logging
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.base import replicas
+from kerasrl.base.extras import require
+from kerasrl.base.types import Nest, Tensors
+from kerasrl.policies import export_names
+from kerasrl.saving import files
+from kerasrl.spaces import keys, tree
+
+FORMATS = ("tf_saved_model", "litert", "onnx")
+_BY_SUFFIX = {".tflite": "litert", ".onnx": "onnx"}
+
+
+Served = tuple[Nest, tf.Tensor | None]  # the action, and any next state
+
+
+class Serving(NamedTuple):
+    """A policy on tensors."""
+
+    served: Callable[..., Served]  # from observation, memory and mask
+    inputs: list[Nest]  # the observation's `TensorSpec`s, and then the mask's if it takes one
+    state_size: int
+
+    def function(self) -> tuple[Callable[..., Nest], list[Nest]]:
+        """A function of just the arguments that an export has, and their signature."""
+
+        def serve(observation: Nest, state: tf.Tensor | None, mask: Nest) -> Nest:
+            if state is None:
+                return self.served(observation, {}, mask)[0]
+            action, state = self.served(observation, {"state": state}, mask)
+            return {"action": action, "state": state}
+
+        first, *masks = self.inputs
+        if self.state_size:
+            specs = [first, tf.TensorSpec((None, self.state_size), name="state"), *masks]
+            return serve if masks else lambda observation, state: serve(
+                observation, state, None
+            ), specs
+        if masks:
+            return lambda observation, mask: serve(observation, None, mask), self.inputs
+        return lambda observation: serve(observation, None, None), self.inputs
+
+
+def batch_of_one(spec: Nest, value: Nest) -> Nest:
+    """One observation or mask as an export takes it: with its keys and types, and no text."""
+    if isinstance(spec, Mapping):
+        return {key: batch_of_one(part, tree.pick(value, (key,))) for key, part in spec.items()}
+    if isinstance(spec, tuple | list):
+        return tuple(batch_of_one(part, tree.pick(value, (i,))) for i, part in enumerate(spec))
+    return np.asarray(value, tf.as_dtype(spec.dtype).as_numpy_dtype)[None]
+
+
+def write(
+    serving: Serving, all_weights: list[keras.Variable], path: files.PathLike, format: str | None
+) -> None:
+    """Writes a policy with the weights that it reads, and no others, as constants.
+
+    Variables would be freed under `tf.saved_model.load(path).serve(...)` written on one line.
+    """
+    (serve, arguments), state_size = serving.function(), serving.state_size
+    signature = tuple(arguments)
+    if format is None:
+        if str(path).endswith((".keras", ".h5")):
+            raise ValueError(f"An export holds only the policy. To write {path}, use `save`.")
+        format = _BY_SUFFIX.get(Path(path).suffix.lower(), "tf_saved_model")
+    if format not in FORMATS:
+        raise ValueError(f"`format` must be one of {FORMATS}, but got {format!r}.")
+
+    @functools.wraps(serve)  # keeps the names of its arguments
+    def by_text(*inputs: Nest) -> Nest:
+        """A SavedModel holds no keys but strings."""
+        return keys.with_text_keys(serve(*keys.with_keys_of(signature, inputs)))
+
+    def nested(flat: Sequence[Nest]) -> Nest:
+        return keys.with_text_keys(tf.nest.pack_sequence_as(signature, flat))
+
+    wanted = tf.nest.flatten(signature)
+    unnamed = [tf.TensorSpec(spec.shape, spec.dtype) for spec in wanted]
+    traced = tf.function(by_text, autograph=False).get_concrete_function(*nested(unnamed))
+    weights = [(weight, weight.numpy()) for weight in replicas.read_by(traced, all_weights)]
+    outputs = export_names.flat_outputs(traced.structured_outputs, bool(state_size), format)
+    names = export_names.of_inputs([spec.name for spec in wanted], list(outputs), format)
+    specs = [tf.TensorSpec(s.shape, s.dtype, name) for s, name in zip(wanted, names, strict=True)]
+
+    @functools.wraps(serve)
+    def frozen(*inputs: Nest) -> Nest:
+        with keras.StatelessScope(weights, initialize_variables=False):
+            return by_text(*inputs)
+
+    module = tf.Module()
+    module.serve = tf.function(frozen, input_signature=nested(specs), autograph=False)
+    if state_size:
+        module.initial_state = tf.function(
+            lambda batch_size: tf.zeros([batch_size, state_size]), [tf.TensorSpec([], tf.int32)]
+        )
+
+    def flat(*inputs: tf.Tensor) -> Tensors:
+        """Runtimes outside Python take and give flat, named tensors."""
+        return export_names.flat_outputs(module.serve(*nested(inputs)), bool(state_size), format)
+
+    if format == "tf_saved_model":
+        _write_saved_model(module, flat, specs, Path(path).expanduser())
+    else:
+        _convert(flat, specs, path, format)
+
+
+def _write_saved_model(
+    module: tf.Module, flat: Callable[..., Tensors], specs: list[tf.TensorSpec], path: Path
+) -> None:
+    is_free = not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    if not is_free and not _is_saved_model(path):
+        raise FileExistsError(
+            f"{path} holds something other than a SavedModel, and an export would replace it. "
+            "Export to a new directory."
+        )
+    default = tf.function(flat, input_signature=specs, autograph=False)
+    with files.replacing(path) as draft, _quiet():
+        tf.saved_model.save(module, str(draft), signatures=default)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The libraries would announce the draft's path, which is gone a moment later."""
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.INFO))
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _is_saved_model(path: Path) -> bool:
+    parts = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+    return (path / "saved_model.pb").is_file() and {p.name for p in path.iterdir()} <= parts
+
+
+class _FlatPolicy(keras.Model):
+    def __init__(self, flat: Callable[..., Tensors]) -> None:
+        super().__init__(name="policy", autocast=False)
+        self._flat = flat
+        self.built = True
+
+    def call(self, inputs: list[tf.Tensor]) -> Tensors:
+        return self._flat(*inputs)
+
+
+def _convert(
+    flat: Callable[..., Tensors], specs: list[tf.TensorSpec], path: files.PathLike, format: str
+) -> None:
+    suffix = ".tflite" if format == "litert" else ".onnx"
+    if not str(path).endswith(suffix):
+        raise ValueError(f"The path of a {format} export must end in {suffix}: {path}")
+    if format == "onnx":
+        require("tf2onnx", "onnx")
+    with files.replacing(path) as draft, _quiet():
+        if format == "litert":
+            draft.write_bytes(_as_litert(_FlatPolicy(flat), specs))
+        else:
+            _FlatPolicy(flat).export(str(draft), format, verbose=False, input_signature=[specs])
+
+
+def _as_litert(policy: keras.Model, specs: list[tf.TensorSpec]) -> bytes:
+    """By way of a SavedModel, since Keras 3.13's own converter ignores the signature."""
+    with tempfile.TemporaryDirectory() as folder:
+        policy.export(folder, verbose=False, input_signature=[specs])
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+        converter.target_spec.supported_ops.add(tf.lite.OpsSet.SELECT_TF_OPS)
+        return converter.convert()

@@ -1,0 +1,107 @@
+"""Who plays the other seats of a game: the learner itself, or something fixed."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+
+from kerasrl.base.types import Nest
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.envs.adapters.games import GameCopies, Turn
+from kerasrl.policies import players
+from kerasrl.policies.runners import Runner
+from kerasrl.policies.traced import TracedPolicy
+from kerasrl.spaces.task import Task
+
+
+@runtime_checkable
+class Trained(Protocol):
+    """An agent."""
+
+    def require_built(self) -> None: ...
+    def act(self, observation: Nest, state: Nest = None, *, mask: Nest = None) -> Nest: ...
+
+
+Opponent: TypeAlias = Trained | Callable[..., Nest] | str | None
+
+
+class Itself:
+    """The learner's current policy, exploring as the learner does."""
+
+    learn_too = True
+
+    def __init__(self, policy: TracedPolicy) -> None:
+        self.policy = policy
+
+    def draw(self, rng: np.random.Generator) -> int:
+        return -1
+
+    def move(self, who: int, turn: Turn) -> list[np.ndarray]:
+        return self.move_with(self.policy.current("explore", 1), turn)
+
+    def move_with(self, runner: Runner, turn: Turn) -> list[np.ndarray]:
+        policy, memory = self.policy, turn.memory
+        if not memory:
+            memory.update({name: c.zeros(1) for name, c in policy.memory("explore").items()})
+        outputs = runner({**turn.view, **memory, **policy.current_scalars()}, turn.rng)
+        memory.update({name: outputs[name] for name in memory})
+        return [leaf[0] for leaf in policy.leaves(outputs)]
+
+    def report(self, who: int, score: float) -> None:
+        pass
+
+
+class Fixed:
+    """Random play, an agent's best actions, or a function of the game's observation."""
+
+    learn_too = False
+
+    def __init__(self, opponent: Opponent, task: Task) -> None:
+        self._task, self._checks, self._player = task, players.ActionChecks(), None
+        if isinstance(opponent, Trained):
+            opponent.require_built()
+            self._player = players.of_policy(getattr(opponent, "policy"), task)  # noqa: B009
+        elif callable(opponent) and not isinstance(opponent, type):
+            self._player = players.of_function(opponent, bool(task.mask_source))
+        elif opponent != players.RANDOM:
+            raise TypeError(
+                f'`opponent` is "random", an agent, or a function of the observation, but got '
+                f"{opponent!r:.100}."
+            )
+
+    def draw(self, rng: np.random.Generator) -> int:
+        return -1
+
+    def move(self, who: int, turn: Turn) -> list[np.ndarray]:
+        task, memory = self._task, turn.memory
+        mask = turn.view[task.mask_name][0].astype(np.int8) if task.mask_source else None
+        player = self._player or players.at_random(task, turn.rng)
+        state = memory.get("state", np.zeros(player.state_size, np.float32))
+        action, memory["state"] = player.choose(turn.observation, mask, state)
+        leaves = self._checks.leaves(task, action)
+        if mask is not None and self._player is not None:
+            codes = task.actions.encode(task.nest_action(leaves))[0, -len(mask) :]
+            if (codes > mask).any():
+                raise ValueError(f"The opponent chose {action!r:.100}, which the mask forbids.")
+        return [leaf[()] for leaf in leaves]
+
+    def report(self, who: int, score: float) -> None:
+        pass
+
+
+def seat(opponent: Opponent, copies: Copies) -> None:
+    """Gives a game the opponent that a user named, if any."""
+    if opponent is None:
+        return
+    if not isinstance(copies, GameCopies):
+        raise ValueError(
+            "`opponent` is for a single agent on a turn-based PettingZoo env. Leave it out; for a "
+            "team, fixed members go in the `groups` setting."
+        )
+    copies.opponents = Fixed(opponent, copies.task)
+
+
+def seat_by_default(copies: Copies, policy: TracedPolicy, in_fit: bool) -> None:
+    """A learner trains against itself, and is scored against random play."""
+    if isinstance(copies, GameCopies) and copies.opponents is None:
+        copies.opponents = Itself(policy) if in_fit else Fixed(players.RANDOM, copies.task)

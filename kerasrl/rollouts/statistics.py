@@ -1,0 +1,109 @@
+"""The episode that each env copy is in, and its score so far."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from kerasrl.base.progress import Progress
+from kerasrl.base.types import State
+from kerasrl.envs import signals
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.envs.adapters.metric_names import MetricNames, returns_of, warn_of_renaming
+from kerasrl.envs.adapters.reading import one_number
+from kerasrl.rollouts.endings import Endings, Figures, Info
+from kerasrl.spaces.columns import Arrays
+from kerasrl.updates.rewards import RUNNING_RETURN, RunningReturn
+
+
+class EpisodeStatistics:
+    """With a `gamma`, it also keeps the running return that rewards are scaled by."""
+
+    def __init__(
+        self,
+        copies: Copies,
+        progress: Progress,
+        info_keys: Sequence[str],
+        gamma: float | None,
+        in_fit: bool,
+    ) -> None:
+        self._copies, self._progress = copies, progress
+        self._info_keys = [getattr(name, "key", name) for name in info_keys]
+        self._agents_figures = returns_of(copies.task.agents, in_fit)
+        self._names = MetricNames(self._agents_figures, in_fit)
+        shape = (copies.count, *copies.task.reward_shape)
+        self.numbers = np.zeros(copies.count, np.int64)
+        self._returns, self._lengths = np.zeros(shape), np.zeros(copies.count, np.int64)
+        self._running = None if gamma is None else RunningReturn(gamma, shape)
+
+    def begin(self, copies: np.ndarray) -> None:
+        self.numbers = self.numbers.copy()  # pending rows hold the old array
+        self.numbers[copies] = self._progress.episodes + np.arange(len(copies))
+        self._progress.episodes += len(copies)
+        self._returns[copies] = self._lengths[copies] = 0
+        if self._running is not None:
+            self._running.values[copies] = 0
+
+    def add(self, reward: np.ndarray, real: np.ndarray | None) -> Arrays:
+        """Counts a step, and returns its columns. It did not happen where `real` is false."""
+        columns = {"episode": self.numbers, "time": self._lengths.copy()}
+        reward = reward if real is None else (reward.T * real).T
+        self._returns += reward
+        self._lengths += 1 if real is None else real
+        if self._running is not None:
+            columns[RUNNING_RETURN] = self._running.add(reward)
+        return columns
+
+    def with_steps(self, copies: np.ndarray) -> np.ndarray:
+        """Those whose episode has a step that was not discarded."""
+        return copies if self._copies.keeps_score else copies[self._lengths[copies] > 0]
+
+    def endings(
+        self, copies: np.ndarray, infos: Mapping[int, Info], means: Mapping[int, Info], steps: int
+    ) -> Endings:
+        """These copies' episodes so far. A team reports the `means` of its agents' infos."""
+        returns, source = self._returns[copies], self._copies
+        if source.keeps_score:
+            pairs = zip(copies.tolist(), returns, strict=True)
+            returns = np.array([infos[copy].get(signals.RETURN, so_far) for copy, so_far in pairs])
+        figures = {
+            "return": returns.mean(1) if source.task.agents else returns,
+            "episode_length": self._lengths[copies],
+        }
+        figures |= {name: returns[:, i] for i, name in enumerate(self._agents_figures)}
+        reported = []
+        if source.reports_success or source.reports_figures or self._info_keys:
+            reported = [self._reported((means or infos)[copy]) for copy in copies.tolist()]
+        where = self.numbers[copies], copies, np.full(len(copies), steps)
+        return Endings(*where, figures, reported, lambda place: infos[int(copies[place])])
+
+    def _reported(self, info: Info) -> Figures:
+        figures = {}
+        if self._copies.reports_success:
+            self._names.built_in.add("success_rate")
+            figures["success_rate"] = one_number(info.get("is_success", False), "`is_success`")
+        reported = info.get(signals.FIGURES)
+        for key, value in reported.items() if isinstance(reported, Mapping) else ():
+            figures[self._names.of(key)] = one_number(value, f"The logged figure {key!r}")
+        for key in self._info_keys:
+            if key in info:
+                number = one_number(info[key], f"For `info_keys`, info[{key!r}]")
+                name = self._names.of(key)
+                if figures.get(name, number) != number:  # a wrapper reports one of this name
+                    taken, name = name, self._names.of(f"info_{name}")
+                    warn_of_renaming(f"The env's figure {key!r}", taken, name)
+                figures[name] = number
+        return figures
+
+    def get_state(self) -> State:
+        return {
+            "numbers": self.numbers,
+            "returns": self._returns,
+            "lengths": self._lengths,
+            RUNNING_RETURN: None if self._running is None else self._running.values,
+        }
+
+    def set_state(self, state: State) -> None:
+        self.numbers = state["numbers"]
+        self._returns, self._lengths = state["returns"], state["lengths"]
+        if self._running is not None:
+            self._running.values = state[RUNNING_RETURN]

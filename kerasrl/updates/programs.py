@@ -1,0 +1,139 @@
+"""Lets agents whose updates are the same program share its compiled form.
+
+TensorFlow never frees what XLA has compiled, about 20 MB for a small update. A sweep over seeds or
+learning rates would pay that, and the seconds of compiling, for each agent.
+"""
+
+import contextlib
+import functools
+import hashlib
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import tensorflow as tf
+
+from kerasrl.base import devices, fast_paths, internals
+from kerasrl.updates.tools import UpdateTools
+
+Function: TypeAlias = tf.types.experimental.ConcreteFunction
+
+_KEPT = 4  # each holds on to the weights of the agent that traced it
+_recent: list["_Traced"] = []
+
+
+class _Traced:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.inputs = [(tensor.dtype, tensor.shape) for tensor in function.inputs]
+        self.devices = [tensor.device for tensor in function.captured_inputs]
+
+    def is_same(self, other: "_Traced") -> bool:
+        is_alike = (self.inputs, self.devices) == (other.inputs, other.devices)
+        return is_alike and self.digest == other.digest
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """Of its ops and their wiring. Names are left out: they count what the process has made."""
+        graph = self.function.graph.as_graph_def(add_shapes=True)
+        library = {each.signature.name: each for each in graph.library.function}
+
+        @functools.cache
+        def of_function(name: str) -> bytes:
+            each = library[name]
+            inputs = [argument.name for argument in each.signature.input_arg]
+            outputs = [each.ret[argument.name] for argument in each.signature.output_arg]
+            outputs += [f"^{node}" for node in each.control_ret.values()]
+            return _digest(each.node_def, inputs, outputs, of_function)
+
+        inputs, outputs = (
+            [t.name for t in ts] for ts in (self.function.inputs, self.function.outputs)
+        )
+        return _digest(graph.node, [n.split(":")[0] for n in inputs], outputs, of_function)
+
+
+def _digest(
+    nodes: Iterable[tf.compat.v1.NodeDef],
+    inputs: list[str],
+    outputs: list[str],
+    of_function: Callable[[str], bytes],
+) -> bytes:
+    places = {name: place for place, name in enumerate([*inputs, *(node.name for node in nodes)])}
+
+    def wiring(edges: Iterable[str]) -> object:
+        parts = [edge.partition(":") for edge in edges]
+        data = [(places[name], port) for name, _, port in parts if name[0] != "^"]
+        return data, sorted(places[name[1:]] for name, _, _ in parts if name[0] == "^")
+
+    def value(attribute: tf.compat.v1.AttrValue) -> object:
+        called = [each.name for each in (attribute.func, *attribute.list.func) if each.name]
+        return list(map(of_function, called)) or attribute.SerializeToString(deterministic=True)
+
+    digest = hashlib.sha256(repr(([places[name] for name in inputs], wiring(outputs))).encode())
+    for node in nodes:
+        named = sorted(name for name in node.attr if name not in ("_user_specified_name", "_class"))
+        attributes = [(name, value(node.attr[name])) for name in named]
+        digest.update(repr((node.op, node.device, wiring(node.input), attributes)).encode())
+    return digest.digest()
+
+
+def _shared(function: Function) -> Callable[..., list[tf.Tensor]]:
+    """`function` on flat tensors. It runs as an earlier one, on its own variables, if it can."""
+    ours = _Traced(function)
+    found = next((each for each in _recent if each.is_same(ours)), ours)
+    _recent[:] = [found, *(each for each in _recent if each is not found)][:_KEPT]
+    return internals.unchecked(found.function, function.captured_inputs)
+
+
+def _compiled(
+    function: Callable[..., object], signature: Sequence[tf.TensorSpec], uses_xla: bool
+) -> Callable[..., list[tf.Tensor]]:
+    trace = tf.function(function, jit_compile=uses_xla, autograph=False).get_concrete_function
+    traced = trace(*signature)
+    if not fast_paths.calls_flat():
+        return lambda *tensors: tf.nest.flatten(traced(*tensors))
+    return _shared(traced) if uses_xla else internals.unchecked(traced, traced.captured_inputs)
+
+
+class Program:
+    """`function`, traced now, on flat tensors. It runs where the model's weights are.
+
+    If XLA was our choice and cannot compile it, the model goes without XLA from then on.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        signature: Sequence[tf.TensorSpec],
+        tools: UpdateTools,
+    ) -> None:
+        self.uses_xla, self._has_run, self._tools = bool(tools.model.jit_compile), False, tools
+        self._compile = functools.partial(_compiled, function, signature)
+        self._call = self._compile(self.uses_xla)
+        has_choice = len(tf.config.list_logical_devices()) > 1
+        self._place = (
+            devices.beside_weights(tools.model) if has_choice else contextlib.nullcontext()
+        )
+
+    def __call__(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        with self._place:
+            try:
+                results = self._call(*tensors)
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
+                if self._has_run or not self.uses_xla or self._tools.insists_on_xla:
+                    raise
+                self._call = self._compile(False)
+                results = self._call(*tensors)  # XLA had run nothing
+                self._do_without_xla(error)
+        self._has_run = True
+        return results
+
+    def _do_without_xla(self, error: tf.errors.OpError) -> None:
+        if self._tools.model.jit_compile:
+            warnings.warn(
+                "XLA cannot compile a layer, a `train_step` or a tensor env here, so the agent "
+                "trains as a plain graph, which is slower. To choose that, call "
+                f"`compile(jit_compile=False)`. XLA says: {error.message.strip():.600}",
+                stacklevel=2,
+            )
+        self.uses_xla = self._tools.model.jit_compile = False

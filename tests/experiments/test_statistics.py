@@ -1,0 +1,76 @@
+"""The intervals cover a known truth, and seldom tell one distribution from itself.
+
+python -m tests.experiments.test_statistics    # the table in docs/comparing.md
+"""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from kerasrl.experiments import statistics
+
+DRAWS = {
+    "normal": lambda rng, shape: rng.normal(100, 20, shape),
+    "uniform": lambda rng, shape: rng.uniform(0, 500, shape),
+    "skewed": lambda rng, shape: -rng.exponential(50, shape),
+    "one run in five fails": lambda rng, shape: rng.normal(rng.random(shape) > 0.2, 0.1),
+}
+
+
+def rates(draw, tasks, seeds, trials, seed=0):
+    """How often the interval holds the truth, and how often two samples are called different."""
+    rng = np.random.default_rng([seed, seeds])
+    offsets = np.linspace(0, 2 * draw(rng, 1000).std(), tasks)[:, None]
+    truth = stats.trim_mean(draw(rng, (tasks, 200_000)) + offsets, 0.25, axis=None)
+    samples = draw(rng, (trials, 2, tasks, seeds)) + offsets
+    own = [statistics.interquartile_mean(a) for a, _ in samples]
+    gaps = [statistics.difference(a, b) for a, b in samples]
+    covered = np.mean([low <= truth <= high for _, low, high in own])
+    return covered, np.mean([low > 0 or high < 0 for _, low, high in gaps])
+
+
+@pytest.mark.parametrize("tasks, seeds", [(1, 3), (1, 5), (1, 10), (4, 3)])
+def test_coverage_and_false_alarms(tasks, seeds):
+    covered, alarms = rates(DRAWS["normal"], tasks, seeds, 200)
+    assert 0.92 <= covered <= 0.99 and alarms <= 0.1
+
+
+def test_the_percentile_bootstrap_would_fail_that():
+    samples = DRAWS["normal"](np.random.default_rng(0), (300, 3))
+    options = {"method": "percentile", "n_resamples": 1000, "axis": 1, "rng": 0}
+    low, high = stats.bootstrap([samples], np.mean, **options).confidence_interval
+    assert np.mean((low <= 100) & (high >= 100)) < 0.85
+
+
+def test_a_real_lead_is_found():
+    samples = np.random.default_rng(0).normal(size=(50, 2, 1, 10))
+    assert np.mean([statistics.difference(a + 2, b).low > 0 for a, b in samples]) > 0.8
+
+
+def test_the_interval_of_a_mean_covers():
+    samples = np.random.default_rng(0).normal(3, 2, (500, 5))
+    assert (
+        0.92 <= np.mean([low < 3 < high for _, low, high in map(statistics.mean, samples)]) < 0.98
+    )
+
+
+def test_known_values():
+    assert statistics.interquartile_mean(np.array([[0, 0, 1, 2, 3, 10, 20, 100.0]])).value == 4
+    assert statistics.interquartile_mean(np.array([[0.0] * 4, [1.0] * 4])) == (0.5, 0.5, 0.5)
+    noise = np.array([[5.0, -40, 90]])  # shared by both, so it cancels
+    assert statistics.difference(noise + 1, noise) == pytest.approx((1, 1, 1))
+    ours, theirs = np.array([[1, 3.0], [9, 9]]), np.array([[1, 2.0], [0, np.nan]])
+    assert statistics.probability_of_beating(ours, theirs) == (2.5 / 4 + 1) / 2
+
+
+def test_failed_runs_are_left_out_but_not_a_whole_task():
+    value, low, _ = statistics.interquartile_mean(np.array([[2, np.nan]]))
+    assert value == 2 and np.isnan(low)
+    assert np.isnan(statistics.interquartile_mean(np.array([[1, 2], [np.nan] * 2])).value)
+
+
+if __name__ == "__main__":
+    for name, tasks in [*((name, 1) for name in DRAWS), ("normal", 8)]:
+        found = (rates(DRAWS[name], tasks, seeds, 1000, seed=1) for seeds in (3, 5, 10))
+        cells = " | ".join(f"{covered:.1%}, {alarms:.1%}" for covered, alarms in found)
+        print(f"| {name}{f', {tasks} tasks' * (tasks > 1)} | {cells} |", flush=True)

@@ -1,0 +1,62 @@
+"""LiteRT and ONNX exports, run in their own runtimes."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from gymnasium import spaces
+
+from tests.agents.discovery import observations, tiny, toy
+from tests.tiny import fit
+
+POLICIES = {
+    "vector": ("SAC", None, {}),
+    "image": ("DDPG", spaces.Box(0, 255, (2, 12, 12), np.uint8), {}),
+    "recurrent": ("PPO", None, {"recurrent": True}),
+    "choice": ("DQN", None, {}),
+}
+
+
+def run_onnx(path, inputs):
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def run_litert(path, inputs):
+    return Interpreter(path).get_signature_runner()(**inputs)
+
+
+@pytest.fixture(scope="module", params=POLICIES)
+def trained(request):
+    name, space, settings = POLICIES[request.param]
+    agent, env = tiny(name, **settings), toy(name, space)
+    fit(agent, env, 16)
+    return agent, env
+
+
+@pytest.mark.parametrize(("suffix", "run"), [("onnx", run_onnx), ("tflite", run_litert)])
+def test_the_runtime_gives_the_agents_actions(trained, suffix, run, tmp_path):
+    agent, env = trained
+    path = str(tmp_path / f"policy.{suffix}")
+    agent.export(path)
+    for rows in (1, 7):
+        inputs = {"observation": observations(env, rows)}
+        if agent.state_size:
+            _, inputs["state"] = agent.act(inputs["observation"], agent.initial_state(rows))
+            expected = dict(zip(("action", "next_state"), agent.act(*inputs.values()), strict=True))
+        else:
+            expected = {"action": agent.act(inputs["observation"])}
+        found = run(path, inputs)
+        assert set(found) == set(expected)
+        for name in expected:
+            np.testing.assert_allclose(found[name], expected[name], atol=1e-5, strict=True)
+
+
+def test_a_wrong_format_or_suffix_is_explained(trained, tmp_path):
+    with pytest.raises(ValueError, match="litert"):
+        trained[0].export(tmp_path / "policy", format="tflite")
+    with pytest.raises(ValueError, match="must end in .onnx"):
+        trained[0].export(tmp_path / "policy", format="onnx")
+    with pytest.raises(ValueError, match="use `save`"):
+        trained[0].export(tmp_path / "agent.keras")

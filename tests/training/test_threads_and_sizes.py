@@ -1,0 +1,78 @@
+"""Several threads, many agents in one process, and sizes that cannot fit."""
+
+import gc
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import tensorflow as tf
+
+from kerasrl import heads
+from kerasrl.distributed import Workers
+from kerasrl.updates import programs
+from tests.agents.discovery import observations, tiny, toy
+from tests.tiny import assert_same_run, fit, flat
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("SAC", {}), ("PPO", {"recurrent": True}), ("MADDPG", {})]
+)
+@pytest.mark.parametrize("rows", [0, slice(2)], ids=["one", "batch"])
+def test_each_thread_gets_its_own_action_from_the_first_call_on(name, settings, rows):
+    agent, seen = tiny(name, toy(name), **settings), observations(toy(name), 8)
+
+    def act(first):
+        state = agent.initial_state(2 if rows else None)
+        own = tf.nest.map_structure(lambda leaf: leaf[first:][rows], seen)
+        return {flat(tf.nest.flatten(agent.act(own, state))).tobytes() for _ in range(repeats)}
+
+    interval, repeats = sys.getswitchinterval(), 3 if rows else 400
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            together = list(pool.map(act, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert together == list(map(act, range(4))) and len(set.union(*together)) == 4
+
+
+def test_a_sweep_compiles_one_program_and_frees_its_agents(monkeypatch):
+    def trained(**settings):
+        agent = tiny("DQN", jit_compile=True, **settings)
+        fit(agent, toy("DQN"), 12)
+        return agent
+
+    monkeypatch.setattr(programs, "_recent", [])
+    first = trained(seed=0)
+    before, second = flat(first), trained(seed=1, learning_rate=0.01)
+    assert len(programs._recent) == 1 and (flat(first) == before).all()
+    first = weakref.ref(first)
+    gc.collect()
+    assert first() is None
+    programs._recent.clear()
+    assert_same_run(second, trained(seed=1, learning_rate=0.01))
+    trained(seed=1, tau=0.5)  # a constant deep within the program
+    assert len(programs._recent) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "cause"),
+    [
+        ("PPO", {"hidden_units": (10**7, 10**7)}, "hidden_units"),
+        ("MAPPO", {"critic_hidden_units": (10**14,)}, "hidden_units"),
+        ("SAC", {"hidden_units": (1,) * 10**4}, "at most 1000 layers"),
+        ("DQN", {"head": heads.Quantile(10**13)}, "what sets its outputs"),
+        ("TQC", {"n_critics": 10**12}, "hidden_units"),
+        ("DQN", {"batch_size": 10**13}, "batch_size"),
+        ("PPO", {"rollout_steps": 10**13}, "rollout"),
+    ],
+)
+def test_an_absurd_size_is_refused_by_name(name, settings, cause):
+    with pytest.raises((ValueError, MemoryError), match=cause):
+        fit(tiny(name, **settings), toy(name), 10)
+
+
+def test_an_absurd_number_of_workers_is_refused():
+    with pytest.raises(ValueError, match="at most 10000"):
+        Workers(10**6)

@@ -1,0 +1,109 @@
+"""A run that goes wrong says so once, and a sound one says nothing."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import kerasrl
+from kerasrl.callbacks import Checkpoint
+from kerasrl.exploration import EpsilonGreedy
+from kerasrl.schedules import Linear
+from tests.agents import discovery
+from tests.agents.toys import Pair
+from tests.tiny import fit, output_only, tiny
+from tests.toys.known import Clockless, box
+
+RARELY = {"train_freq": 50, "gradient_steps": 10, "jit_compile": True}
+
+
+class Paying(Clockless):
+    """A step pays `pay(action)`, with noise of that deviation."""
+
+    def __init__(self, pay, noise=0.0, **options):
+        super().__init__(**options)
+        self.pay, self.noise = pay, noise
+
+    def reward(self, action):
+        return float(self.pay(np.sum(action)) + self.np_random.normal(0, self.noise))
+
+
+def said(agent, env, steps=2000, *callbacks):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit(agent, env, steps, *callbacks, epochs=4)
+    return [str(each.message) for each in caught if each.category is kerasrl.TrainingWarning]
+
+
+def dqn(env=None, **settings):
+    usual = {"exploration": EpsilonGreedy(Linear(1.0, 0.1)), "learning_starts": 200, "gamma": 0.5}
+    return tiny("DQN", env, **RARELY | usual | {"learning_rate": 0.01} | settings)
+
+
+@pytest.mark.parametrize("size", [1e-3, 1.0, 1e3])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_sound_run_says_nothing(size, scaled):
+    assert said(dqn(normalize_rewards=scaled), Paying(lambda a: size * a, 0.3 * size)) == []
+
+
+def test_values_beyond_the_rewards():
+    class Bootstrapping(kerasrl.DQN):
+        def next_outputs(self, batch):
+            return 3 * super().next_outputs(batch)  # as if γ were 1.5
+
+    settings = dqn(learning_rate=0.1, n_step=1, tau=1.0).config.values()
+    agent = tiny(Bootstrapping, jit_compile=True, **settings)
+    (message,) = (each for each in said(agent, Paying(lambda a: a)) if "values" in each)
+    assert "allow at most 2:" in message and "`learning_rate`" in message
+
+
+def test_an_entropy_bonus_counts_as_reward():
+    agent = tiny("MaxSQN", ent_coef=50.0, gamma=0.5, learning_rate=0.1, tau=0.5, **RARELY)
+    assert not any("values" in each for each in said(agent, Paying(lambda a: a)))
+    assert np.mean(agent.q_network(np.zeros((1, 1), np.float32))) > 30
+
+
+@pytest.mark.parametrize(("output", "is_pinned"), [(5.0, True), (-5.0, True), (0.5, False)])
+def test_an_action_pinned_at_its_bound(output, is_pinned):
+    env = Paying(lambda a: -(a**2), action_space=box(shape=(2,)))
+    agent = tiny("DDPG", env, learning_rate=0.0, **RARELY)
+    output_only(agent.actor, [0, output])
+    found = [each for each in said(agent, env, 1000) if "pinned" in each]
+    assert [each[:20] for each in found] == ["Continuous action 1 "] * is_pinned
+
+
+def test_an_unbounded_action_has_no_bound_to_be_pinned_at():
+    env = Paying(lambda a: a, action_space=box(-np.inf, np.inf))
+    agent = tiny("PPO", env, learning_rate=0.0, rollout_steps=250, batch_size=250)
+    output_only(agent.actor, 5)
+    assert said(agent, env, 1000) == []
+
+
+@pytest.mark.parametrize(
+    ("reward", "ending", "is_barren"),
+    [(0, "terminated", True), (-1, "truncated", True), (-1, "terminated", False)],
+)
+def test_no_reward(reward, ending, is_barren):
+    found = said(dqn(), Paying(lambda a: reward, ending=ending), 1000)
+    assert [each[:22] for each in found] == [f"No reward other than {reward} "[:22]] * is_barren
+
+
+def test_a_team_with_no_reward():
+    team = discovery.tiny("IPPO", rollout_steps=250, batch_size=250)
+    (message,) = said(team, Pair(lambda: Paying(lambda a: 0)), 1000)
+    assert "No reward other than 0" in message
+
+
+def test_no_gain_is_said_once_over_further_fits_and_resumes(tmp_path):
+    env, agent = Paying(lambda a: 0, 1.0), dqn()
+    (message,) = said(agent, env, 2000, Checkpoint(tmp_path))
+    assert "no gain" in message and "`steps`" in message
+    assert said(agent, env) == said(dqn(), env, 3000, Checkpoint(tmp_path)) == []
+
+
+def test_a_trained_agent_is_still_held_to_its_first_episodes(tmp_path):
+    env, agent = Paying(lambda a: a, 0.1), dqn()
+    assert said(agent, env) == said(agent, env) == []
+    agent.save_weights(tmp_path / "agent.weights.h5")
+    (loaded := dqn(env)).load_weights(tmp_path / "agent.weights.h5")
+    assert said(loaded, env) == []  # whose first episodes are not untrained ones
