@@ -8,9 +8,9 @@ import tensorflow as tf
 from kerasrl.networks.dense import MLP
 from kerasrl.networks.normalized import NormalizedMLP, ResidualMLP
 from kerasrl.policies.numpy_graph import NumpyGraph
-from tests.agents.discovery import assert_same_actions, observations, tiny, toy
+from tests.cases import observations, toy
 from tests.marks import slow_except
-from tests.tiny import fit, flat
+from tests.tiny import assert_same_actions, busy, fit, flat
 
 INPUTS = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 
@@ -71,7 +71,7 @@ CASES += [("MAPPO", "normalized"), ("SoftMADDPG", "normalized"), ("TD7", "residu
 
 @pytest.mark.parametrize(("name", "kind"), slow_except(CASES, CASES[:1], spread=True))
 def test_an_agent_trains_acts_in_numpy_saves_and_exports(name, kind, tmp_path):
-    agent = tiny(name, toy(name), body=kind, unit_norm=True, run_eagerly=True)
+    agent = busy(name, toy(name), body=kind, unit_norm=True, run_eagerly=True)
     kernels = [weight for weight in agent.trainable_weights if weight.constraint]
     before = flat(kernels)
     fit(agent, toy(name), 16)
@@ -94,4 +94,4 @@ def test_an_agent_trains_acts_in_numpy_saves_and_exports(name, kind, tmp_path):
 )
 def test_what_a_body_cannot_be_is_refused(name, settings, cause):
     with pytest.raises(ValueError, match=cause):
-        tiny(name, toy(name), body="residual", **settings)
+        busy(name, toy(name), body="residual", **settings)

@@ -14,11 +14,10 @@ import tensorflow as tf
 
 import kerasrl
 from kerasrl.schedules import Linear
-from tests.agents import discovery, elsewhere
-from tests.agents.discovery import ALGORITHMS, STEPS, TEAMS, assert_same_actions
+from tests.agents import elsewhere
+from tests.cases import ALGORITHMS, TEAMS, VARIANTS, observations, toy
 from tests.marks import slow_except
-from tests.multiagent.tiny import VARIANTS
-from tests.tiny import fit
+from tests.tiny import STEPS, assert_same_actions, busy, fit, fixed_batch
 
 pytestmark = pytest.mark.optimized_graphs  # so every algorithm runs once as it does for a user
 
@@ -28,13 +27,13 @@ every_algorithm = pytest.mark.parametrize("name", slow_except(ALGORITHMS, set(AL
 
 
 def train_and_write(name, folder):
-    env = discovery.toy(name)
-    agent = discovery.tiny(name, env, gamma=0.9, learning_rate=Linear(1e-2, 3e-3))
+    env = toy(name)
+    agent = busy(name, env, gamma=0.9, learning_rate=Linear(1e-2, 3e-3))
     found = {"agent": agent, "env": env, "untrained": agent.get_weights()}
     found["history"] = fit(agent, env, STEPS)
     question = {
-        "observations": discovery.observations(env, 7),
-        "batch": discovery.fixed_batch(agent),
+        "observations": observations(env, 7),
+        "batch": fixed_batch(agent),
     }
     folder.mkdir()
     agent.save(folder / "agent.keras")

@@ -8,10 +8,9 @@ import pytest
 from kerasrl import heads
 from kerasrl.exploration import Gaussian
 from kerasrl.schedules import Linear
-from tests.agents.by_hand import bias, linear, near, rows, set_outputs
-from tests.agents.toys import Recurring, Sampler
-from tests.tiny import flat, prepared
-from tests.toys.known import box
+from tests.tiny import bias, flat, linear, near, prepared, rows, set_outputs
+from tests.toys.envs import Recurring, Sampler
+from tests.toys.spaces import box
 
 LOGITS, ENTROPY = [0, math.log(3)], 0.562335  # of π = (¼, ¾)
 NARROW, NARROW_ENTROPY = [0, -3], 1.418939 - 3 - math.exp(-6)  # ½ log 2πe + log σ − σ²

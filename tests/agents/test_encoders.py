@@ -6,13 +6,11 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.agents import discovery
-from tests.agents.by_hand import linear, rows
-from tests.agents.discovery import ALGORITHMS, assert_same_actions
-from tests.agents.support import image
+from tests import cases
+from tests.cases import ALGORITHMS, toy
 from tests.marks import slow_except
-from tests.tiny import fit, flat
-from tests.toys.known import box
+from tests.tiny import STEPS, assert_same_actions, busy, fit, fixed_batch, flat, linear, rows
+from tests.toys.spaces import box, image
 
 NESTED = spaces.Dict(camera=image(6, 6, 3), place=spaces.Discrete(3))
 
@@ -58,19 +56,19 @@ CASES = [
 def test_an_encoder_trains_unless_frozen_and_is_saved_and_exported(
     name, trainable, shared, tmp_path
 ):
-    encoder, env = two_inputs(trainable), discovery.toy(name, NESTED)
+    encoder, env = two_inputs(trainable), toy(name, NESTED)
     sharing = (
         {"share_encoder": shared} if "share_encoder" in ALGORITHMS[name].Config.defaults() else {}
     )
-    first, agent = flat(encoder), discovery.tiny(name, encoder=encoder, **sharing)
+    first, agent = flat(encoder), busy(name, encoder=encoder, **sharing)
     kernel = encoders_in(encoder)[0].numpy()
-    fit(agent, env, discovery.STEPS)
+    fit(agent, env, STEPS)
     assert (flat(encoder) != first).any() == trainable
     copies = encoders_in(agent)
     assert len(copies) == (1 if shared else 2)
     assert [(copy.numpy() != kernel).any() for copy in copies] == [trainable] * len(copies)
 
-    observations, batch = discovery.observations(env, 7), discovery.fixed_batch(agent)
+    observations, batch = cases.observations(env, 7), fixed_batch(agent)
     actions = agent.act(observations)
     agent.export(tmp_path / "policy")
     assert_same_actions(tf.saved_model.load(tmp_path / "policy").serve(observations), actions)
@@ -84,7 +82,7 @@ def test_an_encoder_trains_unless_frozen_and_is_saved_and_exported(
 
 def moves(name, rates, columns=None, **settings):
     """Whether one update moves the shared encoder, when only the roles in `rates` learn."""
-    encoder, env = simple(), discovery.toy(name, action_space=box())
+    encoder, env = simple(), toy(name, action_space=box())
     agent = linear(name, env, rates=rates, encoder=encoder, share_encoder=True, **settings)
     before = flat(encoder)
     agent.train_on_batch(rows(agent, observation=0.5, action=0.3, reward=1, **columns or {}))
@@ -124,15 +122,15 @@ def test_in_ppg_only_the_value_loss_trains_a_shared_encoder():
 
 def test_an_encoder_of_the_wrong_shape_is_told_what_it_gets():
     with pytest.raises(ValueError, match=r"`encoder` must map float32 inputs shaped .*5"):
-        discovery.tiny("SAC", discovery.toy("SAC", box(shape=(5,))), encoder=simple())
+        busy("SAC", toy("SAC", box(shape=(5,))), encoder=simple())
 
 
 def test_chosen_convolutions_are_built_and_saved(tmp_path):
-    env = discovery.toy("DQN", observation_space=image(9, 9, 3))
-    discovery.tiny("DQN", env, convolutions=[(5, 3, 2), (2, 4, 1)]).save(tmp_path / "a.keras")
+    env = toy("DQN", observation_space=image(9, 9, 3))
+    busy("DQN", env, convolutions=[(5, 3, 2), (2, 4, 1)]).save(tmp_path / "a.keras")
     (cnn,) = keras.saving.load_model(tmp_path / "a.keras").q_network.encoder.cnns
     assert [layer.output.shape[1:] for layer in cnn.layers[:2]] == [(4, 4, 5), (1, 1, 2)]
     with pytest.raises(ValueError, match=r"kernel of 5 where the 9×9 image .* side of 4 left"):
-        discovery.tiny("DQN", env, convolutions=[(5, 3, 2), (2, 5, 1)])
+        busy("DQN", env, convolutions=[(5, 3, 2), (2, 5, 1)])
     with pytest.warns(UserWarning, match="`convolutions` has no effect here: there is no image"):
-        discovery.tiny("DQN", discovery.toy("DQN"), convolutions=[(5, 3, 2)])
+        busy("DQN", toy("DQN"), convolutions=[(5, 3, 2)])

@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from tests.agents.support import image
-from tests.agents.toys import Sampler
 from tests.tiny import collect, stored
+from tests.toys.envs import Sampler
+from tests.toys.spaces import image
 
 
 class Recorder(gym.Wrapper):

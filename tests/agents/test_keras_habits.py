@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.multiagent import parts
-from tests.agents.discovery import PUBLIC, observations, tiny, toy
+from tests.cases import PUBLIC, observations, toy
 from tests.marks import slow_except
-from tests.tiny import fit, flat
+from tests.tiny import busy, fit, flat
 
 every_agent = pytest.mark.parametrize("name", slow_except(PUBLIC, ["DQN", "PPO", "MADDPG"]))
 SHORT = {"hidden_units": (4,), "learning_starts": 5, "rollout_steps": 5, "batch_size": 5}
@@ -23,7 +23,7 @@ def made(name, **settings):
         del short["batch_size"]
     if name in ("GroupMADDPG", "GraphMADDPG"):
         short["parts"] = [parts.Neighbours(1, position=(0, 1))]
-    return tiny(name, toy(name), **{"run_eagerly": True} | short | settings)
+    return busy(name, toy(name), **{"run_eagerly": True} | short | settings)
 
 
 def train(agent, *callbacks, steps=7, **options):

@@ -11,11 +11,8 @@ import pytest
 
 from kerasrl import heads
 from kerasrl.schedules import Linear
-from tests.agents import discovery
-from tests.agents.by_hand import bias, linear, near, set_outputs
-from tests.agents.toys import Chain, Recurring
-from tests.tiny import fit, prepared, stored
-from tests.toys.known import Drift
+from tests.tiny import bias, busy, fit, linear, near, prepared, set_outputs, stored
+from tests.toys.envs import Chain, Drift, Recurring
 
 pytestmark = pytest.mark.optimized_graphs
 
@@ -37,7 +34,7 @@ def long_running(name, env, **settings):
         "normalize_observations": False,
         "normalize_rewards": False,
     }
-    return discovery.tiny(name, env, jit_compile=True, **long_run | settings)
+    return busy(name, env, jit_compile=True, **long_run | settings)
 
 
 def trained(name, env, **settings):
@@ -202,9 +199,7 @@ def auxiliary_phase(clone_coef):
     sizes = {"hidden_units": (32,), "rollout_steps": 128, "batch_size": 32, "activation": "tanh"}
     epochs = {"n_epochs": 4, "value_epochs": 4, "policy_iterations": 8, "auxiliary_epochs": 6}
     plain = {"gamma": 0.9, "normalize_rewards": True, "ent_coef": 0.0, "max_grad_norm": 0.5}
-    agent = discovery.tiny(
-        "PPG", clone_coef=clone_coef, learning_rate=3e-3, **sizes | epochs | plain
-    )
+    agent = busy("PPG", clone_coef=clone_coef, learning_rate=3e-3, **sizes | epochs | plain)
     passes, seen = agent.passes, []
 
     def look(rows):

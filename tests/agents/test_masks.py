@@ -6,11 +6,10 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.agents import discovery
-from tests.agents.by_hand import linear, near, rows, set_outputs
+from tests.cases import AGENTS
 from tests.marks import slow_except
-from tests.tiny import fit, flat, prepared
-from tests.toys.known import box
+from tests.tiny import STEPS, busy, fit, flat, linear, near, prepared, rows, set_outputs
+from tests.toys.spaces import box
 
 
 class Restricted(gym.Env):
@@ -43,7 +42,7 @@ class Restricted(gym.Env):
 
 
 def play(agent, env):
-    history = fit(agent, env, discovery.STEPS)
+    history = fit(agent, env, STEPS)
     assert np.isfinite(history["loss"]).all() and np.isfinite(flat(agent)).all()
     assert abs(history["loss"][0]) < 100  # the score of an illegal option has not leaked in
     for deterministic in (True, False):
@@ -51,15 +50,15 @@ def play(agent, env):
     assert env.taken == {0, 1, 2}
 
 
-@pytest.mark.parametrize("name", slow_except(discovery.AGENTS, ["DQN", "Rainbow", "PPO", "SAC"]))
+@pytest.mark.parametrize("name", slow_except(AGENTS, ["DQN", "Rainbow", "PPO", "SAC"]))
 @pytest.mark.parametrize("source", ["observation", pytest.param("info", marks=pytest.mark.slow)])
 def test_every_action_is_legal(name, source):
-    play(discovery.tiny(name), Restricted(source))
+    play(busy(name), Restricted(source))
 
 
 @pytest.mark.parametrize("name", ["SAC", "PPG"])
 def test_each_choice_has_its_own_mask_in_training_and_in_the_export(name, tmp_path):
-    agent = discovery.tiny(name)
+    agent = busy(name)
     play(agent, Restricted("info", (3, 2)))
     agent.export(tmp_path / "policy")
     masks = np.int8([[1, 0, 0, 0, 1], [0, 0, 1, 1, 0]])

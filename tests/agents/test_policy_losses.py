@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 
 from kerasrl.schedules import Linear
-from tests.agents import discovery
-from tests.agents.by_hand import bias, linear, near, rows, set_outputs
-from tests.agents.toys import Recurring, Sampler
-from tests.tiny import fit, flat, prepared
-from tests.toys.known import Counter, box
+from tests.cases import toy
+from tests.tiny import bias, busy, fit, flat, linear, near, prepared, rows, set_outputs
+from tests.toys.envs import Counter, Recurring, Sampler
+from tests.toys.spaces import box
 
 LOGITS, ENTROPY = [0, math.log(3)], 0.562335  # of π = (¼, ¾)
 LOG_P = np.log([0.25, 0.75])
@@ -72,8 +71,8 @@ def test_ppo_sums_the_surrogate_the_entropy_and_the_clipped_value_loss(clip, err
 @pytest.mark.parametrize(("target_kl", "updates"), [(None, 10), (1e-6, 2)])
 def test_the_kl_stop_ends_a_round_at_the_first_minibatch_beyond_it(target_kl, updates):
     settings = {"n_epochs": 5, "learning_rate": 0.05, "target_kl": target_kl}
-    agent = discovery.tiny("PPO", **settings)
-    fit(agent, discovery.toy("PPO"), 32)
+    agent = busy("PPO", **settings)
+    fit(agent, toy("PPO"), 32)
     assert agent.progress.updates == 2 * updates  # the first of a round has a KL of zero
 
 
@@ -131,7 +130,7 @@ def test_a2c_loss(critic):
 
 @pytest.mark.parametrize("critic", ["separate", "shared"])
 def test_the_value_loss_reaches_the_actor_only_through_shared_layers(critic):
-    agent = discovery.tiny("A2C", Recurring(), critic=critic, ent_coef=0.0)
+    agent = busy("A2C", Recurring(), critic=critic, ent_coef=0.0)
     before = flat(agent.actor)
     agent.train_on_batch(rows(agent, observation=1, action=[1, 0], value_target=4))
     assert (flat(agent.actor) != before).any() == (critic == "shared")
@@ -208,7 +207,7 @@ def test_the_auxiliary_phase_does_not_clip_values_to_those_of_long_ago():
 
 def test_ppg_counts_its_epochs_apart():
     epochs = {"n_epochs": 1, "value_epochs": 3, "auxiliary_epochs": 5, "policy_iterations": 2}
-    agent = discovery.tiny("PPG", **epochs)
+    agent = busy("PPG", **epochs)
     fit(agent, Recurring(), 5 * 16)
     assert agent.progress.updates == 5 * 2 * (1 + 3) + 2 * 4 * 5
     assert int(agent.optimizer["actor"].iterations) == 5 * 2 * 1 + 2 * 4 * 5

@@ -17,11 +17,12 @@ from kerasrl.exploration import EpsilonGreedy, Gaussian
 from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
 from kerasrl.replay import Prioritized
-from tests.agents.discovery import PUBLIC, observations, takes, tiny, toy
-from tests.agents.toys import Pair, Sampler
+from tests.cases import PUBLIC, observations, takes, toy
 from tests.marks import slow_except
-from tests.tiny import fit, flat
-from tests.toys.known import box
+from tests.tiny import busy, fit, flat
+from tests.toys.envs import Sampler
+from tests.toys.spaces import box
+from tests.toys.teams import Pair
 
 # The classes with a `train_step` of their own. The rest are their presets.
 READERS = [name for name, kind in PUBLIC.items() if "train_step" in vars(kind)]
@@ -102,7 +103,7 @@ def outcome(name, actions=MIXED, **settings):
         warnings.simplefilter("always")
         try:
             # Adam's first steps hardly depend on the size of a gradient.
-            agent = tiny(name, optimizer="sgd", run_eagerly=True, **settings)
+            agent = busy(name, optimizer="sgd", run_eagerly=True, **settings)
             fit(agent, env, 12 if name == "REINFORCE" else 9)
         except ValueError as error:
             return None, str(error)
@@ -195,7 +196,7 @@ class Hears(Callback):
     ],
 )
 def test_an_argument_that_cannot_act_is_named(idle, call):
-    agent = tiny("DDPG", learning_rate=0.01, run_eagerly=True)
+    agent = busy("DDPG", learning_rate=0.01, run_eagerly=True)
     fit(agent, toy("DQN"), 9)
     with pytest.warns(UserWarning, match=f"`{idle}` has no effect"):
         call(agent)
@@ -203,7 +204,7 @@ def test_an_argument_that_cannot_act_is_named(idle, call):
 
 @pytest.mark.parametrize(("given", "share"), [({}, 1.0), ({"tau": 0.02}, 0.02)])
 def test_a_target_interval_alone_is_a_periodic_copy(given, share):
-    agent = tiny("DQN", toy("DQN"), target_update_interval=3, run_eagerly=True, **given)
+    agent = busy("DQN", toy("DQN"), target_update_interval=3, run_eagerly=True, **given)
     start = flat(agent.q_network)
     fit(agent, toy("DQN"), 10)
     np.testing.assert_array_equal(flat(agent.target_network), start)
@@ -214,7 +215,7 @@ def test_a_target_interval_alone_is_a_periodic_copy(given, share):
 
 def test_a_run_whose_interval_had_the_soft_default_still_resumes(tmp_path):
     def run(steps, **given):
-        agent = tiny("DQN", target_update_interval=3, run_eagerly=True, **given)
+        agent = busy("DQN", target_update_interval=3, run_eagerly=True, **given)
         return fit(agent, toy("DQN"), steps, Checkpoint(tmp_path))["steps"]
 
     run(10, tau=0.02)

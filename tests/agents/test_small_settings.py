@@ -7,8 +7,8 @@ import tensorflow as tf
 from kerasrl import envs, ops
 from kerasrl.exploration import PriorPull
 from kerasrl.schedules import Linear
-from tests.agents.discovery import STEPS, fixed_batch, tiny, toy
-from tests.tiny import fit
+from tests.cases import toy
+from tests.tiny import STEPS, busy, fit, fixed_batch
 
 
 def test_hubers_loss_over_an_ensemble_and_a_clipped_value():
@@ -19,7 +19,7 @@ def test_hubers_loss_over_an_ensemble_and_a_clipped_value():
 
 @pytest.mark.parametrize(("random_steps", "random"), [(None, 8), (0, 0), (20, 20)])
 def test_random_steps_apart_from_the_first_update(random_steps, random):
-    agent = tiny(
+    agent = busy(
         "DDPG",
         exploration=None,
         learning_rate=0.0,
@@ -38,7 +38,7 @@ def test_random_steps_apart_from_the_first_update(random_steps, random):
 
 @pytest.mark.parametrize("name", ["DDPG", "SAC", "TQC", "MADDPG"])
 def test_the_logged_slope_is_the_critics(name):
-    agent = tiny(name, hidden_units=(), learning_rate=0.0)
+    agent = busy(name, hidden_units=(), learning_rate=0.0)
     fit(agent, toy(name), 9)
     head = (agent.learners[0] if name == "MADDPG" else agent).critic.head
     head.kernels[0].assign(np.full(head.kernels[0].shape, -3.0))
@@ -50,7 +50,7 @@ def test_the_logged_slope_is_the_critics(name):
 
 def test_a_pull_that_fades_with_a_scale_for_each_dimension():
     noise = PriorPull((0.01, 0.1), prior=(2.0, 0.0), theta=Linear(1.0, 0.0))
-    agent = tiny("DDPG", exploration=noise, hidden_units=(), learning_starts=99)
+    agent = busy("DDPG", exploration=noise, hidden_units=(), learning_starts=99)
     with pytest.warns(UserWarning, match="Nothing has been learned"):
         fit(agent, toy("DDPG"), 4)
     seen = np.zeros((2000, 3), np.float32)
@@ -63,7 +63,7 @@ def test_a_pull_that_fades_with_a_scale_for_each_dimension():
 
 def test_hiros_levels_have_their_own_sizes_batches_and_buffers():
     sizes = {"manager_batch_size": 300, "manager_buffer_size": 20, "worker_buffer_size": 5}
-    agent = tiny("HIRO", manager_hidden_units=(3, 3), goal_steps=1, **sizes)
+    agent = busy("HIRO", manager_hidden_units=(3, 3), goal_steps=1, **sizes)
     fit(agent, envs.PointMaze(), STEPS)
     assert [len(level.actor.head.kernels) for level in (agent.worker, agent.manager)] == [2, 3]
     batch, seen = agent.replay.sample(200), agent.replay.read("observation", np.arange(STEPS))

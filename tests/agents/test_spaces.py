@@ -9,12 +9,11 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.agents import discovery, support
-from tests.agents.discovery import ALGORITHMS, TEAMS, assert_same_actions, takes
-from tests.agents.support import PAIRS
+from tests import cases
+from tests.cases import ALGORITHMS, PAIRS, TEAMS, VARIANTS, table, takes, toy
 from tests.marks import slow_except
-from tests.multiagent.tiny import VARIANTS
-from tests.tiny import fit, prepared
+from tests.tiny import assert_same_actions, busy, fit, prepared
+from tests.toys.spaces import image
 
 FAST = {
     ("Rainbow", "Discrete"),
@@ -31,9 +30,9 @@ TAKEN = [pair for pair in MATRIX if takes(pair[0], PAIRS[pair[1]][1])]
 
 @pytest.mark.parametrize(("name", "kind"), slow_except(TAKEN, FAST, spread=True))
 def test_a_supported_pair_trains_saves_and_exports(name, kind, tmp_path):
-    agent, env = discovery.tiny(name), discovery.toy(name, *PAIRS[kind])  # it checks each action
+    agent, env = busy(name), toy(name, *PAIRS[kind])  # it checks each action
     assert np.isfinite(fit(agent, env, 32)["loss"]).all()
-    observations = discovery.observations(env, 3)
+    observations = cases.observations(env, 3)
     actions = agent.act(observations)
     first = tf.nest.map_structure(lambda leaf: leaf[0], actions)
     assert all(map(PAIRS[kind][1].contains, first.values() if name in TEAMS else [first]))
@@ -46,9 +45,9 @@ def test_a_supported_pair_trains_saves_and_exports(name, kind, tmp_path):
 
 @pytest.mark.parametrize(("name", "kind"), [pair for pair in MATRIX if pair not in TAKEN])
 def test_any_other_pair_is_refused_before_a_step_naming_one_that_fits(name, kind):
-    env = discovery.toy(name, *PAIRS[kind])
+    env = toy(name, *PAIRS[kind])
     with pytest.raises(ValueError, match="cannot take") as refusal:
-        fit(discovery.tiny(name), env, 32)
+        fit(busy(name), env, 32)
     assert not any(own.steps for own in (env.envs.values() if name in TEAMS else [env]))
     advice = set(re.findall(r"\w+", str(refusal.value).rpartition("Use ")[2])) & set(ALGORITHMS)
     assert advice
@@ -57,7 +56,7 @@ def test_any_other_pair_is_refused_before_a_step_naming_one_that_fits(name, kind
 
 
 def test_the_documented_table_is_the_tested_one():
-    assert support.table() in (Path(__file__).parents[2] / "docs/spaces.md").read_text("utf-8")
+    assert table() in (Path(__file__).parents[2] / "docs/spaces.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -65,9 +64,9 @@ def test_the_documented_table_is_the_tested_one():
     [("PPO", "action_space"), ("MAPPO", "action_space"), ("MAPPO", "observation_space")],
 )
 def test_a_space_of_no_fixed_shape_is_refused(name, role):
-    env = discovery.toy(name, **{role: spaces.Sequence(spaces.Discrete(2))})
+    env = toy(name, **{role: spaces.Sequence(spaces.Discrete(2))})
     with pytest.raises(ValueError, match="Wrap the env"):
-        fit(discovery.tiny(name), env, 32)
+        fit(busy(name), env, 32)
 
 
 def test_an_integer_box_without_bounds_counts_as_unbounded():
@@ -88,7 +87,7 @@ def test_an_integer_box_without_bounds_counts_as_unbounded():
     ],
 )
 def test_the_cnn_slides_over_height_and_width(shape, seen):
-    agent = discovery.tiny("DQN", discovery.toy("DQN", support.image(*shape)))
+    agent = busy("DQN", toy("DQN", image(*shape)))
     assert agent.q_network.encoder.cnns[0].input_shape[1:] == seen
     observation = prepared(agent, agent.replay.example(2)).observation
     assert agent.q_network.encode(observation).shape[0] == 2

@@ -11,10 +11,9 @@ import kerasrl
 from kerasrl import multiagent
 from kerasrl.options import Hindsight, Recurrent
 from kerasrl.replay.between import chosen_steps
-from tests.agents.by_hand import near
-from tests.options.toys import Climb
-from tests.tiny import collect, fit, prepared, tiny
-from tests.toys.known import Counter, box
+from tests.tiny import collect, fit, near, prepared, tiny
+from tests.toys.envs import Climb, Counter
+from tests.toys.spaces import box
 
 SOFT = ("SAC", "SACV", "TQC", "MaxSQN")
 PLAIN = {"gamma": 0.5, "ent_coef": 2.0, "n_step": 3, "normalize_observations": False}

@@ -9,14 +9,13 @@ from gymnasium import spaces
 from kerasrl import TD7
 from kerasrl.exploration import EpsilonGreedy
 from kerasrl.schedules import Linear
-from tests.agents import discovery
-from tests.agents.by_hand import linear, near, rows, set_outputs
 from tests.agents.test_known_answers import PLACES, long_running, shown
-from tests.agents.toys import Chain
-from tests.tiny import fit, flat, output_only, prepared
-from tests.toys.known import box
+from tests.cases import toy
+from tests.tiny import busy, fit, flat, linear, near, output_only, prepared, rows, set_outputs
+from tests.toys.envs import Chain
+from tests.toys.spaces import box
 
-CHOOSING = discovery.toy("PQN", box(-9.0, 9.0, (1,)), spaces.Discrete(2))
+CHOOSING = toy("PQN", box(-9.0, 9.0, (1,)), spaces.Discrete(2))
 
 
 def critics_give(agent, *values):
@@ -28,7 +27,7 @@ def critics_give(agent, *values):
 
 @pytest.mark.parametrize(("highest", "expected"), [(10, 10.9), (100, 50.5), (0, 1)])
 def test_td7_clips_the_lower_target_to_the_range_at_the_last_copy(highest, expected):
-    agent = linear("TD7", discovery.toy("TD7"))
+    agent = linear("TD7", toy("TD7"))
     critics_give(agent, 50, 70)
     agent.value_range.widen(np.float32([highest]))
     agent.target_range.move(1.0)
@@ -39,9 +38,9 @@ def test_td7_clips_the_lower_target_to_the_range_at_the_last_copy(highest, expec
 
 @pytest.mark.parametrize(("floor", "ratio"), [(True, 4.0), (False, 5.28)])
 def test_td7_draws_small_errors_as_if_they_were_one(floor, ratio):
-    agent = linear("TD7", discovery.toy("TD7"), learning_starts=2)
+    agent = linear("TD7", toy("TD7"), learning_starts=2)
     with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, discovery.toy("TD7"), 2)
+        fit(agent, toy("TD7"), 2)
     critics_give(agent, 0, 0.25)
     logs = agent.train_step(prepared(agent, rows(agent, 2, reward=[0.5, 32])))
     assert float(logs["loss"]) == near((0.125 + 31.5 + 0.03125 + 31.25) / 2)  # Huber's
@@ -52,26 +51,26 @@ def test_td7_draws_small_errors_as_if_they_were_one(floor, ratio):
 
 
 def test_td7s_targets_read_embeddings_one_generation_older():
-    agent = discovery.tiny("TD7", discovery.toy("TD7"), target_update_interval=2, run_eagerly=True)
+    agent = busy("TD7", toy("TD7"), target_update_interval=2, run_eagerly=True)
 
     def older():
         frozen = set(map(id, agent.frozen.copies))
         return flat([copy for own, copy in agent.target_critic.pairs() if id(own) in frozen])
 
     first = flat(agent.embeddings)
-    fit(agent, discovery.toy("TD7"), 9)
+    fit(agent, toy("TD7"), 9)
     assert (flat(agent.frozen) == first).all() and (flat(agent.embeddings) != first).any()
-    fit(agent, discovery.toy("TD7"), 1)
+    fit(agent, toy("TD7"), 1)
     second = flat(agent.embeddings)
     assert (flat(agent.frozen) == second).all() and (older() == first).all()
-    fit(agent, discovery.toy("TD7"), 2)
+    fit(agent, toy("TD7"), 2)
     assert (older() == second).all()
 
 
 @pytest.mark.parametrize("settings", [{}, {"logit_penalty": 0.0}], ids=["default", "control"])
 def test_td7s_actor_is_led_back_from_where_tanh_is_flat(settings):
     penalty = TD7.Config(**settings).logit_penalty
-    agent = linear("TD7", discovery.toy("TD7"), rates={"actor": 1.0}, logit_penalty=penalty)
+    agent = linear("TD7", toy("TD7"), rates={"actor": 1.0}, logit_penalty=penalty)
     body = agent.actor.head.body
     body.kernels[-1].assign(0 * body.kernels[-1])
     body.biases[-1].assign(0 * body.biases[-1] + 22.5)
@@ -81,7 +80,7 @@ def test_td7s_actor_is_led_back_from_where_tanh_is_flat(settings):
 
 
 def test_td7s_embeddings_learn_from_their_own_loss_alone():
-    agent = linear("TD7", discovery.toy("TD7"), rates={"critic": 1.0, "actor": 1.0})
+    agent = linear("TD7", toy("TD7"), rates={"critic": 1.0, "actor": 1.0})
     batch, before = (
         rows(agent, 2, observation=[[1, 2, 3], [0, 1, 0]], reward=1),
         flat(agent.embeddings),
@@ -127,8 +126,6 @@ def test_pqns_targets_are_lambda_returns_of_the_best_legal_q(continues, second_m
 def test_pqn_learns_the_best_value_from_random_play_and_whole_returns_do_not(td_lambda, expected):
     settings = {"gamma": 0.9, "hidden_units": (16,), "learning_rate": Linear(0.01, 0)}
     settings |= {"exploration": EpsilonGreedy(1.0), "normalize_rewards": False, "n_epochs": 4}
-    agent = discovery.tiny(
-        "PQN", td_lambda=td_lambda, rollout_steps=2000, batch_size=100, **settings
-    )
+    agent = busy("PQN", td_lambda=td_lambda, rollout_steps=2000, batch_size=100, **settings)
     fit(agent, Chain(), 24_000)
     assert shown("PQN", float(agent.q_network(PLACES[:1])[0, 1])) == near(expected, 0.03)

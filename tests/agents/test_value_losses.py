@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from kerasrl import heads, ops
-from tests.agents.by_hand import bias, linear, near, rows, set_outputs
-from tests.agents.toys import Recurring
+from tests.tiny import bias, linear, near, rows, set_outputs
+from tests.toys.envs import Recurring
 
 
 def dqn(online, target, **settings):

@@ -8,14 +8,14 @@ from gymnasium import spaces
 import kerasrl
 from kerasrl.options import Inheritance
 from kerasrl.schedules import Linear
-from tests.agents.discovery import STEPS, fixed_batch, observations, tiny, toy
+from tests.cases import observations, toy
 from tests.marks import slow_except
-from tests.tiny import fit
+from tests.tiny import STEPS, busy, fit, fixed_batch
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    agent, path = tiny("SAC", optimizer="rmsprop"), tmp_path_factory.mktemp("load") / "agent.keras"
+    agent, path = busy("SAC", optimizer="rmsprop"), tmp_path_factory.mktemp("load") / "agent.keras"
     fit(agent, toy("SAC"), STEPS)
     agent.save(path)
     return path, fixed_batch(agent)
@@ -63,7 +63,7 @@ PAIRS = [
 
 
 def source_of(name, **settings):
-    source = tiny(name, hidden_units=(7, 5), body="normalized", activation="elu", **settings)
+    source = busy(name, hidden_units=(7, 5), body="normalized", activation="elu", **settings)
     fit(source, toy(name, action_space=MIXED), STEPS)
     bias = source.actor.head.output_bias
     bias.assign(bias + np.eye(bias.shape[0])[0] * 2)  # where tanh and clipping differ
@@ -74,7 +74,7 @@ def source_of(name, **settings):
 @pytest.mark.parametrize(("old", "new"), slow_except(PAIRS, PAIRS[:3], spread=True))
 def test_the_heir_acts_as_its_source_is_held_then_moves_and_saves(old, new, tmp_path):
     source, env = source_of(old), toy(new, action_space=MIXED)
-    heir = tiny(new, env, inheritance=Inheritance(hold=4, release=4)).warm_start(source)
+    heir = busy(new, env, inheritance=Inheritance(hold=4, release=4)).warm_start(source)
     seen = observations(env, 20)
 
     def gap(agent):
@@ -101,17 +101,17 @@ def test_an_encoder_is_copied_and_not_shared():
 
 
 def test_a_refused_warm_start_changes_nothing():
-    source, heir = tiny("SAC", toy("SAC")), tiny("PPO", toy("PPO", spaces.Box(0, 1, (4,))))
+    source, heir = busy("SAC", toy("SAC")), busy("PPO", toy("PPO", spaces.Box(0, 1, (4,))))
     before = heir.config, heir.get_weights()
     with pytest.raises(ValueError, match="observation space"):
         heir.warm_start(source)
     with pytest.raises(TypeError, match="DQN cannot be the source"):
-        heir.warm_start(tiny("DQN", toy("DQN")))
+        heir.warm_start(busy("DQN", toy("DQN")))
     np.testing.assert_equal((heir.config, heir.get_weights()), before)
     with pytest.raises(TypeError, match="cannot take over an actor"):
         kerasrl.DQN().warm_start(source)
     with pytest.raises(TypeError, match="TD7 cannot be the heir"):
-        tiny("TD7").warm_start(source)
+        busy("TD7").warm_start(source)
     heir.progress.updates = 1
     with pytest.raises(ValueError, match="would lose that"):
         heir.warm_start(source)

@@ -7,7 +7,8 @@ import tensorflow as tf
 from kerasrl.base import fast_paths, internals
 from kerasrl.policies import runners
 from kerasrl.policies.numpy_graph import NumpyGraph
-from tests.agents.discovery import STEPS, fixed_batch, observations, tiny, toy
+from tests.cases import observations, toy
+from tests.tiny import STEPS, busy, fixed_batch
 
 PROBES = fast_paths.calls_flat, fast_paths.shares_memory, runners.replays_graphs
 
@@ -45,14 +46,14 @@ def test_this_tensorflow_has_every_fast_path():
 
 @pytest.fixture(scope="module")
 def lesson():
-    agent = tiny("SAC")
+    agent = busy("SAC")
     agent.fit(toy("SAC"), STEPS, epochs=1, verbose=0)
     batch = fixed_batch(agent)
     return batch, after_one_update(batch)
 
 
 def after_one_update(batch):
-    agent, seen = tiny("SAC", toy("SAC"), learning_rate=0.1), observations(toy("SAC"), 1)[0]
+    agent, seen = busy("SAC", toy("SAC"), learning_rate=0.1), observations(toy("SAC"), 1)[0]
     before = agent.act(seen)
     return [before, agent.train_on_batch(batch)["loss"], agent.act(seen)]
 
@@ -71,5 +72,5 @@ def test_a_broken_fast_path_changes_no_result(name, lesson, monkeypatch):
 
 @pytest.mark.parametrize(("units", "is_copied"), [(64, True), (1024, False)])
 def test_only_a_small_policy_is_copied_to_the_host(units, is_copied):
-    agent = tiny("DQN", toy("DQN"), hidden_units=(units, units))
+    agent = busy("DQN", toy("DQN"), hidden_units=(units, units))
     assert bool(agent.policy.runner("explore", 1).variables) == is_copied

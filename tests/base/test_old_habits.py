@@ -9,7 +9,8 @@ import pytest
 
 import kerasrl
 from tests.tiny import collect, fit, tiny
-from tests.toys.known import Counter, Drift, box
+from tests.toys.envs import Counter, Drift
+from tests.toys.spaces import box
 
 
 def test_a_step_with_four_values_is_explained():

@@ -10,8 +10,8 @@ import kerasrl
 from kerasrl.exploration import EpsilonGreedy
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
-from tests.tiny import NAMES
-from tests.toys.known import Counter
+from tests.cases import NAMES
+from tests.toys.envs import Counter
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from kerasrl.callbacks import BestCheckpoints, Checkpoint
 from tests.tiny import Scores, fit, flat, tiny
-from tests.toys.known import Drift
+from tests.toys.envs import Drift
 
 
 def scores_of(best):

@@ -7,7 +7,7 @@ from kerasrl.callbacks import NoiseDecay, PriorityAnnealing
 from kerasrl.exploration import EpsilonGreedy
 from kerasrl.schedules import Exponential, Hyperbolic, Linear, Piecewise
 from tests.tiny import fit, output_only, tiny
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 
 def rare_updates(env=None, **settings):

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from kerasrl.callbacks import LivePlot
 from tests.tiny import fit, tiny
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 
 def test_the_last_picture_has_every_epoch_and_the_validation(tmp_path, monkeypatch):

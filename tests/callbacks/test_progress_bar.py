@@ -8,7 +8,7 @@ import pytest
 
 from kerasrl.callbacks import progress_bar
 from tests.tiny import fit, tiny
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing has been learned")
 

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from kerasrl.schedules import Linear
 from tests.tiny import Scores, at_epoch_end, fit, flat, tiny
-from tests.toys.known import At, Counter, Crash, Drift, Scoring, crash
+from tests.toys.envs import At, Counter, Crash, Drift, Scoring, crash
 
 
 class Scripted(Counter):

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import kerasrl
 from tests.tiny import Episodes, collect, fit, tiny
-from tests.toys.known import Counter, Scoring
+from tests.toys.envs import Counter, Scoring
 
 
 def test_the_episode_hook_fires_once_for_each_episode():

@@ -13,12 +13,23 @@ from gymnasium import spaces
 
 import kerasrl
 from kerasrl.data import Episodes
-from tests.agents import discovery, elsewhere
-from tests.agents.by_hand import bias, linear, near, rows, set_outputs
-from tests.agents.support import EVERY_LEAF, MIXTURE
-from tests.agents.toys import Sampler
-from tests.tiny import fit, flat, stored, transitions
-from tests.toys.known import Counter, box
+from tests.agents import elsewhere
+from tests.cases import observations
+from tests.tiny import (
+    assert_same_actions,
+    bias,
+    busy,
+    fit,
+    flat,
+    linear,
+    near,
+    rows,
+    set_outputs,
+    stored,
+    transitions,
+)
+from tests.toys.envs import Counter, Sampler
+from tests.toys.spaces import EVERY_LEAF, MIXTURE, box
 
 ACTIONS = box(0.0, 4.0)
 
@@ -37,7 +48,7 @@ def seven_steps(**changes):
 
 
 def filled(logs, **settings):
-    agent = discovery.tiny("TD3BC", gamma=0.5, **settings)
+    agent = busy("TD3BC", gamma=0.5, **settings)
     agent.fill_replay(logs)
     return agent
 
@@ -84,7 +95,7 @@ def test_logs_set_the_normaliser_and_are_stored_once():
     ],
 )
 def test_bad_logs_are_refused_and_nothing_is_stored(changes, message):
-    agent = discovery.tiny("BC", Sampler(box(), ACTIONS), buffer_size=6)
+    agent = busy("BC", Sampler(box(), ACTIONS), buffer_size=6)
     with pytest.raises(ValueError, match=message):
         agent.fill_replay(seven_steps(**changes))
     assert len(agent.replay) == 0
@@ -103,7 +114,7 @@ def test_the_wrong_kind_of_data_for_an_agent_is_refused():
 
 def test_demonstrations_seed_an_online_run():
     env = Sampler(box(), ACTIONS)
-    agent = discovery.tiny("TD3", env, n_step=2, learning_starts=7, run_eagerly=True)
+    agent = busy("TD3", env, n_step=2, learning_starts=7, run_eagerly=True)
     agent.fill_replay(seven_steps())
     before = transitions(agent)
     fit(agent, env, 3)
@@ -113,7 +124,7 @@ def test_demonstrations_seed_an_online_run():
 
 @pytest.mark.parametrize("ending", ["terminated", "truncated", "both"])
 def test_a_minari_round_trip_keeps_terminations_and_truncations_apart(ending):
-    player = discovery.tiny("DQN", gamma=0.5, n_step=1)
+    player = busy("DQN", gamma=0.5, n_step=1)
     player.record(Counter(2, ending), "counter/test-v0", 2)
     dataset = minari.load_dataset("counter/test-v0")
     ends = {"terminated": ending != "truncated", "truncated": ending != "terminated"}
@@ -127,7 +138,7 @@ def test_a_minari_round_trip_keeps_terminations_and_truncations_apart(ending):
 
 
 def test_a_recording_holds_what_evaluate_scores_and_is_never_overwritten():
-    agent, options = discovery.tiny("PPO"), {"seed": 3, "num_envs": 2}
+    agent, options = busy("PPO"), {"seed": 3, "num_envs": 2}
     dataset = agent.record("CartPole-v1", "pole-v0", 3, **options)
     returns = [episode.rewards.sum() for episode in dataset]
     assert len(returns) == 3
@@ -142,7 +153,7 @@ def test_a_recording_holds_what_evaluate_scores_and_is_never_overwritten():
 @pytest.mark.filterwarnings("ignore:.*Casting input x")
 def test_nested_spaces_and_images_survive_minari():
     seen = spaces.Dict({key: EVERY_LEAF[key] for key in ("cameras", "deep", "counts", "vector")})
-    player = discovery.tiny("TD3", normalize_observations=False)
+    player = busy("TD3", normalize_observations=False)
     player.fill_replay(player.record(Sampler(seen, MIXTURE), "nested-v0", 1, seed=0))
     env = Sampler(seen, MIXTURE)
     observation, _ = env.reset(seed=0)
@@ -154,7 +165,7 @@ def test_nested_spaces_and_images_survive_minari():
 
 def test_masks_survive_minari():
     env = gym.make("Taxi", max_episode_steps=5)  # the version that is installed
-    dataset = discovery.tiny("DQN").record(env, "taxi-v0", 1)
+    dataset = busy("DQN").record(env, "taxi-v0", 1)
     agent = filled(dataset)
     for prefix in ("", "next_"):
         expected = [env.unwrapped.action_mask(x) for x in stored(agent, f"{prefix}observation")]
@@ -180,23 +191,23 @@ def test_td3bc_weighs_q_against_imitation_whatever_the_size_of_q(size):
 
 @pytest.mark.parametrize("name", ["BC", "TD3BC"])
 def test_from_logs_to_fit_save_load_next_update_and_export(name, tmp_path):
-    agent, env = discovery.tiny(name), Sampler(box(), ACTIONS)
+    agent, env = busy(name), Sampler(box(), ACTIONS)
     best = keras.callbacks.ModelCheckpoint(tmp_path / "last.keras")
     options = {"epochs": 2, "steps_per_epoch": 35, "validation_data": env}
     history = fit(agent, seven_steps(), None, best, **options)
     assert history["updates"] == [35, 70] and np.isfinite(history["val_return"]).all()
     assert (agent.progress.steps, len(agent.replay)) == (0, 7)
     agent.export(tmp_path / "policy")
-    question = {"observations": discovery.observations(env, 7), "batch": agent.replay.sample(8)}
+    question = {"observations": observations(env, 7), "batch": agent.replay.sample(8)}
     expected = elsewhere.carry_on(agent, question)
     loaded = keras.saving.load_model(tmp_path / "last.keras")
     np.testing.assert_equal(elsewhere.carry_on(loaded, question), expected)
     served = tf.saved_model.load(tmp_path / "policy").serve(question["observations"])
-    discovery.assert_same_actions(served, expected["actions"])
+    assert_same_actions(served, expected["actions"])
 
 
 def test_epochs_and_calls_do_not_change_what_is_learned_from_logs():
-    once, twice = discovery.tiny("BC"), discovery.tiny("BC")
+    once, twice = busy("BC"), busy("BC")
     fit(once, seven_steps(), None, steps_per_epoch=40)
     for _ in range(2):
         fit(twice, seven_steps(), None, epochs=2, steps_per_epoch=10)
@@ -205,6 +216,6 @@ def test_epochs_and_calls_do_not_change_what_is_learned_from_logs():
 
 
 def test_a_schedule_that_would_stand_still_is_pointed_out():
-    agent = discovery.tiny("BC", learning_rate=kerasrl.schedules.Linear(1e-3, 0), run_eagerly=True)
+    agent = busy("BC", learning_rate=kerasrl.schedules.Linear(1e-3, 0), run_eagerly=True)
     with pytest.warns(UserWarning, match="keras.optimizers.schedules"):
         fit(agent, seven_steps(), None)

@@ -10,8 +10,8 @@ from gymnasium import spaces
 import kerasrl
 from kerasrl.callbacks import Checkpoint
 from kerasrl.data import Episodes
-from tests.agents.discovery import STEPS, tiny, toy
-from tests.tiny import fit
+from tests.cases import toy
+from tests.tiny import STEPS, busy, fit
 
 STATE = np.zeros(1, np.float32)
 
@@ -63,7 +63,7 @@ def test_a_policy_that_leaves_the_data_is_warned_of():
 
 
 def test_an_agent_is_judged_as_its_function_is():
-    agent = tiny("DQN", "Taxi-v4")
+    agent = busy("DQN", "Taxi-v4")
     logs = kerasrl.collect("random", gym.make("Taxi-v4", max_episode_steps=20), 5)
     with warnings.catch_warnings(action="ignore"):
         found = [
@@ -110,8 +110,8 @@ def test_every_batch_has_its_share_of_logs_and_the_replay_has_none(share, settin
 
 def test_a_run_with_logs_resumes_exactly(tmp_path):
     whole, resumed, logs = (
-        tiny("TD3", normalize_rewards=True),
-        tiny("TD3", normalize_rewards=True),
+        busy("TD3", normalize_rewards=True),
+        busy("TD3", normalize_rewards=True),
         kerasrl.collect("random", "Pendulum-v1", 1),
     )
     fit(whole, "Pendulum-v1", STEPS, Checkpoint(tmp_path, 26), logs=logs)
@@ -119,4 +119,4 @@ def test_a_run_with_logs_resumes_exactly(tmp_path):
     fit(resumed, "Pendulum-v1", STEPS, Checkpoint(tmp_path), logs=logs)
     np.testing.assert_equal(resumed.get_weights(), whole.get_weights())
     with pytest.raises(TypeError, match="use `warm_start`"):
-        fit(tiny("PPO"), "Pendulum-v1", STEPS, logs=logs)
+        fit(busy("PPO"), "Pendulum-v1", STEPS, logs=logs)

@@ -9,14 +9,8 @@ from gymnasium import spaces
 
 from kerasrl import envs, options
 from tests.agents import elsewhere
-from tests.agents.discovery import (
-    PUBLIC,
-    STEPS,
-    assert_same_actions,
-    observations,
-    tiny,
-    toy,
-)
+from tests.cases import PUBLIC, observations, toy
+from tests.tiny import STEPS, assert_same_actions, busy
 
 IMAGE = spaces.Box(0, 255, (6, 6, 2), np.uint8)
 MEMORY = {"recurrent": options.Recurrent(units=4, length=2, burn_in=1)}
@@ -48,7 +42,7 @@ def keep_contract(case, folder, scope=contextlib.nullcontext, jit_compile=False)
     env = source() if callable(source) else toy(name, source)
     with scope():
         settings = {k: v() if v is encoder else v for k, v in settings.items()}
-        agent = tiny(name, env, jit_compile=jit_compile, **settings)
+        agent = busy(name, env, jit_compile=jit_compile, **settings)
     untrained = agent.get_weights()
     history = agent.fit(env, STEPS, epochs=1, verbose=0).history
     assert np.isfinite(history["loss"][-1]) and agent.is_finite()

@@ -11,9 +11,10 @@ import tensorflow as tf
 
 import kerasrl
 from kerasrl.policies.numpy_graph import NumpyGraph
-from tests.agents.discovery import ALGORITHMS, STEPS, fixed_batch, observations, tiny, toy
+from tests.cases import ALGORITHMS, observations, toy
 from tests.distributed.contract import CASES, IMAGE, keep_contract
 from tests.marks import slow_except
+from tests.tiny import STEPS, busy, fixed_batch
 
 QUICK = ("Rainbow", "TD3", "PPO")
 EVERY = slow_except(ALGORITHMS, QUICK)
@@ -68,7 +69,7 @@ def test_control_a_host_round_trip_does_not_compile():
 
 @pytest.mark.parametrize("name", EVERY)
 def test_mixed_precision_trains_saves_and_exports(name, mixed, tmp_path):
-    agent, env = tiny(name), toy(name)
+    agent, env = busy(name), toy(name)
     keras.config.set_dtype_policy("float32")  # the policy at construction is what counts
     history = agent.fit(env, STEPS, epochs=1, verbose=0)
     assert np.isfinite(history.history["loss"][-1]) and agent.is_finite()
@@ -84,11 +85,11 @@ def test_mixed_precision_trains_saves_and_exports(name, mixed, tmp_path):
 @pytest.mark.parametrize("mixed", ["mixed_float16", "mixed_bfloat16"], indirect=True)
 def test_mixed_precision_trains_in_half_and_acts_in_float32(mixed):
     half, env = keras.config.dtype_policy().compute_dtype, toy("SAC", IMAGE)
-    agent = tiny("SAC")
+    agent = busy("SAC")
     keras.config.set_dtype_policy("float32")
     agent.fit(env, STEPS, epochs=1, verbose=0)
     assert agent.is_finite() and agent.actor.head.compute_dtype == half
-    plain, seen = tiny("SAC", env), observations(env, 3)
+    plain, seen = busy("SAC", env), observations(env, 3)
     plain.set_weights(agent.get_weights())
     for asked in (seen, seen[0]):
         np.testing.assert_array_equal(agent.act(asked), plain.act(asked))
@@ -103,7 +104,7 @@ def moved_by_tiny_loss(agent, batch):
 
 def test_loss_scaling_keeps_gradients_that_float16_would_lose(mixed):
     sgd = keras.optimizers.SGD
-    agent = tiny("DQN", learning_starts=100, optimizer=sgd(1e6))
+    agent = busy("DQN", learning_starts=100, optimizer=sgd(1e6))
     with pytest.warns(match="Nothing has been learned"):
         agent.fit(toy("DQN"), STEPS, verbose=0)
     batch = fixed_batch(agent)
@@ -114,7 +115,7 @@ def test_loss_scaling_keeps_gradients_that_float16_would_lose(mixed):
 
 
 def test_an_overflow_skips_the_step_and_halves_the_scale(mixed):
-    agent = tiny("DQN", max_grad_norm=1.0)
+    agent = busy("DQN", max_grad_norm=1.0)
     agent.fit(toy("DQN"), STEPS, verbose=0)
     before, scale = agent.q_network.get_weights(), agent.optimizer["q_network"].scale_loss(1.0)
     agent.train_on_batch(fixed_batch(agent) | {"weight": np.full(8, 1e9, np.float32)})
@@ -123,7 +124,7 @@ def test_an_overflow_skips_the_step_and_halves_the_scale(mixed):
 
 
 def test_values_beyond_float16_reach_the_target(mixed):
-    agent = tiny("DQN", toy("DQN"), dueling=False)
+    agent = busy("DQN", toy("DQN"), dueling=False)
     agent.q_network.head.kernels[-1].assign(np.zeros((8, 3)))
     agent.q_network.head.biases[-1].assign([100_001.0] * 3)
     agent.target_network.move(1.0)

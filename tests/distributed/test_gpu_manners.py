@@ -11,7 +11,8 @@ import tensorflow as tf
 from kerasrl.base import devices, startup
 from kerasrl_cli import checking
 from kerasrl_cli.__main__ import main
-from tests.agents.discovery import STEPS, tiny, toy
+from tests.cases import toy
+from tests.tiny import STEPS, busy
 
 
 def python(code, **variables):
@@ -62,7 +63,7 @@ def test_a_users_own_set_up_wins_over_memory_growth(limit, growth, is_left_on, m
 
 
 def test_fit_names_its_device(capsys):
-    agent = tiny("DQN")
+    agent = busy("DQN")
     agent.fit(toy("DQN"), STEPS, epochs=1, verbose=2)
     assert capsys.readouterr().out.endswith(f" - on {devices.of(agent)[0]}\n")
     agent.fit(agent.replay.as_dataset(8), steps_per_epoch=1, verbose=2)
@@ -110,7 +111,7 @@ def test_the_check_passes_on_every_path(capsys):
 
 def test_a_path_that_learns_nothing_fails_the_check_and_the_rest_still_run(monkeypatch, capsys):
     def frozen():
-        return checking._trained(tiny("A2C", learning_rate=0.0), "CartPole-v1", 64, aim=400)
+        return checking._trained(busy("A2C", learning_rate=0.0), "CartPole-v1", 64, aim=400)
 
     monkeypatch.setattr(checking, "PATHS", {"frozen": frozen, "other": lambda: "fine"})
     assert main(["check"]) == 1

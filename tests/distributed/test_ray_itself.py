@@ -18,8 +18,8 @@ from kerasrl.callbacks import Callback
 from kerasrl.distributed import Workers
 from kerasrl.distributed.cluster import connected
 from kerasrl.distributed.ray_workers import RayWorkers
-from tests.agents.discovery import tiny
 from tests.distributed.cluster import Numbered, private_ray, stepped, stored
+from tests.tiny import busy
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +109,7 @@ def test_training_outlives_a_node(tmp_path, name):
                 time.sleep(0.1)
             time.sleep(0.01)
 
-        agent, workers = tiny(name), Workers(2, send_every=8)
+        agent, workers = busy(name), Workers(2, send_every=8)
         env = functools.partial(Numbered, tmp_path, note_node)
         logs = agent.fit(env, 2000, workers=workers, callbacks=[Kill()], verbose=0).history
         assert len(list(tmp_path.glob("*.node"))) == 2

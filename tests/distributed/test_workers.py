@@ -16,8 +16,9 @@ from kerasrl.callbacks import Callback, Checkpoint
 from kerasrl.distributed import Workers
 from kerasrl.distributed.chunk import Chunk
 from kerasrl.distributed.gradients import Source, _apply
-from tests.agents.discovery import ALGORITHMS, STEPS, tiny, toy
+from tests.cases import ALGORITHMS, toy
 from tests.distributed.cluster import Numbered, one_dies, one_is_slow, stepped, stored
+from tests.tiny import STEPS, busy
 
 slow = pytest.mark.slow
 
@@ -33,7 +34,7 @@ class Episodes(Callback):
 
 
 def test_each_transition_arrives_once_and_updates_keep_their_ratio(ray, tmp_path):
-    agent, episodes = tiny("DQN", train_freq=4, gradient_steps=2, n_step=1), Episodes()
+    agent, episodes = busy("DQN", train_freq=4, gradient_steps=2, n_step=1), Episodes()
     env, workers = functools.partial(Numbered, tmp_path), Workers(2, send_every=8)
     options = {"callbacks": [episodes], "epochs": 3}
     logs = agent.fit(env, 400, num_envs=2, workers=workers, verbose=0, **options).history
@@ -54,7 +55,7 @@ def test_each_transition_arrives_once_and_updates_keep_their_ratio(ray, tmp_path
 @slow
 @pytest.mark.parametrize("name", ["DQN", "PPO", "REINFORCE", "A3C"])
 def test_a_dead_worker_is_replaced(ray, tmp_path, name):
-    agent, env = tiny(name), functools.partial(Numbered, tmp_path, one_dies)
+    agent, env = busy(name), functools.partial(Numbered, tmp_path, one_dies)
     logs = agent.fit(env, 256, workers=Workers(2, send_every=4), verbose=0).history
     assert 256 <= agent.progress.steps < 258 and logs["worker_restarts"][-1] == 1
     assert set(logs["episode_length"][3:]) == {5}  # the cut episode is not reported
@@ -64,7 +65,7 @@ def test_a_dead_worker_is_replaced(ray, tmp_path, name):
 
 @slow
 def test_an_episode_that_a_death_cuts_is_truncated(ray, tmp_path):
-    agent, env = tiny("DQN"), functools.partial(Numbered, tmp_path, one_dies)
+    agent, env = busy("DQN"), functools.partial(Numbered, tmp_path, one_dies)
     agent.fit(env, 40, workers=Workers(1, send_every=7, queue=1), verbose=0)
     assert np.flatnonzero(agent.replay.read("truncated", np.arange(40))).tolist() == [20]
     assert agent.replay.successor[20] == -1
@@ -74,7 +75,7 @@ def test_an_episode_that_a_death_cuts_is_truncated(ray, tmp_path):
 def test_a_worker_that_always_dies_stops_the_run(ray, tmp_path):
     env = functools.partial(Numbered, tmp_path, lambda env: os._exit(1))
     with pytest.raises(RuntimeError, match="died 2 times in a row"):
-        tiny("DQN").fit(env, 40, workers=Workers(1, restarts=1), verbose=0)
+        busy("DQN").fit(env, 40, workers=Workers(1, restarts=1), verbose=0)
 
 
 @slow
@@ -83,7 +84,7 @@ def test_an_error_in_the_env_arrives_with_its_traceback(ray, tmp_path):
         raise KeyError("no such gear")
 
     with pytest.raises(KeyError, match=r"(?s)in jam_the_gearbox.*no such gear"):
-        tiny("PPO").fit(lambda: Numbered(tmp_path, jam_the_gearbox), 40, workers=1, verbose=0)
+        busy("PPO").fit(lambda: Numbered(tmp_path, jam_the_gearbox), 40, workers=1, verbose=0)
 
 
 @slow
@@ -95,7 +96,7 @@ def test_on_policy_runs_repeat_however_they_are_cut_and_resume_exactly(ray, tmp_
             raise OSError
 
     def run(callbacks=(), workers=2, **options):
-        agent = tiny("PPO")
+        agent = busy("PPO")
         options |= {"num_envs": 2, "workers": workers, "callbacks": list(callbacks)}
         agent.fit("CartPole-v1", 192, verbose=0, **options)
         assert agent.progress.updates == 3 * 8
@@ -111,7 +112,7 @@ def test_on_policy_runs_repeat_however_they_are_cut_and_resume_exactly(ray, tmp_
 @pytest.mark.parametrize("name", ["DQN", "PPO"])
 def test_a_checkpoint_resumes_with_or_without_workers(ray, tmp_path, name):
     for steps, workers in [(32, None), (64, 1), (96, None)]:
-        agent = tiny(name)
+        agent = busy(name)
         agent.fit(
             "CartPole-v1", steps, workers=workers, callbacks=[Checkpoint(tmp_path)], verbose=0
         )
@@ -132,7 +133,7 @@ def test_workers_differ_follow_the_weights_and_see_no_gpu(ray):
             gpus = len(tf.config.get_visible_devices("GPU"))
             return self.reset()[0], float(action), True, False, {"gpus": gpus}
 
-    agent = tiny("DQN", learning_rate=0.01, train_freq=2)
+    agent = busy("DQN", learning_rate=0.01, train_freq=2)
     logs = agent.fit(Echo(), 1500, workers=2, info_keys="gpus", verbose=0).history
     assert logs["return"][0] < 0.7 and logs["return"][-1] > 0.9 and logs["gpus"][-1] == 0
     assert len(np.unique(agent.replay.read("observation", np.arange(1500)))) > 1490
@@ -142,15 +143,15 @@ def test_workers_differ_follow_the_weights_and_see_no_gpu(ray):
 @pytest.mark.parametrize("name, waits", [("A3C", False), ("DQN", False), ("A2C", True)])
 def test_a_slow_worker_does_not_hold_up_the_others(ray, tmp_path, name, waits):
     steps, env = 64 if waits else 1600, functools.partial(Numbered, tmp_path, one_is_slow)
-    tiny(name).fit(env, steps, workers=Workers(2, send_every=8), verbose=0)
+    busy(name).fit(env, steps, workers=Workers(2, send_every=8), verbose=0)
     fewest = min(collections.Counter(copy for copy, _ in stepped(tmp_path)).values())
     assert fewest == steps / 2 if waits else fewest < steps / 4
 
 
 def test_a3c_applies_the_gradient_that_a2c_would():
     sgd, env = keras.optimizers.SGD, toy("A2C")
-    a2c = tiny("A2C", optimizer=sgd(0.1), batch_size=None)
-    worker, learner = (tiny("A3C", env, optimizer=sgd(0.1)) for _ in range(2))
+    a2c = busy("A2C", optimizer=sgd(0.1), batch_size=None)
+    worker, learner = (busy("A3C", env, optimizer=sgd(0.1)) for _ in range(2))
     rollouts, add = [], kerasrl.replay.Rollout.add
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
@@ -170,7 +171,7 @@ def test_a3c_applies_the_gradient_that_a2c_would():
 
 @slow
 def test_a3c_updates_once_for_each_rollout(ray):
-    agent = tiny("A3C")
+    agent = busy("A3C")
     logs = agent.fit("CartPole-v1", 160, epochs=7, workers=1, verbose=0).history
     assert agent.progress.updates == 10 and logs["policy_lag"][-1] == 0
     assert np.isfinite(logs["critic_loss"][-1])
@@ -180,7 +181,7 @@ def test_a3c_updates_once_for_each_rollout(ray):
 @slow
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_trains_with_a_worker(ray, name):
-    agent = tiny(name)
+    agent = busy(name)
     logs = agent.fit(toy(name), STEPS, epochs=1, workers=1, verbose=0).history
     assert agent.progress.steps == STEPS and np.isfinite(logs["loss"][-1])
 
@@ -196,7 +197,7 @@ def test_every_algorithm_trains_with_a_worker(ray, name):
     ],
 )
 def test_options_train_with_a_worker(ray, name, settings, env):
-    logs = tiny(name, **settings).fit(env, 96, epochs=1, workers=1, verbose=0).history
+    logs = busy(name, **settings).fit(env, 96, epochs=1, workers=1, verbose=0).history
     assert np.isfinite(logs["loss"][-1])
 
 
@@ -213,9 +214,9 @@ def test_a_chunk_splits_between_ticks_and_merges_by_tick():
 def test_bad_requests_are_refused_before_ray_starts(tmp_path):
     env = Numbered(tmp_path)
     with pytest.raises(ValueError, match="`workers` must be a whole number"):
-        tiny("DQN").fit(env, 10, workers=0)
+        busy("DQN").fit(env, 10, workers=0)
     env.lock = threading.Lock()
     with pytest.raises(TypeError, match="The env cannot be sent.*Pass a function"):
-        tiny("DQN").fit(env, 10, workers=1)
+        busy("DQN").fit(env, 10, workers=1)
     with pytest.raises(ValueError, match="one gradient for its whole rollout"):
         kerasrl.A3C(batch_size=8)

@@ -16,22 +16,23 @@ import kerasrl  # noqa: E402
 from kerasrl.base import devices, replicas  # noqa: E402
 from kerasrl.callbacks import Checkpoint  # noqa: E402
 from kerasrl.multiagent.networks import member_mean  # noqa: E402
-from tests.agents.discovery import STEPS, fixed_batch, tiny, toy  # noqa: E402
+from tests.cases import toy  # noqa: E402
 from tests.distributed.contract import CASES, keep_contract  # noqa: E402
 from tests.multiagent.parts.test_together import STACKS  # noqa: E402
+from tests.tiny import STEPS, busy, fixed_batch  # noqa: E402
 
 STRATEGY = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
 def gap_after_one_update(name, optimizer, **settings):
     """The largest difference between the devices' weights and those from one device."""
-    single = tiny(name, optimizer=optimizer(), **settings)
+    single = busy(name, optimizer=optimizer(), **settings)
     single.fit(toy(name), STEPS, epochs=1, verbose=0)
     rows = fixed_batch(single)
     batch = {key: value[:8] for key, value in rows.items()}
     batch["weight"] = np.linspace(0.2, 1.8, 8, dtype=np.float32)  # so that the halves differ
     with STRATEGY.scope():
-        mirrored = tiny(name, toy(name), optimizer=optimizer(), **settings)
+        mirrored = busy(name, toy(name), optimizer=optimizer(), **settings)
     single.compile(optimizer(), jit_compile=False)
     before = single.get_weights()
     mirrored.set_weights(before)
@@ -74,7 +75,7 @@ def test_control_replicas_that_clip_their_own_gradients_differ():
 
 def trains_in_step(name, **settings):
     with STRATEGY.scope():
-        agent = tiny(name, **settings)
+        agent = busy(name, **settings)
     history = agent.fit(toy(name), STEPS, epochs=1, verbose=0)  # builds outside the scope
     assert np.isfinite(history.history["loss"][-1])
     for weight in agent.weights:
@@ -113,7 +114,7 @@ def test_replicas_draw_different_noise():
 
 def test_refusals():
     with STRATEGY.scope():
-        uneven, compiled = tiny("DQN", batch_size=7), tiny("DQN", jit_compile=True)
+        uneven, compiled = busy("DQN", batch_size=7), busy("DQN", jit_compile=True)
     with pytest.raises(ValueError, match="7 cannot be split evenly over 2"):
         uneven.fit(toy("DQN"), STEPS, verbose=0)
     with pytest.raises(ValueError, match="Drop `jit_compile`"):
@@ -132,20 +133,20 @@ def test_files_of_one_device_with_xla_go_on_over_two_and_back(tmp_path):
     def fit(agent, steps):
         agent.fit(toy("DQN"), steps, callbacks=[Checkpoint(tmp_path, 16)], verbose=0)
 
-    fit(first := tiny("DQN", jit_compile=True), STEPS)
+    fit(first := busy("DQN", jit_compile=True), STEPS)
     first.save(tmp_path / "agent.keras")
     with STRATEGY.scope():
-        loaded, second = keras.saving.load_model(tmp_path / "agent.keras"), tiny("DQN")
+        loaded, second = keras.saving.load_model(tmp_path / "agent.keras"), busy("DQN")
     loaded.fit(toy("DQN"), STEPS, verbose=0)
     assert devices.of(loaded) == ["CPU:0", "CPU:1"] and loaded.is_finite()
     fit(second, 2 * STEPS)
-    fit(third := tiny("DQN"), 2 * STEPS)
+    fit(third := busy("DQN"), 2 * STEPS)
     np.testing.assert_equal(third.get_weights(), second.get_weights())
 
 
 def test_a_mirrored_strategy_of_one_device():
     with tf.distribute.MirroredStrategy(["CPU:1"]).scope():
-        agent = tiny("TD3", jit_compile="auto")
+        agent = busy("TD3", jit_compile="auto")
     agent.fit(toy("TD3"), STEPS, verbose=0)
     assert agent.optimizer["actor"].iterations == agent.progress.updates // 2 > 0
 
@@ -154,7 +155,7 @@ def test_a_mirrored_strategy_of_one_device():
 @pytest.mark.parametrize(("built", "fitted"), [("CPU:1", "CPU:0"), ("CPU:0", "CPU:1")])
 def test_an_agent_trains_where_its_weights_are(env, built, fitted):
     with tf.device(built):
-        agent = tiny("DQN", env)
+        agent = busy("DQN", env)
     with tf.device(fitted):
         agent.compile(jit_compile=True)
         agent.fit(env, STEPS, verbose=0)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.tiny import tiny
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 
 @pytest.fixture(scope="package")

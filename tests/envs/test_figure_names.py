@@ -10,8 +10,8 @@ from kerasrl.callbacks import Checkpoint
 from kerasrl.envs.adapters.metric_names import Reported
 from kerasrl.envs.signals import FIGURES
 from kerasrl.rollouts.means import Means
-from tests.envs.toys import Says
 from tests.tiny import Episodes, fit, tiny
+from tests.toys.envs import Says
 
 TAKEN = ["return", "episode_length", "loss", "steps", "val_return", "copy", "epoch", "q_mean"]
 

@@ -14,8 +14,7 @@ from gymnasium.vector import AutoresetMode
 from kerasrl.envs.adapters import opening
 from kerasrl.envs.adapters.reading import one_number
 from kerasrl.envs.adapters.snapshots import snapshot
-from tests.envs.toys import FORMS, Says, Shows, Thrifty, in_form
-from tests.toys.known import Counter
+from tests.toys.envs import FORMS, Counter, Says, Shows, Thrifty, in_form
 
 
 def played(env, steps, masks=True):

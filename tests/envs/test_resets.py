@@ -4,8 +4,8 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from kerasrl.envs.adapters import opening
-from tests.envs.toys import FORMS, Scenarios, in_form
 from tests.tiny import fit, tiny
+from tests.toys.envs import FORMS, Scenarios, in_form
 
 
 @pytest.mark.parametrize("mode", [None, AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])

@@ -8,8 +8,9 @@ import kerasrl
 from benchmarks.safety import PointAndDisc
 from kerasrl.envs.signals import EXECUTED_ACTION, FIGURES
 from kerasrl.multiagent import SafetyLayer
-from tests.multiagent.tiny import collect, fit, stored, tiny
-from tests.multiagent.toys import Masked, Shifts, Toy, box
+from tests.tiny import collect, fit, stored, tiny
+from tests.toys.spaces import vector
+from tests.toys.teams import Masked, Shifts, Toy
 
 MOVES = np.float32([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 STARTS = {"left": (-0.6, 0.02), "right": (0.6, 0), "far": (-0.6, 3)}
@@ -33,8 +34,8 @@ class Crossing(Toy):
     length = 14
 
     def __init__(self, choosers=()):
-        kinds = {a: spaces.Discrete(5) if a in choosers else box(2) for a in STARTS}
-        super().__init__(**{agent: (box(2, 9), kind) for agent, kind in kinds.items()})
+        kinds = {a: spaces.Discrete(5) if a in choosers else vector(2) for a in STARTS}
+        super().__init__(**{agent: (vector(2, 9), kind) for agent, kind in kinds.items()})
         self.collisions = 0
 
     def reset(self, seed=None, options=None):
@@ -182,7 +183,7 @@ def test_it_passes_the_api_test():
     [
         ({"env": PointAndDisc()}, "use `kerasrl.envs.SafetyLayer`"),
         ({"env": Crossing}, "wraps one env"),
-        ({"env": Toy(a=(box(1), spaces.MultiBinary(2)))}, "searches Discrete actions"),
+        ({"env": Toy(a=(vector(1), spaces.MultiBinary(2)))}, "searches Discrete actions"),
         ({"unsafe": lambda seen: seen}, "a bool or one number"),
         ({"model": lambda seen, actions: [0]}, "must return {agent: observation}"),
         ({"model": lambda seen, _: {a: o * np.nan for a, o in seen.items()}}, "one finite"),

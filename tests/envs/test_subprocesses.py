@@ -13,8 +13,8 @@ from kerasrl.callbacks import Checkpoint
 from kerasrl.envs import SimulatorError, in_subprocesses
 from kerasrl.envs.simulators import subprocesses
 from kerasrl.envs.simulators.hosted import maker_of
-from tests.envs.toys import Remote
 from tests.tiny import Episodes, collect, stored
+from tests.toys.envs import Remote
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*holds values that its space")
 

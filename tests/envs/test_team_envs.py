@@ -8,8 +8,9 @@ import pytest
 from gymnasium import spaces
 
 from kerasrl.multiagent import IPPO
-from tests.multiagent.toys import Toy, box
 from tests.tiny import Episodes, fit, stored
+from tests.toys.spaces import vector
+from tests.toys.teams import Toy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing has been learned")
 
@@ -26,7 +27,7 @@ class Named(Toy):
     def __init__(self, *names):
         super().__init__()
         self.possible_agents, self.resets = list(names or ("a_0", "a_1")), 0
-        self.spaces = dict.fromkeys(self.possible_agents, (box(1), spaces.Discrete(2)))
+        self.spaces = dict.fromkeys(self.possible_agents, (vector(1), spaces.Discrete(2)))
 
     def reset(self, seed=None, options=None):
         self.resets += 1

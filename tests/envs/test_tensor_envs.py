@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 import kerasrl
 from kerasrl import envs
-from tests.envs.tensor_toys import Counter, Doors, Drift
+from tests.toys.tensor import Counter, Doors, Drift
 
 TWINS = {
     "CartPole-v1": envs.TensorCartPole,

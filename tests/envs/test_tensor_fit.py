@@ -14,7 +14,7 @@ from kerasrl.exploration import HeldSampling
 from kerasrl.options import RND
 from kerasrl.schedules import Linear
 from kerasrl.training import fit as fitting
-from tests.envs.tensor_toys import Counter, Doors, Drift, NoisyCounter, Stay
+from tests.toys.tensor import Counter, Doors, Drift, NoisyCounter, Stay
 
 SMALL = {"seed": 0, "hidden_units": (8,), "batch_size": 8}
 REPLAY = SMALL | {"learning_starts": 12, "train_freq": 6, "gradient_steps": 2}

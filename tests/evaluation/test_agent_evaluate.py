@@ -6,7 +6,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from tests.tiny import fit, tiny
-from tests.toys.known import Counter, Drift, Scoring
+from tests.toys.envs import Counter, Drift, Scoring
 
 
 @pytest.fixture(scope="module")

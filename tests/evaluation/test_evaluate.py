@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 import kerasrl
 from benchmarks.everyday_envs import Heating, Inventory
-from tests.multiagent import toys as teams
-from tests.toys.known import Counter, Drift, Masked, Scoring
+from tests.toys import teams
+from tests.toys.envs import Counter, Drift, Masked, Scoring
 
 
 def by_hand(policy, env, seeds):

@@ -15,9 +15,10 @@ from kerasrl.envs import BitFlipping, LabelledRows
 from kerasrl.envs.adapters.info import describe
 from kerasrl.experiments import choosing
 from kerasrl_cli.__main__ import main
-from tests.agents.toys import Pair, Sampler
 from tests.tiny import assert_same_run, fit, tiny
-from tests.toys.known import Drift, box
+from tests.toys.envs import Drift, Sampler
+from tests.toys.spaces import box
+from tests.toys.teams import Pair
 
 CHOICE, VALUE = spaces.Discrete(3), box()
 SMALL = {"hidden_units": (4,), "batch_size": 4}

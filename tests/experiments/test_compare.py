@@ -13,7 +13,7 @@ from benchmarks.everyday_envs import Fares, Heating, Inventory
 from kerasrl.experiments import runs
 from kerasrl.experiments.candidates import Factory, sorted_out
 from kerasrl.experiments.fingerprint import fingerprint
-from tests.toys.known import Drift
+from tests.toys.envs import Drift
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Nothing has been learned yet")
 compare = functools.partial(kerasrl.compare, episodes=2, processes=0, verbose=0)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import kerasrl
-from tests.toys.known import Drift
+from tests.toys.envs import Drift
 
 SCRIPT = str(Path(__file__).with_name("unguarded.py"))
 

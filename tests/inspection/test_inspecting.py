@@ -7,9 +7,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import kerasrl
-from tests.agents.discovery import STEPS, observations, tiny, toy
+from tests.cases import observations, toy
 from tests.marks import slow_except
-from tests.tiny import fit
+from tests.tiny import STEPS, busy, fit
 
 GAMMA, FIRST, SECOND = 0.5, np.float32([500]), np.float32([510])
 
@@ -37,7 +37,7 @@ def trained(name, env, steps=1500, **settings):
     rate = kerasrl.schedules.Linear(1e-2, 0.0)
     more = {"batch_size": 64, "learning_rate": rate} | ({"n_step": 1} if name != "PPO" else {})
     known = kerasrl.__dict__[name].Config.defaults()
-    agent = tiny(name, jit_compile=True, **{k: v for k, v in more.items() if k in known} | settings)
+    agent = busy(name, jit_compile=True, **{k: v for k, v in more.items() if k in known} | settings)
     fit(agent, env, steps)
     assert agent.scaled(1.0) < 0.01  # so that networks called directly would be far out
     return agent
@@ -97,7 +97,7 @@ NESTED = spaces.Dict(
 
 @pytest.mark.parametrize("name", ["PPO", "SAC"])
 def test_the_distribution_is_that_of_exploring_in_the_envs_own_actions(name):
-    agent = tiny(name, env := toy(name, action_space=NESTED))
+    agent = busy(name, env := toy(name, action_space=NESTED))
     seen = observations(env, 1)
     acted = agent.act(np.repeat(seen, 4000, 0), deterministic=False)
     drawn = agent.distribution(seen[0]).sample(4000, seed=(0, 1))
@@ -112,7 +112,7 @@ def test_the_distribution_is_that_of_exploring_in_the_envs_own_actions(name):
 
 
 def test_masks_and_memory():
-    agent = tiny("SAC", env := gym.make("Taxi-v4"), recurrent=kerasrl.options.Recurrent(units=4))
+    agent = busy("SAC", env := gym.make("Taxi-v4"), recurrent=kerasrl.options.Recurrent(units=4))
     (seen, info), state = env.reset(seed=0), agent.initial_state()
     asked, mask = {"mask": info["action_mask"]}, info["action_mask"] > 0
     assert (np.isfinite(agent.q_values(seen, state, **asked)) == mask).all()
@@ -122,7 +122,7 @@ def test_masks_and_memory():
 
 @pytest.mark.parametrize("name", ["BC", "HIRO", "MAPPO"])
 def test_an_agent_without_a_value_says_so(name):
-    agent = tiny(name, env := toy(name))
+    agent = busy(name, env := toy(name))
     with pytest.raises(TypeError, match="has no estimate|A team cannot"):
         agent.value(observations(env, 2), agent.initial_state(2))
 
@@ -131,14 +131,14 @@ def test_an_agent_without_a_value_says_so(name):
     "name", ["DDPG", "TD7", "TQC", "Rainbow", "PPG", "A2C", "ActorCritic", "REINFORCE"]
 )
 def test_looking_is_repeatable_and_changes_nothing(name):
-    agent = tiny(name, env := toy(name))
+    agent = busy(name, env := toy(name))
     values = [agent.value(observations(env, 3)) for _ in range(2)]
     assert values[0].shape == (3,) and np.ptp(values[0]) > 0 and (values[0] == values[1]).all()
 
 
 def test_the_plot_shows_the_action_and_the_value():
     space = spaces.Dict(stock=spaces.Box(0, 9, (2,)), day=spaces.Discrete(3))
-    agent, seen = tiny("SAC", toy("SAC", space)), {"stock": np.float32([1, 2]), "day": 0}
+    agent, seen = busy("SAC", toy("SAC", space)), {"stock": np.float32([1, 2]), "day": 0}
     *actions, value = kerasrl.plot_policy(agent, seen, ("stock", 1), points=4).axes
     varied = {"stock": np.float32([[1, 0], [1, 3], [1, 6], [1, 9]]), "day": np.zeros(4, int)}
     np.testing.assert_allclose([ax.lines[0].get_ydata() for ax in actions], agent.act(varied).T)
@@ -151,7 +151,7 @@ def test_the_plot_shows_the_action_and_the_value():
 
 def test_tensorboards_axis_is_steps(tmp_path):
     callback = kerasrl.callbacks.TensorBoard(tmp_path)
-    history = fit(tiny("DQN", run_eagerly=True), "CartPole-v1", 60, callback, epochs=3)
+    history = fit(busy("DQN", run_eagerly=True), "CartPole-v1", 60, callback, epochs=3)
     records = tf.data.TFRecordDataset(list(map(str, tmp_path.iterdir())))
     events = [tf.compat.v1.Event.FromString(record.numpy()) for record in records]
     found = {
@@ -171,7 +171,7 @@ def test_mlflows_own_callback_logs_to_a_local_store(tmp_path, monkeypatch):
 
     mlflow.set_tracking_uri("sqlite:///runs.db")
     with mlflow.start_run() as run:
-        history = fit(tiny("DQN"), toy("DQN"), STEPS, mlflow.keras.MlflowCallback(), epochs=2)
+        history = fit(busy("DQN"), toy("DQN"), STEPS, mlflow.keras.MlflowCallback(), epochs=2)
     mlflow.flush_async_logging()
     logged = mlflow.MlflowClient().get_metric_history(run.info.run_id, "loss")
     assert [each.value for each in logged] == pytest.approx(history["loss"])

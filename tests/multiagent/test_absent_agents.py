@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.multiagent.tiny import close, collect, fit, flat, prepared, rows_of, stored, tiny
-from tests.multiagent.toys import Shifts
+from tests.tiny import close, collect, fit, flat, prepared, stored, tiny, transitions
+from tests.toys.teams import Shifts
 
 PRESENT = np.array([[1, 1, 0], [1, 1, 0], [1, 0, 0], [1, 0, 1], [1, 0, 1], [1, 0, 1]], bool)
 REWARDS = (np.arange(1, 7)[:, None] + [0, 100, 200]) * PRESENT
@@ -39,7 +39,7 @@ def test_an_agent_that_ends_on_a_rollouts_last_step_is_learned_from_once(monkeyp
 def test_an_absent_agent_adds_nothing_to_any_loss(kind):
     def after_an_update(spoiled):
         team = collect(kind, Shifts(choices_only=kind == "COMA"), 6)
-        rows = rows_of(team)
+        rows = transitions(team)
         for group in team.task.groups:
             where, start = spoiled[:, group.start], group.action_start
             rows["reward"][where, group.start] = 50
@@ -59,12 +59,12 @@ def test_an_absent_agent_adds_nothing_to_any_loss(kind):
 def test_a_batch_without_a_group_leaves_it_finite_and_unchanged():
     team = collect("MAPPO", Shifts, 2)
     before = flat(team.learners[2])
-    assert np.isfinite(list(team.train_on_batch(rows_of(team)).values())).all()
+    assert np.isfinite(list(team.train_on_batch(transitions(team)).values())).all()
     np.testing.assert_array_equal(flat(team.learners[2]), before)
 
 
 def test_n_step_returns_stop_where_an_agent_leaves():
-    rows = rows_of(collect("MADDPG", Shifts, 6, n_step=3, gamma=0.5))
+    rows = transitions(collect("MADDPG", Shifts, 6, n_step=3, gamma=0.5))
     assert close(rows["reward"][0], REWARDS[0] + 0.5 * REWARDS[1])
     assert close(rows["discount"][0, :2], [0.25, 0])
     assert close(rows["reward"][3], REWARDS[3] + 0.5 * REWARDS[4] + 0.25 * REWARDS[5])
@@ -82,7 +82,7 @@ def test_an_agent_that_is_cut_off_alone_bootstraps_and_then_stays_away():
         def terminates(self, agent):
             return False
 
-    rows = rows_of(collect("MADDPG", CutOff, 6))
+    rows = transitions(collect("MADDPG", CutOff, 6))
     np.testing.assert_array_equal(rows["present"], PRESENT)
     assert rows["next_present"][:3, 1].tolist() == [True, True, False]
     assert close(rows["discount"][1, 1], 0.9)

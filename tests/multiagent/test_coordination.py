@@ -9,8 +9,9 @@ from pytest import approx
 
 from benchmarks.claim_envs import Signals
 from kerasrl.multiagent import Coordination, cross_map
-from tests.multiagent.tiny import collect, stored, tiny
-from tests.multiagent.toys import Shifts, Toy, box, like
+from tests.tiny import collect, stored, tiny
+from tests.toys.spaces import vector
+from tests.toys.teams import Shifts, Toy, like
 
 
 def coupled(length):
@@ -63,7 +64,7 @@ class Silent(Toy):
     length = 300
 
     def __init__(self):
-        super().__init__(x=(box(1), box(1)), y=(box(1), box(1)))
+        super().__init__(x=(vector(1), vector(1)), y=(vector(1), vector(1)))
 
     def reward(self, agent, actions):
         return 1.0
@@ -109,7 +110,7 @@ def test_it_wraps_a_gymnasium_env_with_a_tuple_of_agents():
         (lambda: cross_map([1, 2], [1, 2], 0), "`dimensions`"),
         (lambda: Coordination(Toy(), "a_7"), "no agent 'a_7'"),
         (lambda: Coordination(Toy(), reward="much"), "`reward`"),
-        (lambda: Coordination(like(1, box(1))), "two agents or more"),
+        (lambda: Coordination(like(1, vector(1))), "two agents or more"),
     ],
 )
 def test_bad_input_is_explained(call, message):

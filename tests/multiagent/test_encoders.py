@@ -8,8 +8,9 @@ from gymnasium import spaces
 
 from kerasrl.multiagent import MADDPG
 from tests.marks import slow_except
-from tests.multiagent.tiny import close, collect, fit, flat, rows_of, tiny
-from tests.multiagent.toys import Toy, box, two_kinds
+from tests.tiny import close, collect, fit, flat, tiny, transitions
+from tests.toys.spaces import vector
+from tests.toys.teams import Toy, two_kinds
 
 IMAGE = spaces.Box(0, 255, (6, 6, 3), np.uint8)
 
@@ -21,7 +22,7 @@ def dense(inputs):
 
 @pytest.mark.parametrize("kind", slow_except(["MADDPG", "MAPPO"], ["MADDPG"]))
 def test_images_train_a_cnn_that_is_saved_and_exported(kind, tmp_path):
-    env = Toy(a_0=(IMAGE, box(2)), a_1=(IMAGE, box(2)), b=(box(2), box(1)))
+    env = Toy(a_0=(IMAGE, vector(2)), a_1=(IMAGE, vector(2)), b=(vector(2), vector(1)))
     team = tiny(kind, env)
     before = flat(team.encoder)
     fit(team, env, 16)
@@ -36,10 +37,10 @@ def test_images_train_a_cnn_that_is_saved_and_exported(kind, tmp_path):
 
 @pytest.mark.parametrize(("kind", "trains_it"), [("IDDPG", False), ("MADDPG", True)])
 def test_a_fixed_agents_images_are_encoded_for_central_critics_only(kind, trains_it):
-    env = Toy(a=(IMAGE, box(1)), b=(box(2), box(1)))
+    env = Toy(a=(IMAGE, vector(1)), b=(vector(2), vector(1)))
     team = collect(kind, env, 4, groups={"a": lambda seen: [0.0]})
     before = flat(team.encoder)
-    team.train_on_batch(rows_of(team))
+    team.train_on_batch(transitions(team))
     assert (flat(team.encoder) != before).any() == trains_it
 
 
@@ -49,7 +50,7 @@ def test_each_group_can_have_its_own_encoder(shared, tmp_path):
     settings = {"encoder": encoders[0], "groups": {"b": {"encoder": encoders[1]}}}
     team = collect("MADDPG", two_kinds, 8, share_encoder=shared, **settings)
     layers = [*encoders, team.learners[0].actor.encoder]
-    before, rows = [flat(layer) for layer in layers], rows_of(team)
+    before, rows = [flat(layer) for layer in layers], transitions(team)
     team.train_on_batch(rows)
     assert (layers[2] is layers[0]) == shared
     assert all((flat(layer) != old).any() for layer, old in zip(layers, before, strict=True))
@@ -64,7 +65,7 @@ def test_one_encoder_for_several_groups_is_still_one_after_a_load(tmp_path):
     groups = {"a_0": {"encoder": encoder}, "a_1": {"encoder": encoder}}
     team = collect("MADDPG", Toy, 8, groups=groups)
     team.save(tmp_path / "team.keras")
-    loaded, rows = keras.saving.load_model(tmp_path / "team.keras"), rows_of(team)
+    loaded, rows = keras.saving.load_model(tmp_path / "team.keras"), transitions(team)
     assert loaded.train_on_batch(rows) == pytest.approx(team.train_on_batch(rows))
     assert close(flat(loaded), flat(team))
 

@@ -9,8 +9,9 @@ import pytest
 from gymnasium import spaces
 from mpe2 import simple_spread_v4
 
-from tests.multiagent.tiny import close, collect, fit, flat, rows_of, stored, tiny
-from tests.multiagent.toys import Secret, Shifts, Toy, box, two_kinds
+from tests.tiny import close, collect, fit, flat, stored, tiny, transitions
+from tests.toys.spaces import vector
+from tests.toys.teams import Secret, Shifts, Toy, two_kinds
 
 
 def test_a_turn_by_turn_env_plays_as_its_parallel_form():
@@ -97,8 +98,10 @@ def test_copies_are_seeded_apart_and_each_gets_its_own_actions():
 
 
 def test_nested_actions_reach_the_right_agent():
-    nested = spaces.Dict(move=box(2), say=spaces.Discrete(3))
-    env = Toy(b=(box(1), spaces.Tuple([box(1)])), a_0=(box(1), nested), a_1=(box(1), nested))
+    nested = spaces.Dict(move=vector(2), say=spaces.Discrete(3))
+    env = Toy(
+        b=(vector(1), spaces.Tuple([vector(1)])), a_0=(vector(1), nested), a_1=(vector(1), nested)
+    )
     action, played = stored(collect("MADDPG", env, 1), "action")[0], env.played[0]
     assert close(played["b"][0], action[:1])
     assert close(played["a_1"]["move"], action[6:8])
@@ -118,8 +121,8 @@ def test_a_central_critic_can_use_the_state(kind):
 
 
 def test_the_state_is_saved_with_the_team_and_acting_needs_none(tmp_path):
-    team = collect("COMA", Secret(a=(box(2), spaces.Discrete(2))), 4, use_state=True)
-    rows = rows_of(team)
+    team = collect("COMA", Secret(a=(vector(2), spaces.Discrete(2))), 4, use_state=True)
+    rows = transitions(team)
     np.testing.assert_array_equal(rows["env_state"], rows["reward"])
     team.save(tmp_path / "team.keras")
     loaded, seen = keras.saving.load_model(tmp_path / "team.keras"), {"a": np.ones(2)}

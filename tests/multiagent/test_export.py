@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.multiagent.tiny import close, collect, scramble, tiny
-from tests.multiagent.toys import two_kinds
+from tests.tiny import close, collect, scramble, tiny
+from tests.toys.teams import two_kinds
 
 
 def trained(kind, **settings):

@@ -7,15 +7,15 @@ from gymnasium import spaces
 
 from kerasrl.multiagent import IDDPG, Coordination, parts
 from kerasrl.ops.batch import StepsBetween
-from tests.multiagent.tiny import collect, rows_of, stored, tiny
-from tests.multiagent.toys import Shifts, like, two_kinds
+from tests.tiny import collect, stored, tiny, transitions
+from tests.toys.teams import Shifts, like, two_kinds
 
 
 @pytest.mark.parametrize(("kind", "n_step"), [("MADDPG", 2), ("MAPPO", 1)])
 def test_each_group_has_its_own_discount(kind, n_step):
     settings = {"n_step": n_step} if kind == "MADDPG" else {}
     team = collect(kind, two_kinds(), 5, groups={"b": {"gamma": 0.5}}, **settings)
-    rows, rewards, gammas = rows_of(team), stored(team, "reward"), np.array([0.9, 0.9, 0.5])
+    rows, rewards, gammas = transitions(team), stored(team, "reward"), np.array([0.9, 0.9, 0.5])
     assert rows["discount"][0] == pytest.approx(gammas**n_step)
     assert rows["reward"][0] == pytest.approx(rewards[0] + (n_step - 1) * gammas * rewards[1])
 

@@ -10,8 +10,8 @@ from mpe2 import simple_speaker_listener_v4
 from kerasrl.callbacks import Checkpoint
 from kerasrl.exploration import OrnsteinUhlenbeck
 from kerasrl.multiagent import MADDPG
-from tests.multiagent.tiny import close, collect, fit, flat, prepared, rows_of, stored, tiny
-from tests.multiagent.toys import Shifts, Toy, two_kinds
+from tests.tiny import close, collect, fit, flat, prepared, stored, tiny, transitions
+from tests.toys.teams import Shifts, Toy, two_kinds
 
 
 def test_logs_validation_and_stock_callbacks(tmp_path):
@@ -54,7 +54,7 @@ def test_prioritized_replay_favours_the_moment_where_one_agent_is_surprised():
 def test_importance_weights_scale_every_groups_loss():
     def loss(weight):
         team = collect("MADDPG", two_kinds, 4)
-        logs = team.train_on_batch(rows_of(team) | {"weight": np.full(4, weight)})
+        logs = team.train_on_batch(transitions(team) | {"weight": np.full(4, weight)})
         return np.array([logs["a_critic_loss"], logs["b_critic_loss"]])
 
     assert close(loss(0.25), loss(1.0) / 4)

@@ -8,8 +8,9 @@ from mpe2 import simple_spread_v4
 
 import kerasrl
 from kerasrl.multiagent.scripted import head_for_landmark
-from tests.multiagent.tiny import close, collect, fit, prepared, rows_of, scramble, tiny
-from tests.multiagent.toys import Landmarks, Toy, box, two_kinds
+from tests.tiny import close, collect, fit, prepared, scramble, tiny, transitions
+from tests.toys.spaces import vector
+from tests.toys.teams import Landmarks, Toy, two_kinds
 
 
 def test_a_learner_takes_the_landmark_that_its_partner_leaves():
@@ -23,7 +24,7 @@ def test_a_learner_takes_the_landmark_that_its_partner_leaves():
 
 def test_critics_know_a_functions_actions_now_and_next():
     team = collect("MADDPG", two_kinds, 5, groups={"a": lambda seen: seen[:2]})
-    rows, batch = rows_of(team), prepared(team)
+    rows, batch = transitions(team), prepared(team)
     assert [learner.group.name for learner in team.learners] == ["b"]
     assert close(batch.action[:, :4], rows["observation/a"][..., :2].reshape(5, 4))
     following = batch.next_observation.fixed_actions["a"].numpy().swapaxes(0, 1)
@@ -31,10 +32,10 @@ def test_critics_know_a_functions_actions_now_and_next():
 
 
 def test_an_action_beyond_the_bounds_is_stored_as_it_was_played():
-    env = Toy(a=(box(1), box(2, 2.0)), b=(box(1), box(1)))
+    env = Toy(a=(vector(1), vector(2, 2.0)), b=(vector(1), vector(1)))
     team = collect("MADDPG", env, 1, groups={"a": lambda seen: [6.0, 1.0]})
     assert env.played[0]["a"].tolist() == [2, 1]
-    assert rows_of(team)["action"][0, :2].tolist() == [1, 0.5]
+    assert transitions(team)["action"][0, :2].tolist() == [1, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_frozen_policy_plays_as_it_did_while_the_others_train(frozen, name):
     (original, directory), env = frozen, Doubles()
     team = tiny("MADDPG", groups={"a_1": directory / name}, run_eagerly=True)
     fit(team, env, 16)
-    seen = {"a_1": rows_of(team)["observation/a_1"][:, 0]}
+    seen = {"a_1": transitions(team)["observation/a_1"][:, 0]}
     expected = original.act(seen)["a_1"]
     assert team.progress.updates == 2
     assert close([actions["a_1"] for actions in env.played], expected)
@@ -73,7 +74,7 @@ def test_a_frozen_policy_plays_as_it_did_while_the_others_train(frozen, name):
 
 def test_a_single_agent_can_be_frozen_into_a_team(tmp_path):
     class Alone(gym.Env):
-        observation_space, action_space = box(3), box(2)
+        observation_space, action_space = vector(3), vector(2)
 
     agent = kerasrl.DDPG(Alone(), hidden_units=(4,), seed=0)
     agent.save(tmp_path / "agent.keras")

@@ -4,8 +4,9 @@ import pytest
 
 import kerasrl
 from kerasrl.multiagent import COMA, IDDPG, MADDPG, MAPPO, MATD3
-from tests.multiagent.tiny import collect, fit, flat, rows_of, tiny
-from tests.multiagent.toys import Landmarks, Toy, box, two_kinds
+from tests.tiny import collect, fit, flat, tiny, transitions
+from tests.toys.spaces import vector
+from tests.toys.teams import Landmarks, Toy, two_kinds
 
 
 def groups_of(team):
@@ -13,7 +14,7 @@ def groups_of(team):
 
 
 def test_groups_follow_names_and_then_spaces():
-    small, large = (box(2), box(1)), (box(3), box(1))
+    small, large = (vector(2), vector(1)), (vector(3), vector(1))
     team = tiny("MADDPG", Toy(cat_0=small, dog_0=small, cat_1=small, dog_1=large, bird=small))
     assert groups_of(team) == {
         "cat": ("cat_0", "cat_1"),
@@ -69,7 +70,7 @@ def test_a_group_has_its_own_learning_rates():
     )
     networks = [network for each in team.learners for network in (each.actor, each.critic)]
     before = [flat(network) for network in networks]
-    team.train_on_batch(rows_of(team))
+    team.train_on_batch(transitions(team))
     moved = [(flat(network) != old).any() for network, old in zip(networks, before, strict=True)]
     assert moved == [True, True, False, True]
 

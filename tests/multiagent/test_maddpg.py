@@ -9,25 +9,18 @@ from gymnasium import spaces
 from kerasrl.config import setting
 from kerasrl.multiagent import MADDPG, parts
 from kerasrl.multiagent.critic import own_columns
-from tests.multiagent.tiny import (
-    by_hand,
-    close,
-    collect,
-    fit,
-    flat,
-    prepared,
-    rows_of,
-    scramble,
-    tiny,
-)
-from tests.multiagent.toys import Shifts, Toy, box, like, two_kinds
+from tests.tiny import by_hand, close, collect, fit, flat, prepared, scramble, tiny, transitions
+from tests.toys.spaces import vector
+from tests.toys.teams import Shifts, Toy, like, two_kinds
 
 
 class Ending(Toy):
     """Two groups. At the last step `a_1` terminates, and the others are cut off."""
 
     def __init__(self):
-        super().__init__(b_0=(box(4), box(1)), a_0=(box(3), box(2)), a_1=(box(3), box(2)))
+        super().__init__(
+            b_0=(vector(4), vector(1)), a_0=(vector(3), vector(2)), a_1=(vector(3), vector(2))
+        )
 
     def terminates(self, agent):
         return agent == "a_1" and self.time == self.length
@@ -36,7 +29,7 @@ class Ending(Toy):
 def scrambled(kind="MADDPG", env=Ending, steps=4, **settings):
     team = collect(kind, env, steps, **settings)
     scramble(*team.learners)
-    return team, rows_of(team)
+    return team, transitions(team)
 
 
 def next_values(team, rows, critic=0, target=True):
@@ -124,7 +117,7 @@ def test_targets_start_as_copies_and_then_move_by_tau():
     pairs = [(learner.actor, learner.target_actor), (learner.critic, learner.target_critic)]
     before = [flat(online) for online, _ in pairs]
     assert all(np.array_equal(flat(online), flat(target)) for online, target in pairs)
-    team.train_on_batch(rows_of(team))
+    team.train_on_batch(transitions(team))
     for start, (online, target) in zip(before, pairs, strict=True):
         assert not np.array_equal(flat(online), start)
         np.testing.assert_allclose(flat(target), 0.75 * start + 0.25 * flat(online), atol=1e-6)
@@ -146,7 +139,7 @@ def test_an_independent_critic_has_no_gradient_from_the_others(kind, sees_others
 @pytest.mark.parametrize("shared", [True, False])
 def test_rotating_the_agents_leaves_shared_losses_unchanged(shared):
     def env():
-        return Toy(b_0=(box(4), box(1)), **like(3, box(2)).spaces)
+        return Toy(b_0=(vector(4), vector(1)), **like(3, vector(2)).spaces)
 
     team, rows = scrambled(
         env=env, share_parameters=shared, learning_rate=0, critic_learning_rate=0

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.exploration import EpsilonGreedy
-from tests.multiagent.tiny import collect, fit, prepared, rows_of, tiny
-from tests.multiagent.toys import Masked
+from tests.tiny import collect, fit, prepared, tiny, transitions
+from tests.toys.teams import Masked
 
 SOURCES = ("info", "observation")
 
@@ -39,7 +39,7 @@ def test_target_actions_are_legal():
     team = collect("MADDPG", Masked("info"), 4)
     policy = team.learners[0].target_policy(prepared(team).next_observation)
     chosen = policy.sample(team.next_seed()).numpy()
-    assert (chosen.swapaxes(0, 1) * rows_of(team)["next_mask/a"]).sum(-1).all()
+    assert (chosen.swapaxes(0, 1) * transitions(team)["next_mask/a"]).sum(-1).all()
 
 
 @pytest.mark.parametrize("source", SOURCES)

@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.multiagent.tiny import by_hand, close, collect, fit, prepared, rows_of, scramble, tiny
-from tests.multiagent.toys import Shifts, Toy, box, like
+from tests.tiny import by_hand, close, collect, fit, prepared, scramble, tiny, transitions
+from tests.toys.spaces import vector
+from tests.toys.teams import Shifts, Toy, like
 
 
 class Votes(Toy):
@@ -45,7 +46,7 @@ def test_coma_credits_an_agent_with_its_own_vote_whatever_the_others_do():
 
 def test_comas_actor_follows_the_mean_gradient_whichever_action_was_sampled():
     team = collect("COMA", Votes, 4, ent_coef=0.0)
-    learner, rows = team.learners[0], rows_of(team)
+    learner, rows = team.learners[0], transitions(team)
     scramble(learner.critic)
     batch, bias = prepared(team, rows), learner.actor.head.biases[-1]
     features = team.encoder(batch.observation)
@@ -70,7 +71,7 @@ def test_comas_critic_sees_the_others_actions_and_its_targets_are_td_lambda():
         "COMA", Ends(**like(2, spaces.Discrete(3)).spaces), 5, td_lambda=0.6, advantage_scale=0.3
     )
     scramble(team.learners[0].critic)
-    rows = rows_of(team)
+    rows = transitions(team)
     for i in (0, 1):
         own = np.arange(6) // 3 == i
         values = by_hand(team.learners[0].critic, i, rows["observation/a"], rows["action"] * ~own)
@@ -85,7 +86,7 @@ def test_comas_critic_sees_the_others_actions_and_its_targets_are_td_lambda():
 @pytest.mark.parametrize("kind", ["MAPPO", "IPPO"])
 def test_values_are_central_in_mappo_and_local_in_ippo(kind):
     team = collect(kind, Toy, 5)
-    rows, critic = rows_of(team), team.learners[0].critic
+    rows, critic = transitions(team), team.learners[0].critic
     seen = rows["observation/a"]
     for i in range(3):
         inputs = seen if kind == "MAPPO" else seen[:, i]
@@ -97,7 +98,7 @@ def test_values_are_central_in_mappo_and_local_in_ippo(kind):
 
 def test_each_agent_has_advantages_over_its_own_stay():
     team = collect("IPPO", Shifts, 2 * 8, num_envs=2, gae_lambda=0.5)
-    rows = rows_of(team)
+    rows = transitions(team)
     scale = {"steady": 0, "early": 100, "late": 200}
     stays = {"steady": [range(6), range(2)], "early": [range(2), range(2)], "late": [range(3, 6)]}
     for learner in team.learners:
@@ -117,7 +118,7 @@ def test_each_agent_has_advantages_over_its_own_stay():
 
 def test_logs_are_means_over_the_agents_that_are_present():
     team = collect("MAPPO", Shifts, 6)
-    logs = team.train_on_batch(rows_of(team))
+    logs = team.train_on_batch(transitions(team))
     assert logs["late_entropy"] == pytest.approx(np.log(3), abs=0.01)  # there for half of the rows
 
 
@@ -135,7 +136,7 @@ def test_each_agent_learns_from_its_own_reward(kind):
     assert team.evaluate(env, 3)["return"] == 5
 
 
-@pytest.mark.parametrize(("kind", "space"), [("COMA", box(2)), ("MADDPG", box(2, np.inf))])
+@pytest.mark.parametrize(("kind", "space"), [("COMA", vector(2)), ("MADDPG", vector(2, np.inf))])
 def test_an_action_space_that_the_method_cannot_take_is_refused(kind, space):
     with pytest.raises(ValueError, match=r"a_0 has the action space .* Use MAPPO"):
         tiny(kind, like(2, space))

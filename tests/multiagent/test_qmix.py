@@ -9,9 +9,8 @@ from benchmarks import games
 from benchmarks.game_envs import SharedCue, TwoStep
 from kerasrl.callbacks import Checkpoint
 from kerasrl.multiagent import IPPO, MAPPO, QMIX, VDN
-from tests.agents.discovery import STEPS, tiny
 from tests.marks import slow_except
-from tests.tiny import fit
+from tests.tiny import STEPS, busy, fit
 
 
 def test_on_uniform_play_qmix_finds_eight_and_vdn_seven():
@@ -19,7 +18,7 @@ def test_on_uniform_play_qmix_finds_eight_and_vdn_seven():
 
 
 def test_the_teams_value_rises_with_every_agents():
-    team, rng = tiny("QMIX", TwoStep()), np.random.default_rng(0)
+    team, rng = busy("QMIX", TwoStep()), np.random.default_rng(0)
     q, state = (tf.constant(5 * rng.normal(size=(500, n)), tf.float32) for n in (2, 3))
     with tf.GradientTape() as tape:
         tape.watch(q)
@@ -32,7 +31,7 @@ def test_the_teams_value_rises_with_every_agents():
     ("ended", "target"), [((0, 0), 3 + 0.5 * 14), ((1, 0), 3 + 0.5 * 7), ((1, 1), 3)]
 )
 def test_the_target_sums_rewards_and_values_the_online_choice_of_those_who_go_on(ended, target):
-    team = tiny("VDN", TwoStep(), hidden_units=(), normalize_rewards=False)
+    team = busy("VDN", TwoStep(), hidden_units=(), normalize_rewards=False)
     head, columns = team.learners[0].actor.head, team.replay.example(1)
     head.kernels[0].assign(np.zeros(head.kernels[0].shape))
     head.biases[0].assign([[9, 7]] * 2)
@@ -46,7 +45,7 @@ def test_the_target_sums_rewards_and_values_the_online_choice_of_those_who_go_on
 
 
 def test_scaling_keeps_the_agents_rewards_in_proportion():
-    team = tiny("VDN", TwoStep())
+    team = busy("VDN", TwoStep())
     team.reward_normalizer.shift.assign([1.0, 99.0])
     team.reward_normalizer.scale.assign([5.0, 0.05])
     summed = team._learning.inputs.scaled.summed(tf.eye(2))
@@ -72,7 +71,7 @@ def test_memory_solves_what_the_same_team_without_it_cannot(kind):
 @pytest.mark.parametrize("name", slow_except(["QMIX", "VDN", "MAPPO", "COMA"], ["QMIX", "MAPPO"]))
 def test_a_team_with_memory_resumes_exactly_and_exports(name, tmp_path):
     def team():
-        return tiny(name, recurrent=kerasrl.options.Recurrent(units=4, length=2, burn_in=1))
+        return busy(name, recurrent=kerasrl.options.Recurrent(units=4, length=2, burn_in=1))
 
     whole, resumed = team(), team()
     fit(whole, SharedCue(), STEPS, Checkpoint(tmp_path, 26, keep=2))
@@ -86,7 +85,7 @@ def test_a_team_with_memory_resumes_exactly_and_exports(name, tmp_path):
 
 @pytest.mark.parametrize("env", [games.FORAGING, "rware:rware-tiny-2ag-v2"])
 def test_an_env_with_a_tuple_of_spaces_goes_straight_into_fit(env):
-    team = tiny("QMIX", run_eagerly=True, learning_starts=56)
+    team = busy("QMIX", run_eagerly=True, learning_starts=56)
     fit(team, env, 60)
     seen = (made := kerasrl.envs.adapters.opening._make(env)).reset(seed=0)[0]
     assert made.action_space.contains(team.act(seen)) and team.progress.updates
@@ -94,7 +93,7 @@ def test_an_env_with_a_tuple_of_spaces_goes_straight_into_fit(env):
     with pytest.raises(ValueError, match="unpack it first"):
         team.act(made.reset())
     with pytest.raises(TypeError, match="use a team"):
-        fit(tiny("PPO", run_eagerly=True), env, 5)
+        fit(busy("PPO", run_eagerly=True), env, 5)
 
 
 def test_refusals():

@@ -8,7 +8,7 @@ import tensorflow as tf
 import kerasrl
 from kerasrl import ops
 from tests.tiny import fit, tiny
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 CALLS = {
     "squared_loss": (ops.squared_loss, 2),

@@ -5,15 +5,14 @@ import pytest
 
 from kerasrl.envs import Corridor
 from kerasrl.options import ICM, RND
-from tests.agents.discovery import tiny
-from tests.options.toys import Counter
-from tests.tiny import fit, prepared, stored, transitions
+from tests.tiny import busy, fit, prepared, stored, transitions
+from tests.toys.envs import Stamped
 
 
 @pytest.fixture(scope="module", params=[RND, ICM])
 def curious(request):
-    agent = tiny("DQN", curiosity=request.param(weight=0.5), n_step=2, gamma=0.5, train_freq=16)
-    return agent, fit(agent, lambda: Counter(4), 1600, epochs=4)
+    agent = busy("DQN", curiosity=request.param(weight=0.5), n_step=2, gamma=0.5, train_freq=16)
+    return agent, fit(agent, lambda: Stamped(4), 1600, epochs=4)
 
 
 def test_returns_are_the_envs_own_and_the_bonus_is_logged_apart(curious):
@@ -43,7 +42,7 @@ def test_a_distant_row_scores_far_higher_whatever_its_batch(curious):
 
 
 def test_old_rows_lose_their_bonus_as_they_become_familiar():
-    agent = tiny("DQN", curiosity=RND(), train_freq=16)
+    agent = busy("DQN", curiosity=RND(), train_freq=16)
     fit(agent, Corridor, 32)
     early = stored(agent, "bonus")[:16].mean()
     fit(agent, Corridor, 1600)

@@ -7,9 +7,8 @@ import tensorflow as tf
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.options import Hindsight
-from tests.agents.discovery import tiny
-from tests.options.toys import Climb
-from tests.tiny import collect, fit, output_only, prepared, stored
+from tests.tiny import busy, collect, fit, output_only, prepared, stored
+from tests.toys.envs import Climb
 
 
 def sampled(agent):
@@ -90,7 +89,7 @@ def test_targets_are_clipped(bounds, target):
 
 @pytest.mark.parametrize("pooled", [True, False])
 def test_goals_share_their_statistics(pooled):
-    agent = tiny("DDPG", hindsight=Hindsight(normalize_goals=pooled), run_eagerly=True)
+    agent = busy("DDPG", hindsight=Hindsight(normalize_goals=pooled), run_eagerly=True)
     fit(agent, Climb, 9)
     normalizers = agent.preprocessor.normalizers
     achieved, desired = (
@@ -138,4 +137,4 @@ def test_the_actor_follows_the_teacher_only_where_the_critic_prefers_it():
 
 def test_an_env_without_goals_is_refused():
     with pytest.raises(ValueError, match="needs a goal env"):
-        tiny("DQN", "CartPole-v1", hindsight=True)
+        busy("DQN", "CartPole-v1", hindsight=True)

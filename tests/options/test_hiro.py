@@ -6,20 +6,19 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl.envs import PointMaze
-from tests.agents.discovery import tiny
-from tests.options.toys import Counter
-from tests.tiny import fit, output_only, prepared
+from tests.tiny import busy, fit, output_only, prepared
+from tests.toys.envs import Stamped
 
 
 def collected(env, steps, **settings):
-    agent = tiny("HIRO", learning_starts=10**6, run_eagerly=True, **settings)
+    agent = busy("HIRO", learning_starts=10**6, run_eagerly=True, **settings)
     with pytest.warns(UserWarning, match="Nothing has been learned"):
         fit(agent, env, steps, num_envs=2)
     return agent
 
 
 def test_a_goal_holds_its_place_until_the_next_decision():
-    agent = tiny("HIRO", PointMaze(), goal_steps=3, goal_range=2.0, goal_dims=(1,))
+    agent = busy("HIRO", PointMaze(), goal_steps=3, goal_range=2.0, goal_dims=(1,))
     output_only(agent.manager.actor, np.arctanh(0.5))
     state, aims = agent.initial_state(), []
     for height in range(7):
@@ -29,7 +28,7 @@ def test_a_goal_holds_its_place_until_the_next_decision():
 
 
 def test_segments_run_from_decision_to_decision_and_short_ones_are_masked():
-    batch = collected(lambda: Counter(5), 24, goal_steps=3, gamma=0.5).replay.sample(300)
+    batch = collected(lambda: Stamped(5), 24, goal_steps=3, gamma=0.5).replay.sample(300)
     names = ("reward", "discount", "weight")
     found = {
         (steps[0, 1], end[1], real.sum(), *values)
@@ -46,7 +45,7 @@ def test_segments_run_from_decision_to_decision_and_short_ones_are_masked():
 def test_relabelling_recovers_the_goal_that_made_the_data(relabel, expected):
     """The worker plays a = 0.1 g. The data was made with g = 0.6, and stored as −0.6."""
     settings = {"goal_dims": (1,), "goal_range": 1.0, "hidden_units": (), "relabel": relabel}
-    agent = collected(lambda: Counter(20, continuous=True), 40, **settings)
+    agent = collected(lambda: Stamped(20, continuous=True), 40, **settings)
     output_only(agent.worker.actor, 0.0)
     agent.worker.actor.head.kernels[0].assign([[0], [0], [0.1]])
     z = 0.6 * (1 - 0.9 ** np.arange(11))  # each action moves z
@@ -60,18 +59,18 @@ def test_relabelling_recovers_the_goal_that_made_the_data(relabel, expected):
 
 @pytest.mark.parametrize(("kind", "reward"), [("distance", -4.0), ("direction", 0.6)])
 def test_worker_rewards(kind, reward):
-    agent = tiny("HIRO", worker_reward=kind)
+    agent = busy("HIRO", worker_reward=kind)
     found = agent.worker_reward(tf.constant([[3.0, 4.0]]), tf.constant([[3.0, 0.0]]))
     assert found.numpy() == pytest.approx([reward])
 
 
 def test_a_discrete_worker_trains():
-    agent = tiny("HIRO", goal_steps=3)
-    logs = fit(agent, Counter(5), 40)
+    agent = busy("HIRO", goal_steps=3)
+    logs = fit(agent, Stamped(5), 40)
     assert np.isfinite([logs["manager_actor_loss"], logs["worker_actor_loss"]]).all()
     assert agent.act(np.zeros(2), agent.initial_state())[0] in spaces.Discrete(2)
 
 
 def test_the_worker_looks_ahead_even_if_the_manager_does_not():
-    rows = collected(lambda: Counter(5, continuous=True), 10, gamma=0.0).replay.sample(16)
+    rows = collected(lambda: Stamped(5, continuous=True), 10, gamma=0.0).replay.sample(16)
     assert np.sign(rows["discount"]).all() and rows["segment/discount"].max() < 1e-20

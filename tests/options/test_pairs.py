@@ -7,10 +7,10 @@ import pytest
 
 from kerasrl.envs import BitFlipping, Relaunching, SafetyLayer
 from kerasrl.options import ICM, RND, Hindsight, Recurrent
-from tests.agents.discovery import AGENTS, STEPS, tiny, toy
+from tests.cases import AGENTS, toy
 from tests.marks import slow_except
-from tests.options.toys import Climb, Counter
-from tests.tiny import fit, flat
+from tests.tiny import STEPS, busy, fit, flat
+from tests.toys.envs import Climb, Stamped
 
 SETTINGS = {
     "hindsight": {"hindsight": True},
@@ -47,15 +47,15 @@ def test_pair(pair):
     kind = "HIRO" if "hiro" in pair else "DDPG"
     if pair in REFUSED:
         with pytest.raises(ValueError, match=REFUSED[pair]):
-            tiny(kind, **settings)
+            busy(kind, **settings)
         return
     if pair == ("hindsight", "relaunching"):
         with Relaunching(Climb) as env, pytest.raises(ValueError, match="simulator is down"):
-            fit(tiny(kind, **settings), env, 24)
+            fit(busy(kind, **settings), env, 24)
         settings = {"hindsight": OwnReward()}
-    make = Climb if "hindsight" in pair else lambda: Counter(5, continuous=True)
+    make = Climb if "hindsight" in pair else lambda: Stamped(5, continuous=True)
     env = Relaunching(make) if "relaunching" in pair else make()
-    agent = tiny(kind, env, **settings)
+    agent = busy(kind, env, **settings)
     if "safety" in pair:
         env = SafetyLayer(env, lambda _: False, model=lambda obs, _: obs, policy=agent, horizon=2)
     before = flat(agent.trainable_weights)
@@ -70,7 +70,7 @@ def test_pair(pair):
     "name", slow_except([n for n in AGENTS if n != "BC"], ["A2C", "REINFORCE"])
 )
 def test_every_agent_trains_beside_a_curiosity_model(name):
-    logs = fit(tiny(name, curiosity=RND()), toy(name), STEPS)
+    logs = fit(busy(name, curiosity=RND()), toy(name), STEPS)
     assert np.isfinite(logs["loss"][-1]) and logs["bonus"][-1] > 0
 
 
@@ -86,11 +86,11 @@ def test_every_agent_trains_beside_a_curiosity_model(name):
 )
 def test_an_option_that_an_agent_cannot_use_is_refused(name, settings, reason):
     with pytest.raises((ValueError, TypeError), match=reason):
-        tiny(name, **settings)
+        busy(name, **settings)
 
 
 @pytest.mark.parametrize("name", ["DQN", "Rainbow", "MaxSQN", "TD3", "SAC", "SACV", "TQC"])
 def test_every_off_policy_agent_takes_hindsight(name):
-    agent = tiny(name, hindsight=True)
+    agent = busy(name, hindsight=True)
     assert np.isfinite(fit(agent, BitFlipping(4), 16)["loss"]).all()
     assert 0 in agent.replay.sample(64)["reward"]

@@ -8,14 +8,14 @@ from gymnasium import spaces
 import kerasrl
 from kerasrl.envs import Recall
 from kerasrl.options import Recurrent
-from tests.agents.discovery import tiny, toy
-from tests.options.toys import Counter
-from tests.tiny import fit, stored
+from tests.cases import toy
+from tests.tiny import busy, fit, stored
+from tests.toys.envs import Stamped
 
 
 def test_a_window_stays_in_its_episode_and_burns_in_unless_it_starts_one():
-    agent = tiny("DQN", recurrent=Recurrent(units=4, length=2, burn_in=2), n_step=2, gamma=0.5)
-    fit(agent, lambda: Counter(7), 42, num_envs=3)
+    agent = busy("DQN", recurrent=Recurrent(units=4, length=2, burn_in=2), n_step=2, gamma=0.5)
+    fit(agent, lambda: Stamped(7), 42, num_envs=3)
     batch = agent.replay.sample(400)
     episode, time = np.moveaxis(batch["observation"], -1, 0)  # [B, 6]
     assert (episode == episode[:, :1]).all()
@@ -35,9 +35,9 @@ def test_a_window_stays_in_its_episode_and_burns_in_unless_it_starts_one():
 def test_training_sees_the_policy_that_acting_does(cell):
     """Windows, from their stored states, give what stepping through each episode gives."""
     memory = Recurrent(cell, units=4, length=2, burn_in=1)
-    agent = tiny("PPO", recurrent=memory, rollout_steps=99, normalize_observations=False)
+    agent = busy("PPO", recurrent=memory, rollout_steps=99, normalize_observations=False)
     with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, lambda: Counter(7, continuous=True), 28, num_envs=2)
+        fit(agent, lambda: Stamped(7, continuous=True), 28, num_envs=2)
     assert not stored(agent, "state")[stored(agent, "time") == 0].any()
     assert stored(agent, "state")[stored(agent, "time") > 0].all()
 
@@ -56,11 +56,11 @@ def test_training_sees_the_policy_that_acting_does(cell):
 
 
 def test_windows_leave_advantages_as_they_are():
-    agent = tiny(
+    agent = busy(
         "A2C", recurrent=Recurrent(length=3, burn_in=0), rollout_steps=99, critic="none", gamma=0.5
     )
     with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, Counter(4), 6)
+        fit(agent, Stamped(4), 6)
     rows = agent.replay.annotated()
     np.testing.assert_allclose(rows["advantage"][rows["weight"] > 0], [1.875, 1.75, 1.5, 1, 1.5, 1])
 
@@ -94,7 +94,7 @@ def test_a_missing_or_needless_state_is_explained(taught):
         taught.act(np.zeros(2))
     with pytest.raises(ValueError, match="has a memory"):
         taught.predict(np.zeros((3, 2)))
-    plain = tiny("DQN", Recall())
+    plain = busy("DQN", Recall())
     assert plain.initial_state() is None
     with pytest.raises(ValueError, match="no memory"):
         plain.act(np.zeros(2), np.zeros(4))
@@ -104,7 +104,7 @@ def test_ppg_with_memory_records_the_policy_of_each_step_in_its_windows():
     memory = Recurrent(units=2, length=2, burn_in=0)
     settings = {"share_encoder": True, "policy_iterations": 1, "learning_rate": 0.0}
     env = toy("PPG", action_space=spaces.Discrete(2))
-    agent = tiny("PPG", env, recurrent=memory, run_eagerly=True, **settings)
+    agent = busy("PPG", env, recurrent=memory, run_eagerly=True, **settings)
     for weight in agent.actor.trainable_weights:  # so that the policy differs from step to step
         weight.assign(np.random.default_rng(0).normal(size=weight.shape))
     assert fit(agent, env, 16)["auxiliary_kl"] == pytest.approx([0], abs=1e-6)

@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.policies.numpy_graph import NumpyGraph
-from tests.agents.discovery import STEPS, fixed_batch, tiny, toy
+from tests.cases import toy
+from tests.tiny import STEPS, busy, fixed_batch
 
 OBSERVATION = np.ones(3, np.float32)
 
@@ -37,7 +38,7 @@ CHANGES = {
 
 @pytest.fixture(scope="module")
 def agent():
-    agent = tiny("DDPG")
+    agent = busy("DDPG")
     agent.fit(toy("DDPG"), STEPS, epochs=1, verbose=0)
     agent.train_on_batch(fixed_batch(agent))
     return agent

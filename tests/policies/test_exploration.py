@@ -6,7 +6,8 @@ from gymnasium import spaces
 
 from kerasrl.exploration import EpsilonGreedy, Gaussian, OrnsteinUhlenbeck, PriorPull
 from tests.tiny import collect, fit, output_only, tiny
-from tests.toys.known import Counter, box
+from tests.toys.envs import Counter
+from tests.toys.spaces import box
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing has been learned")
 WIDE = box(0, 20, (2,))  # noise of 0.1 is 1 here, around 10

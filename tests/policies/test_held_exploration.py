@@ -14,10 +14,10 @@ from kerasrl.exploration import (
     HeldSampling,
 )
 from kerasrl.policies.numpy_graph import NumpyGraph
-from tests.agents import discovery
-from tests.agents.toys import Pair
-from tests.tiny import assert_same_run, collect, fit, output_only, stored, tiny
-from tests.toys.known import Clockless, Counter, Drift, Masked, box
+from tests.tiny import assert_same_run, busy, collect, fit, output_only, stored, tiny
+from tests.toys.envs import Clockless, Counter, Drift, Masked
+from tests.toys.spaces import box
+from tests.toys.teams import Pair
 
 CHOICE, VALUE = spaces.Discrete(2), box()
 
@@ -127,6 +127,6 @@ def test_each_member_of_a_team_holds_its_own(name, noise, warm_up):
     env = Pair(lambda: Clockless(50, action_space=VALUE))
     never = {"learning_starts": warm_up, "train_freq": 1000, "run_eagerly": True}
     with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(discovery.tiny(name, exploration=noise, **never), env, 400)
+        fit(busy(name, exploration=noise, **never), env, 400)
     first, second = (np.diff(np.ravel(each.actions)) == 0 for each in env.envs.values())
     assert 0.1 < first.mean() < 0.8 and 0.1 < second.mean() < 0.8 and (first != second).any()

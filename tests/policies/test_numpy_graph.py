@@ -8,8 +8,10 @@ import threadpoolctl
 from gymnasium import spaces
 
 from kerasrl.policies.numpy_graph import NumpyGraph, Unsupported
-from tests.tiny import NAMES, fit, output_only, tiny
-from tests.toys.known import Counter, Drift, box
+from tests.cases import NAMES
+from tests.tiny import fit, output_only, tiny
+from tests.toys.envs import Counter, Drift
+from tests.toys.spaces import box
 
 X = np.random.default_rng(0).normal(scale=2, size=(2, 6)).astype(np.float32)
 KERNEL = np.random.default_rng(1).normal(size=(6, 3)).astype(np.float32)

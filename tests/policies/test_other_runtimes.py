@@ -6,8 +6,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
-from tests.agents.discovery import observations, tiny, toy
-from tests.tiny import fit
+from tests.cases import observations, toy
+from tests.tiny import busy, fit
 
 POLICIES = {
     "vector": ("SAC", None, {}),
@@ -30,7 +30,7 @@ def run_litert(path, inputs):
 @pytest.fixture(scope="module", params=POLICIES)
 def trained(request):
     name, space, settings = POLICIES[request.param]
-    agent, env = tiny(name, **settings), toy(name, space)
+    agent, env = busy(name, **settings), toy(name, space)
     fit(agent, env, 16)
     return agent, env
 

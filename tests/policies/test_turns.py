@@ -13,9 +13,9 @@ import kerasrl
 from benchmarks import game_envs
 from kerasrl.callbacks import Checkpoint, SelfPlay
 from kerasrl.callbacks.self_play import Snapshot
-from tests.agents.discovery import AGENTS, tiny
+from tests.cases import AGENTS
 from tests.marks import slow_except
-from tests.tiny import fit
+from tests.tiny import busy, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing has been learned")
 TIC_TAC_TOE = tictactoe_v3.env
@@ -66,7 +66,7 @@ class Script(AECEnv):
 
 def stored(env):
     """{(seat, time): (reward, next time, terminated)}, and the mean return."""
-    agent = tiny("DQN", learning_starts=999, run_eagerly=True)
+    agent = busy("DQN", learning_starts=999, run_eagerly=True)
     fit(agent, env, 80, num_envs=2)
     slots, found = np.arange(len(agent.replay)), {}
     names = "observation", "reward", "next_observation", "terminated"
@@ -132,7 +132,7 @@ def test_seats_with_other_spaces_are_refused():
 @pytest.mark.parametrize("name", slow_except([n for n in AGENTS if n != "BC"], ("DQN", "PPO")))
 def test_every_agent_plays_itself_and_its_pool_without_an_illegal_move(name):
     pool = SelfPlay(every=16)
-    history = fit(tiny(name), lambda: Script(THREE, "ABC"), 80, pool)
+    history = fit(busy(name), lambda: Script(THREE, "ABC"), 80, pool)
     assert np.isfinite([history[key] for key in ("loss", "rating", "win_rate")]).all()
     assert [snapshot.steps for snapshot in pool.pool] == list(range(0, 81, 16))
 
@@ -148,7 +148,7 @@ def test_opponents_and_rotating_seats():
 
     assert rates(first_free, first_free, 4) == [0.5, 0, 0.5]  # whoever starts wins
     assert rates("random", "random", 600) == pytest.approx([0.4365, 0.127, 0.4365], abs=0.05)
-    agent = tiny("DQN", TIC_TAC_TOE)
+    agent = busy("DQN", TIC_TAC_TOE)
     assert rates(agent, first_free, 2) == rates(first_free, agent, 2)[::-1]
     assert agent.evaluate(TIC_TAC_TOE, 2, opponent=agent)["return"] == 0
 
@@ -161,7 +161,7 @@ def test_a_fixed_opponent_plays_every_other_seat_in_training_and_validation():
         return mask.argmax()
 
     env = lambda: Script(THREE, "ABC")  # noqa: E731
-    fit(tiny("DQN", learning_starts=99), env, 30, opponent=opponent)
+    fit(busy("DQN", learning_starts=99), env, 30, opponent=opponent)
     assert set(seen) == {0, 1, 2}
 
 
@@ -178,7 +178,7 @@ def test_a_fixed_opponent_plays_every_other_seat_in_training_and_validation():
 )
 def test_refusals(env, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        tiny("DQN", run_eagerly=True, learning_starts=99).fit(env, 40, verbose=0, **options)
+        busy("DQN", run_eagerly=True, learning_starts=99).fit(env, 40, verbose=0, **options)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_refusals(env, options, message):
 )
 def test_how_often_each_snapshot_is_drawn(favour, chances):
     pool = SelfPlay(latest=0.25, favour=favour)
-    agent = tiny("DQN", TIC_TAC_TOE)
+    agent = busy("DQN", TIC_TAC_TOE)
     opponents, rng = pool.opponents_of(agent, agent.policy), np.random.default_rng(0)
     pool.pool = [Snapshot(i, 0.0, [], wins=p) for i, p in enumerate((0.2, 0.5, 0.8))]
     shares = np.bincount([opponents.draw(rng) + 1 for _ in range(4000)]) / 4000
@@ -199,7 +199,7 @@ def test_how_often_each_snapshot_is_drawn(favour, chances):
 
 
 def test_a_snapshot_stays_frozen_and_a_full_pool_stays_spread():
-    agent, pool = tiny("PPO", TIC_TAC_TOE, learning_rate=0.05), SelfPlay(every=16, size=4)
+    agent, pool = busy("PPO", TIC_TAC_TOE, learning_rate=0.05), SelfPlay(every=16, size=4)
     untrained = keras.saving.deserialize_keras_object(keras.saving.serialize_keras_object(agent))
     fit(agent, TIC_TAC_TOE, 192, pool)
     times = [snapshot.steps for snapshot in pool.pool]
@@ -230,14 +230,14 @@ class Stop(kerasrl.callbacks.Callback):
 )
 def test_it_resumes_exactly_with_its_pool_and_exports(name, settings, tmp_path):
     def run(*callbacks):
-        agent, pool = tiny(name, **settings), SelfPlay(every=20)
+        agent, pool = busy(name, **settings), SelfPlay(every=20)
         history = fit(agent, TIC_TAC_TOE, 120, *callbacks, pool, num_envs=2)
         return agent, [agent.get_weights(), pool.get_state(), history["return"]]
 
     with pytest.raises(ConnectionAbortedError):
         run(Checkpoint(tmp_path, 60), Stop())
     with pytest.raises(ValueError, match="holds a pool"):
-        fit(tiny(name, **settings), TIC_TAC_TOE, 120, Checkpoint(tmp_path), num_envs=2)
+        fit(busy(name, **settings), TIC_TAC_TOE, 120, Checkpoint(tmp_path), num_envs=2)
     agent, resumed = run(Checkpoint(tmp_path, 60))
     np.testing.assert_equal(resumed, run()[1])
     agent.export(tmp_path / "policy")
@@ -249,7 +249,7 @@ def test_it_resumes_exactly_with_its_pool_and_exports(name, settings, tmp_path):
 
 
 def test_a_video_shows_every_move():
-    video = kerasrl.watch(tiny("DQN", TIC_TAC_TOE), TIC_TAC_TOE, opponent=first_free)
+    video = kerasrl.watch(busy("DQN", TIC_TAC_TOE), TIC_TAC_TOE, opponent=first_free)
     assert video.returns[0] in (-1, 0, 1) and len(video.data) > 1000
 
 

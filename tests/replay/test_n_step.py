@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.tiny import collect, fit, tiny, transitions
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 
 class Rising(Counter):

@@ -6,7 +6,7 @@ import pytest
 
 from kerasrl.replay import Prioritized
 from tests.tiny import collect, drift_for, fit, flat, output_only, tiny, transitions
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 PROPORTIONAL = Prioritized(alpha=1.0, beta=1.0, epsilon=1e-9)
 

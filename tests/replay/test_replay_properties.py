@@ -13,7 +13,7 @@ from kerasrl import ops
 from kerasrl.replay import Replay, Rollout, storage
 from kerasrl.replay.priorities import SumTree
 from kerasrl.spaces.task import Task
-from tests.toys.known import box
+from tests.toys.spaces import box
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 VECTORS = Task(box(), box(), None).row_columns

@@ -10,7 +10,8 @@ from gymnasium.vector import AutoresetMode
 
 import kerasrl
 from tests.tiny import Episodes, collect, fit, stored, tiny
-from tests.toys.known import Counter, Scoring, box
+from tests.toys.envs import Counter, Scoring
+from tests.toys.spaces import box
 
 
 def unequal_copies(mode, kind=Counter):

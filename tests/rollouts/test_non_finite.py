@@ -9,7 +9,7 @@ import kerasrl
 from kerasrl.callbacks import Checkpoint
 from kerasrl.saving import archive
 from tests.tiny import collect, fit, flat, stored, tiny, transitions
-from tests.toys.known import Counter, Drift
+from tests.toys.envs import Counter, Drift
 
 
 class Faulty(Counter):

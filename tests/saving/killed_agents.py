@@ -18,9 +18,9 @@ from kerasrl.envs import BitFlipping
 from kerasrl.multiagent import parts
 from kerasrl.options import ICM, RND
 from tests import economy
-from tests.agents.discovery import ALGORITHMS, TEAMS, tiny, toy
-from tests.agents.toys import Pair
-from tests.tiny import fit, flat
+from tests.cases import ALGORITHMS, TEAMS, toy
+from tests.tiny import busy, fit, flat
+from tests.toys.teams import Pair
 
 CASES = {name: (name, None, {}) for name in ALGORITHMS} | {
     "DQN with hindsight and RND": ("DQN", BitFlipping, {"hindsight": True, "curiosity": RND()}),
@@ -61,7 +61,7 @@ def in_child(case, directory, *callbacks):
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     try:
         name, env, settings = CASES[case]
-        agent = tiny(name, **settings)
+        agent = busy(name, **settings)
         fit(agent, env or env_for(name), 70, Checkpoint(directory, every=20), *callbacks)
         weights = flat([*agent.weights, *agent.optimizer.all_variables()])
         (directory / "digest").write_text(hashlib.sha256(weights).hexdigest())

@@ -18,7 +18,7 @@ from kerasrl.callbacks import Callback, Checkpoint
 from kerasrl.saving import archive, files
 from tests import economy
 from tests.tiny import fit, flat, stored, tiny
-from tests.toys.known import Drift
+from tests.toys.envs import Drift
 
 KILLS, STEPS, EVERY = 50, 2000, 20
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from kerasrl.callbacks import Checkpoint
 from kerasrl.saving import archive, formats
 from tests.tiny import assert_same_run, at_epoch_end, collect, stored
-from tests.toys.known import Drift
+from tests.toys.envs import Drift
 
 
 def script(directory, steps, *callbacks, name="DQN", env=None, keep=2, **settings):

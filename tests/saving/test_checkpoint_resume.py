@@ -13,7 +13,7 @@ from kerasrl.callbacks import Checkpoint
 from kerasrl.exploration import OrnsteinUhlenbeck
 from kerasrl.schedules import Linear
 from tests.tiny import Scores, assert_same_run, collect, fit, flat, stored, tiny, transitions
-from tests.toys.known import At, Counter, Crash, Drift, Pictures
+from tests.toys.envs import At, Counter, Crash, Drift, Pictures
 
 
 class CrashAt(keras.callbacks.Callback):

@@ -11,11 +11,11 @@ import pytest
 
 import kerasrl
 from kerasrl.callbacks import Callback, Checkpoint
-from tests.agents.discovery import tiny, toy
 from tests.agents.test_keras_habits import act, encoder, made, state, train
-from tests.multiagent.toys import Shifts
-from tests.tiny import assert_same_run, at_epoch_end, fit, flat
-from tests.toys.known import box
+from tests.cases import toy
+from tests.tiny import assert_same_run, at_epoch_end, busy, fit, flat
+from tests.toys.spaces import box
+from tests.toys.teams import Shifts
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +89,7 @@ def test_weights_that_would_act_otherwise_say_so(bound, settings, cause, tmp_pat
     made("SAC").save_weights(tmp_path / "old.weights.h5")
     env = toy("SAC", action_space=box(-1.0, bound, (2,)))
     with pytest.warns(UserWarning, match=cause):
-        tiny("SAC", env, hidden_units=(4,), **settings).load_weights(tmp_path / "old.weights.h5")
+        busy("SAC", env, hidden_units=(4,), **settings).load_weights(tmp_path / "old.weights.h5")
 
 
 @pytest.mark.parametrize("kind", [Checkpoint, keras.callbacks.BackupAndRestore])
@@ -135,7 +135,7 @@ def test_an_interrupted_build_leaves_no_trace(name, tmp_path):
             ctrl_c(presses.pop() if presses else 0)
             super().build(variables)
 
-    agent, plain = (tiny(name, optimizer=Interrupts(), run_eagerly=True) for _ in range(2))
+    agent, plain = (busy(name, optimizer=Interrupts(), run_eagerly=True) for _ in range(2))
     with pytest.raises(KeyboardInterrupt):
         train(agent, steps=9)
     assert not agent.built and not agent.weights
@@ -195,7 +195,7 @@ def test_an_unpickled_replay_follows_new_priorities():
 
 
 def test_a_hindsight_replay_can_be_pickled():
-    agent = tiny("DQN", hindsight=True, run_eagerly=True)
+    agent = busy("DQN", hindsight=True, run_eagerly=True)
     fit(agent, kerasrl.envs.BitFlipping(3), 10)
     copy = pickle.loads(pickle.dumps(agent.replay))
     np.testing.assert_array_equal(copy.sample(20)["reward"], agent.replay.sample(20)["reward"])
@@ -203,7 +203,7 @@ def test_a_hindsight_replay_can_be_pickled():
 
 def test_a_team_resumes_an_episode_that_a_member_has_left(tmp_path):
     def run(steps, *callbacks):
-        team = tiny("MADDPG", run_eagerly=True)
+        team = busy("MADDPG", run_eagerly=True)
         fit(team, Shifts(), steps, *callbacks)
         return team
 

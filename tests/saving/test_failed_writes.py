@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from tests.tiny import flat, output_only, tiny
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 
 def disk_full(*args, **kwargs):

@@ -6,7 +6,7 @@ import pytest
 
 import kerasrl
 from tests.tiny import Scores, fit, flat, output_only, tiny
-from tests.toys.known import Counter, Drift
+from tests.toys.envs import Counter, Drift
 
 
 @pytest.mark.parametrize("name", ["DQN", "PPO"])

@@ -8,7 +8,8 @@ from gymnasium import spaces
 import kerasrl
 from kerasrl.exploration import Gaussian
 from tests.tiny import collect, output_only, prepared, tiny, transitions
-from tests.toys.known import Clockless, Counter, box
+from tests.toys.envs import Clockless, Counter
+from tests.toys.spaces import box
 
 LOW, HIGH = np.float32([2, -1]), np.float32([10, 0])
 OBSERVATION = np.zeros(1, np.float32)

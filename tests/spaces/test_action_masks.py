@@ -7,8 +7,9 @@ import tensorflow as tf
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from tests.tiny import NAMES, collect, fit, flat, output_only, stored, tiny
-from tests.toys.known import Counter, Masked
+from tests.cases import NAMES
+from tests.tiny import collect, fit, flat, output_only, stored, tiny
+from tests.toys.envs import Counter, Masked
 
 
 class TwoOptions(Counter):

@@ -10,16 +10,10 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from kerasrl.spaces import keys, tree
-from tests.spaces.toys import (
-    Sampled,
-    SampledTeam,
-    assert_same,
-    batch_of,
-    exported,
-    reloaded,
-    tiny_team,
-)
+from tests.spaces.files import assert_same, batch_of, exported, reloaded
 from tests.tiny import fit, tiny
+from tests.toys.envs import Sampled
+from tests.toys.teams import Apart
 
 pytestmark = pytest.mark.filterwarnings("ignore:The agent cannot read text")
 
@@ -75,8 +69,8 @@ def check_agent(kind, sees, does, **options):
 
 def check_team(kind, names, sees, does):
     members = {name: Sampled(sees, does) for name in names}
-    team = tiny_team(kind)
-    if fits(team, SampledTeam(members), members.values()):
+    team = tiny(kind)
+    if fits(team, Apart(members), members.values()):
         check_files(team, dict.fromkeys(names, batch_of(sees)))
 
 

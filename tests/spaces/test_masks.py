@@ -7,8 +7,11 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl.spaces.task import Task
-from tests.spaces.toys import Sampled, SampledTeam, box, exported, tiny_team
-from tests.tiny import collect
+from tests.spaces.files import exported
+from tests.tiny import collect, tiny
+from tests.toys.envs import Sampled
+from tests.toys.spaces import vector
+from tests.toys.teams import Apart
 
 UNEVEN, EVEN = spaces.MultiDiscrete([2, 3]), spaces.MultiDiscrete([2, 2])
 ARM, LEG = np.int8([1, 0]), np.int8([0, 0, 1])
@@ -32,19 +35,19 @@ NUMBERED = spaces.Dict({2: spaces.Discrete(3), 10: spaces.Discrete(2)})
         (EVEN, np.stack([ARM, 1 - ARM]), [1, 0, 0, 1]),
         (EVEN, (np.stack([ARM, ARM]), np.stack([1 - ARM, ARM])), [[1, 0, 0, 1], [1, 0, 1, 0]]),
         (spaces.Discrete(2), [ARM, 1 - ARM], [[1, 0], [0, 1]]),
-        (spaces.Tuple([box(1), spaces.Discrete(2)]), (None, ARM), [1, 0]),
+        (spaces.Tuple([vector(1), spaces.Discrete(2)]), (None, ARM), [1, 0]),
         (spaces.Dict(a=NUMBERED), {"a": {2: LEG, 10: list(ARM)}}, [1, 0, 0, 0, 1]),
     ],
 )
 def test_forms(space, mask, flags):
-    found = Task(box(1), space, "info").find_mask(None, {"action_mask": mask})
+    found = Task(vector(1), space, "info").find_mask(None, {"action_mask": mask})
     assert found.tolist() == flags
 
 
 @pytest.mark.parametrize("mask", [[ARM, ARM], [ARM, LEG, LEG], [], "all", [None], {"a": ARM}])
 def test_a_mask_of_another_size_is_refused(mask):
     with pytest.raises(ValueError, match="needs 5 flags"):
-        Task(box(1), UNEVEN, "info").find_mask(None, {"action_mask": mask})
+        Task(vector(1), UNEVEN, "info").find_mask(None, {"action_mask": mask})
 
 
 def test_lists_hold_in_a_vector_env_and_in_calls():
@@ -64,7 +67,7 @@ class Turns(Sampled):
     """At step t, option t % 3 of each choice is the only legal one."""
 
     def __init__(self, flags):
-        sees = spaces.Dict(x=box(1), action_mask=flags)
+        sees = spaces.Dict(x=vector(1), action_mask=flags)
         super().__init__(sees, spaces.MultiDiscrete([3, 3]))
 
     def observe(self):
@@ -91,7 +94,7 @@ def test_the_newest_of_stacked_masks_holds(flags, tmp_path):
 def test_a_team_takes_lists_too():
     members = {a: Sampled(does=UNEVEN, info={"action_mask": [ARM, LEG]}) for a in "ab"}
     fixed = {"b": lambda seen, mask: np.array([mask[:2].argmax(), mask[2:].argmax()])}
-    team = tiny_team("IPPO", SampledTeam(members), groups=fixed)
+    team = tiny("IPPO", Apart(members), groups=fixed)
     masks = [np.stack([ARM, 1 - ARM, ARM]), np.stack([LEG] * 3)]
     actions = team.act(dict.fromkeys("ab", np.zeros((3, 2))), mask=dict.fromkeys("ab", masks))
     assert actions["a"].tolist() == actions["b"].tolist() == [[0, 2], [1, 2], [0, 2]]

@@ -16,20 +16,11 @@ from kerasrl.multiagent import parts
 from kerasrl.options import RND
 from kerasrl.spaces import keys
 from kerasrl.spaces.task import Task
-from tests.agents import discovery
-from tests.spaces.toys import (
-    Sampled,
-    SampledTeam,
-    assert_same,
-    batch_of,
-    box,
-    exported,
-    keyed,
-    reloaded,
-    run_flat,
-    tiny_team,
-)
-from tests.tiny import assert_same_run, fit, flat, stored, tiny
+from tests.spaces.files import assert_same, batch_of, exported, reloaded, run_flat
+from tests.tiny import assert_same_run, busy, fit, flat, stored, tiny
+from tests.toys.envs import Sampled
+from tests.toys.spaces import box, keyed, vector
+from tests.toys.teams import Apart
 
 FORMATS = ["policy", "policy.onnx", "policy.tflite"]
 
@@ -43,12 +34,18 @@ class Lamp(enum.Enum):
 
 
 def awkward():
-    inner = {"a/b": box(1), "a": keyed("b"), 1: box(2), "1": box(2), ("lane", np.int64(0)): box(1)}
+    inner = {
+        "a/b": vector(1),
+        "a": keyed("b"),
+        1: vector(2),
+        "1": vector(2),
+        ("lane", np.int64(0)): vector(1),
+    }
     return Sampled(spaces.Dict(list(inner.items())), keyed(10, 2, "class_name"))
 
 
 def test_keys_that_join_to_one_name_get_a_column_each():
-    names = [leaf.name for leaf in Task(awkward().observation_space, box(1), None).leaves]
+    names = [leaf.name for leaf in Task(awkward().observation_space, vector(1), None).leaves]
     ends = ["('lane', 0)", "1", "1_1", "a/b", "a/b_1"]
     assert names == [f"observation/{end}" for end in ends]
 
@@ -65,7 +62,7 @@ def test_awkward_keys_survive_a_checkpoint_and_a_file(tmp_path):
 
 @pytest.mark.parametrize("names", [(Side.A, Side.B), (Lamp.RED, b"x"), (None, 0.5, (1, (2,)))])
 def test_a_stored_task_reads_the_same_values_in_the_same_order(names):
-    task, seen = Task(keyed(*names), box(1), None), batch_of(keyed(*names))
+    task, seen = Task(keyed(*names), vector(1), None), batch_of(keyed(*names))
     loaded = Task.from_text(task.to_text())
     assert_same(*(list(each.read_view(seen, None)[0].values()) for each in (loaded, task)))
     loaded.require_same(task)
@@ -74,7 +71,7 @@ def test_a_stored_task_reads_the_same_values_in_the_same_order(names):
 
 
 def test_a_file_with_one_normaliser_for_two_namesakes_opens(tmp_path):
-    env = Sampled(spaces.Dict({"a/b": box(1), "a": keyed("b")}))
+    env = Sampled(spaces.Dict({"a/b": vector(1), "a": keyed("b")}))
     old = tiny("PPO", env)
     del old.preprocessor.normalizers["observation/a/b_1"]  # as the first release had it
     assert_same(reloaded(old, tmp_path).actor.get_weights(), old.actor.get_weights())
@@ -92,7 +89,9 @@ def test_an_encoder_finds_mixed_keys_as_they_are():
 @pytest.mark.parametrize("file", FORMATS)
 def test_flat_names(file, tmp_path):
     sees = keyed("Up", "up", "a b", "a_b", "θé", 7)
-    does = spaces.Dict([("state", box(1)), ("a_b", box(2)), ("a", keyed("b")), (3, box(1))])
+    does = spaces.Dict(
+        [("state", vector(1)), ("a_b", vector(2)), ("a", keyed("b")), (3, vector(1))]
+    )
     agent, seen = tiny("PPO", Sampled(sees, does)), batch_of(sees)
     names = ["Up", "up_1", "a_b", "a_b_1", "u03b8e", "7"]
     if file == "policy.onnx":
@@ -110,7 +109,7 @@ def test_flat_names(file, tmp_path):
 def test_other_runtimes_take_every_type_and_empty_parts(file, tmp_path):
     kinds = ["float64", "float16", "int64", "int8", "uint8", "bool"]
     parts = [spaces.Box(0, 1, (2,), kind) for kind in kinds]
-    space = spaces.Tuple([*parts, spaces.Discrete(3, dtype=np.int8), box(0, 3)])
+    space = spaces.Tuple([*parts, spaces.Discrete(3, dtype=np.int8), box(shape=(0, 3))])
     agent, seen = tiny("PPO", Sampled(space, space)), batch_of(space)
     found = run_flat(agent, tmp_path / file, {f"observation_{i}": x for i, x in enumerate(seen)})
     given = agent.act(seen)[: -1 if file == "policy.tflite" else None]
@@ -118,10 +117,10 @@ def test_other_runtimes_take_every_type_and_empty_parts(file, tmp_path):
 
 
 def test_a_team_of_awkward_names(tmp_path):
-    sees = {"a": keyed("b"), "a/b": box(1), "é": keyed(2, "x"), 7: box(1)}
+    sees = {"a": keyed("b"), "a/b": vector(1), "é": keyed(2, "x"), 7: vector(1)}
     masks = {"action_mask": np.int8([1, 0, 1])}
-    env = SampledTeam({a: Sampled(space, spaces.Discrete(3), masks) for a, space in sees.items()})
-    team = tiny_team("IPPO")
+    env = Apart({a: Sampled(space, spaces.Discrete(3), masks) for a, space in sees.items()})
+    team = tiny("IPPO")
     fit(team, env, 16)
     assert {"observation/a/b", "observation/a/b_"} < team.task.view_columns.keys()
     seen = {agent: batch_of(space) for agent, space in sees.items()}
@@ -146,7 +145,9 @@ def test_recorded_episodes_fit_the_agent_that_played_them(names, tmp_path, monke
 
 def test_an_export_with_such_keys_plays_as_a_policy_and_as_a_fixed_member(tmp_path):
     def env():
-        return Sampled(spaces.Dict({2: box(1), 10: box(2), "note": spaces.Text(3)}), keyed(1, 2))
+        return Sampled(
+            spaces.Dict({2: vector(1), 10: vector(2), "note": spaces.Text(3)}), keyed(1, 2)
+        )
 
     with pytest.warns(UserWarning, match="cannot read text"):
         agent = kerasrl.PPO(env(), hidden_units=(4,), seed=0)
@@ -156,7 +157,7 @@ def test_an_export_with_such_keys_plays_as_a_policy_and_as_a_fixed_member(tmp_pa
     kerasrl.evaluate(tmp_path, for_export, 1)
     with pytest.warns(UserWarning, match="cannot read text"):
         team = multiagent.IPPO(groups={"a": tmp_path}, hidden_units=(4,))
-        team.evaluate(SampledTeam({"a": member, "b": Sampled()}), 1, seed=0)
+        team.evaluate(Apart({"a": member, "b": Sampled()}), 1, seed=0)
     for played in (for_export, member):
         np.testing.assert_allclose(
             *(flat(tf.nest.flatten(each.actions)) for each in (played, for_agent)), atol=1e-6
@@ -164,7 +165,7 @@ def test_an_export_with_such_keys_plays_as_a_policy_and_as_a_fixed_member(tmp_pa
 
 
 def test_curiosity_keeps_integer_keys_apart():
-    agent = discovery.tiny(
+    agent = busy(
         "A2C", batch_size=None, curiosity=RND(hidden_units=(), features=2), run_eagerly=True
     )
     fit(agent, Sampled(keyed(2, 10)), 16)
@@ -175,6 +176,6 @@ def test_curiosity_keeps_integer_keys_apart():
 
 
 def test_a_team_with_memory_takes_a_key_named_positions():
-    team = discovery.tiny("RecurrentMADDPG", parts=[parts.Recurrence(2, 2, 0)], run_eagerly=True)
-    fit(team, SampledTeam({"a": Sampled(keyed("positions"))}), 9)
+    team = busy("RecurrentMADDPG", parts=[parts.Recurrence(2, 2, 0)], run_eagerly=True)
+    fit(team, Apart({"a": Sampled(keyed("positions"))}), 9)
     assert team.progress.updates == 1

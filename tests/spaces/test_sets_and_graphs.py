@@ -12,9 +12,8 @@ from benchmarks import games
 from benchmarks.game_envs import Dearest, Neighbours
 from kerasrl.callbacks import Checkpoint
 from kerasrl.options import RND, Recurrent
-from tests.agents.discovery import STEPS, tiny
 from tests.marks import slow_except
-from tests.tiny import fit
+from tests.tiny import STEPS, busy, fit
 
 POINT = spaces.Box(-9, 9, (2,))
 SET, GRAPH = spaces.Sequence(POINT, stack=True), spaces.Graph(POINT, spaces.Discrete(3, start=2))
@@ -69,7 +68,7 @@ SHOWN = [
 
 
 def features(space, observation, **settings):
-    agent = tiny("TD3", Showing(space, [observation]), **settings)
+    agent = busy("TD3", Showing(space, [observation]), **settings)
     view = agent.task.read_view(observation, None)[0]
     return agent.actor.encode(agent.observe(tf.nest.map_structure(tf.constant, view))[0]).numpy()
 
@@ -95,7 +94,7 @@ def test_a_graphs_labels_and_padding_change_nothing_but_its_links_do():
 
 
 def test_padding_stays_out_of_the_statistics():
-    agent = tiny("TD3")
+    agent = busy("TD3")
     fit(agent, Showing(SET, [np.float32([[5, 1], [7, 1]])]), 12)
     assert agent.preprocessor.normalizers["observation/items"].shift.numpy().tolist() == [6, 0]
 
@@ -114,9 +113,9 @@ def test_padding_stays_out_of_the_statistics():
 )
 def test_what_does_not_fit_is_refused_and_never_cut(space, observation, message):
     with pytest.raises(ValueError, match=message):
-        fit(tiny("TD3", run_eagerly=True), Showing(space, [observation]), 3)
+        fit(busy("TD3", run_eagerly=True), Showing(space, [observation]), 3)
     with pytest.raises(ValueError, match=message):
-        tiny("TD3", Showing(space, [observation])).act(observation)
+        busy("TD3", Showing(space, [observation])).act(observation)
 
 
 def test_a_users_encoder_gets_the_mask():
@@ -137,7 +136,7 @@ CASES = {
 @pytest.mark.parametrize("case", slow_except(CASES, ["SAC"]))
 def test_checkpoints_files_and_exports_carry_them(case, tmp_path):
     (name, settings), env = CASES[case], Showing(MIXED, SHOWN)
-    whole, resumed = (tiny(name, max_items=6, **settings) for _ in range(2))
+    whole, resumed = (busy(name, max_items=6, **settings) for _ in range(2))
     fit(whole, env, STEPS, Checkpoint(tmp_path, 26))
     max(tmp_path.glob("*.zip")).unlink()
     fit(resumed, env, STEPS, Checkpoint(tmp_path))
@@ -156,7 +155,7 @@ def test_vector_envs_give_what_plain_ones_do(vector):
         return Neighbours(range(3, 6))
 
     env = vector([make] * 2) if vector is gym.vector.SyncVectorEnv else vector(make, 2)
-    agent = tiny("DQN", make, max_items=6)
+    agent = busy("DQN", make, max_items=6)
     found = [kerasrl.evaluate(agent, each, 12).returns for each in (env, make)]
     env.close()
     np.testing.assert_equal(*found)

@@ -8,17 +8,11 @@ from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.spaces.task import Task
-from tests.spaces.toys import (
-    Sampled,
-    SampledTeam,
-    assert_same,
-    batch_of,
-    box,
-    exported,
-    reloaded,
-    tiny_team,
-)
+from tests.spaces.files import assert_same, batch_of, exported, reloaded
 from tests.tiny import assert_same_run, fit, tiny
+from tests.toys.envs import Sampled
+from tests.toys.spaces import vector
+from tests.toys.teams import Apart
 
 pytestmark = pytest.mark.filterwarnings("ignore:The agent cannot read text")
 WORDS = spaces.Text(5)
@@ -57,7 +51,7 @@ def test_minigrid_as_it_comes(tmp_path, monkeypatch):
 
 
 def test_text_is_left_out_at_any_depth_and_when_stacked():
-    sees = spaces.Dict(a=spaces.Dict(say=WORDS), b=spaces.Tuple([WORDS, box(1)]), c=WORDS)
+    sees = spaces.Dict(a=spaces.Dict(say=WORDS), b=spaces.Tuple([WORDS, vector(1)]), c=WORDS)
     env = gym.wrappers.FrameStackObservation(Sampled(sees), 2)
     with pytest.warns(UserWarning, match="`observation/a`, `observation/b/0`, `observation/c`"):
         agent = tiny("PPO", env)
@@ -66,8 +60,8 @@ def test_text_is_left_out_at_any_depth_and_when_stacked():
 
 
 def test_a_team_leaves_text_out(tmp_path):
-    sees = spaces.Dict(say=WORDS, x=box(2))
-    env, team = SampledTeam({name: Sampled(sees) for name in ("a_0", "a_1")}), tiny_team("IPPO")
+    sees = spaces.Dict(say=WORDS, x=vector(2))
+    env, team = Apart({name: Sampled(sees) for name in ("a_0", "a_1")}), tiny("IPPO")
     with pytest.warns(UserWarning, match="`observation/a/say`"):
         fit(team, env, 16)
     seen = env.reset()[0]
@@ -77,9 +71,9 @@ def test_a_team_leaves_text_out(tmp_path):
 @pytest.mark.parametrize(
     ("sees", "does", "words"),
     [
-        (WORDS, box(1), "No agent takes the space Text"),
-        (spaces.Dict(say=WORDS), box(1), "empty of numbers"),
-        (box(1), spaces.Dict(say=WORDS, go=box(1)), "No agent writes text"),
+        (WORDS, vector(1), "No agent takes the space Text"),
+        (spaces.Dict(say=WORDS), vector(1), "empty of numbers"),
+        (vector(1), spaces.Dict(say=WORDS, go=vector(1)), "No agent writes text"),
     ],
 )
 def test_text_that_cannot_be_left_out_is_refused(sees, does, words):

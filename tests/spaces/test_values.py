@@ -12,15 +12,18 @@ import kerasrl
 from kerasrl.data import Episodes
 from kerasrl.networks.preprocessor import Normalizer, Preprocessor
 from kerasrl.spaces.actions import Actions
-from tests.spaces.toys import Sampled, SampledTeam, assert_same, batch_of, box, reloaded, tiny_team
+from tests.spaces.files import assert_same, batch_of, reloaded
 from tests.tiny import fit, output_only, tiny
+from tests.toys.envs import Sampled
+from tests.toys.spaces import box, vector
+from tests.toys.teams import Apart
 
 LOW, HIGH = np.float32([10, -np.inf, -5, 2]), np.float32([np.inf, -20, np.inf, 4])
 
 
 def test_a_new_policy_starts_inside_a_lone_bound():
     env = Sampled(does=spaces.Box(LOW, HIGH))
-    agent, team = tiny("PPO", env), tiny_team("IPPO", SampledTeam({"a_0": env, "a_1": env}))
+    agent, team = tiny("PPO", env), tiny("IPPO", Apart({"a_0": env, "a_1": env}))
     for action in (agent.act(np.zeros(2)), team.act({"a_1": np.zeros(2)})["a_1"]):
         np.testing.assert_allclose(action, [11, -21, 0, 3], atol=1e-6)
     output_only(agent.actor, [12, -30, -9, 0.5])  # stored weights mean what they always did
@@ -28,7 +31,7 @@ def test_a_new_policy_starts_inside_a_lone_bound():
 
 
 def test_random_integers_are_equally_likely():
-    parts = spaces.Box(np.array([-1, 0, 4]), np.array([1, 4, 4]), dtype=np.int8), box(1)
+    parts = spaces.Box(np.array([-1, 0, 4]), np.array([1, 4, 4]), dtype=np.int8), vector(1)
     actions = Actions(spaces.Tuple(parts))
     flat = actions.uniform([20_000], None, [0, 1])
     whole, real = (leaf.numpy() for leaf in actions.decode(flat))
@@ -39,9 +42,13 @@ def test_random_integers_are_equally_likely():
 
 
 def test_empty_parts_add_nothing(tmp_path):
-    empty = {"rows": box(0, 3), "codes": spaces.MultiDiscrete([]), "picture": box(0, 5, 5)}
+    empty = {
+        "rows": box(shape=(0, 3)),
+        "codes": spaces.MultiDiscrete([]),
+        "picture": box(shape=(0, 5, 5)),
+    }
     env = Sampled(
-        spaces.Dict(empty | {"x": box(2)}), spaces.Dict(empty | {"x": spaces.Discrete(2)})
+        spaces.Dict(empty | {"x": vector(2)}), spaces.Dict(empty | {"x": spaces.Discrete(2)})
     )
     agent, plain = tiny("PPO"), tiny("PPO", Sampled(does=spaces.Discrete(2)))
     fit(agent, env, 16)
@@ -73,7 +80,7 @@ def test_a_cast_that_changes_an_observation_is_told(space, lossy, exact):
 
 
 def test_a_call_on_one_observation_points_to_act():
-    agent = tiny("PPO", Sampled(spaces.Dict(a=box(2, 3))))
+    agent = tiny("PPO", Sampled(spaces.Dict(a=box(shape=(2, 3)))))
     with pytest.raises(ValueError, match="`observation/a` must have shape.*`agent.act`"):
         agent({"a": np.zeros((2, 3), np.float32)})
     seen = batch_of(agent.task.observation_space)
@@ -106,7 +113,7 @@ def test_choices_of_another_integer_type_are_the_same(ours, theirs):
 
 
 def seen_after(batches, row):
-    preprocessor = Preprocessor(box(len(row)), normalize=True)
+    preprocessor = Preprocessor(vector(len(row)), normalize=True)
     for rows in batches:
         preprocessor.observe(lambda name, rows=rows: np.float32(rows))
     return preprocessor.prepare({"observation": tf.constant([row], tf.float32)}).numpy()[0].tolist()

@@ -9,8 +9,11 @@ import keras
 import tensorflow as tf
 
 from kerasrl.callbacks import Checkpoint
-from tests.agents import discovery, elsewhere
-from tests.agents.discovery import STEPS, assert_same_actions, tiny, toy
+from tests import cases as discovery
+from tests.agents import elsewhere
+from tests.cases import toy
+from tests.tiny import STEPS, assert_same_actions
+from tests.tiny import busy as tiny
 
 CASES = {"Rainbow": {}, "SAC": {}, "PPO": {"recurrent": True}, "MADDPG": {}}
 

@@ -15,8 +15,9 @@ from kerasrl.callbacks import Checkpoint
 from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
 from kerasrl.saving import formats
-from tests.agents.discovery import STEPS, observations, tiny, toy
-from tests.tiny import fit, flat
+from tests.cases import observations, toy
+from tests.tiny import STEPS, fit, flat
+from tests.tiny import busy as tiny
 
 CASES = {name: (name, {}) for name in ("Rainbow", "TD3", "SAC", "PPG", "MATD3", "COMA")} | {
     "recurrent": (

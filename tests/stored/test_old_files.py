@@ -12,7 +12,7 @@ import pytest
 import kerasrl
 from kerasrl.callbacks import Checkpoint
 from kerasrl.saving import archive
-from tests.agents.discovery import toy
+from tests.cases import toy
 from tests.stored.make_fixtures import CHECKPOINT_SPACE, actions, encoder, fingerprint
 from tests.tiny import fit, stored
 

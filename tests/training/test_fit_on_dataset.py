@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from kerasrl.callbacks import Checkpoint
 from tests.tiny import collect, flat, transitions
-from tests.toys.known import Counter, Drift
+from tests.toys.envs import Counter, Drift
 
 
 def filled(name="DQN", **settings):

@@ -9,7 +9,7 @@ import pytest
 
 import kerasrl
 from tests.tiny import collect, fit, flat, stored, tiny
-from tests.toys.known import At, Counter, Crash, Drift, crash
+from tests.toys.envs import At, Counter, Crash, Drift, crash
 
 
 @pytest.mark.parametrize("name", ["DQN", "PPO"])

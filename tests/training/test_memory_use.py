@@ -18,7 +18,8 @@ from kerasrl.replay import Replay
 from kerasrl.saving import archive
 from kerasrl.spaces.task import Task
 from tests.tiny import collect, fit, stored, tiny
-from tests.toys.known import At, Counter, Crash, Drift, Pictures, box, crash
+from tests.toys.envs import At, Counter, Crash, Drift, Pictures, crash
+from tests.toys.spaces import box
 
 
 @pytest.mark.parametrize("kind", [kerasrl.DQN, kerasrl.PPO])

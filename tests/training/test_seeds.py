@@ -9,9 +9,9 @@ import tensorflow as tf
 
 import kerasrl
 from kerasrl.callbacks import Checkpoint
+from tests.cases import NAMES
 from tests.marks import slow_except
 from tests.tiny import (
-    NAMES,
     Episodes,
     Intervals,
     assert_same_run,
@@ -24,7 +24,7 @@ from tests.tiny import (
     tiny,
     transitions,
 )
-from tests.toys.known import Counter, Drift
+from tests.toys.envs import Counter, Drift
 
 
 class Meddler(kerasrl.callbacks.Callback):

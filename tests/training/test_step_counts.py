@@ -3,7 +3,7 @@
 import pytest
 
 from tests.tiny import Intervals, collect, fit, tiny
-from tests.toys.known import Counter
+from tests.toys.envs import Counter
 
 
 def test_an_off_policy_agent_with_one_copy_lands_exactly():

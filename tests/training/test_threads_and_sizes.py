@@ -11,8 +11,8 @@ import tensorflow as tf
 from kerasrl import heads
 from kerasrl.distributed import Workers
 from kerasrl.updates import programs
-from tests.agents.discovery import observations, tiny, toy
-from tests.tiny import assert_same_run, fit, flat
+from tests.cases import observations, toy
+from tests.tiny import assert_same_run, busy, fit, flat
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from tests.tiny import assert_same_run, fit, flat
 )
 @pytest.mark.parametrize("rows", [0, slice(2)], ids=["one", "batch"])
 def test_each_thread_gets_its_own_action_from_the_first_call_on(name, settings, rows):
-    agent, seen = tiny(name, toy(name), **settings), observations(toy(name), 8)
+    agent, seen = busy(name, toy(name), **settings), observations(toy(name), 8)
 
     def act(first):
         state = agent.initial_state(2 if rows else None)
@@ -39,7 +39,7 @@ def test_each_thread_gets_its_own_action_from_the_first_call_on(name, settings, 
 
 def test_a_sweep_compiles_one_program_and_frees_its_agents(monkeypatch):
     def trained(**settings):
-        agent = tiny("DQN", jit_compile=True, **settings)
+        agent = busy("DQN", jit_compile=True, **settings)
         fit(agent, toy("DQN"), 12)
         return agent
 
@@ -70,7 +70,7 @@ def test_a_sweep_compiles_one_program_and_frees_its_agents(monkeypatch):
 )
 def test_an_absurd_size_is_refused_by_name(name, settings, cause):
     with pytest.raises((ValueError, MemoryError), match=cause):
-        fit(tiny(name, **settings), toy(name), 10)
+        fit(busy(name, **settings), toy(name), 10)
 
 
 def test_an_absurd_number_of_workers_is_refused():

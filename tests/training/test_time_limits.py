@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from kerasrl.schedules import Linear
-from tests.tiny import NAMES, collect, fit, output_only, tiny, transitions
-from tests.toys.known import Clockless, Counter, box
+from tests.cases import NAMES
+from tests.tiny import collect, fit, output_only, tiny, transitions
+from tests.toys.envs import Clockless, Counter
+from tests.toys.spaces import box
 
 
 @pytest.mark.parametrize("name", NAMES)

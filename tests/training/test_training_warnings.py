@@ -9,10 +9,10 @@ import kerasrl
 from kerasrl.callbacks import Checkpoint
 from kerasrl.exploration import EpsilonGreedy
 from kerasrl.schedules import Linear
-from tests.agents import discovery
-from tests.agents.toys import Pair
-from tests.tiny import fit, output_only, tiny
-from tests.toys.known import Clockless, box
+from tests.tiny import busy, fit, output_only, tiny
+from tests.toys.envs import Clockless
+from tests.toys.spaces import box
+from tests.toys.teams import Pair
 
 RARELY = {"train_freq": 50, "gradient_steps": 10, "jit_compile": True}
 
@@ -89,7 +89,7 @@ def test_no_reward(reward, ending, is_barren):
 
 
 def test_a_team_with_no_reward():
-    team = discovery.tiny("IPPO", rollout_steps=250, batch_size=250)
+    team = busy("IPPO", rollout_steps=250, batch_size=250)
     (message,) = said(team, Pair(lambda: Paying(lambda a: 0)), 1000)
     assert "No reward other than 0" in message
 

@@ -9,7 +9,7 @@ import kerasrl
 from kerasrl.schedules import Linear
 from tests.marks import slow_except
 from tests.tiny import at_epoch_end, collect, drift_for, fit, flat, tiny, transitions
-from tests.toys.known import Counter, Drift
+from tests.toys.envs import Counter, Drift
 
 
 def moved(agent, *networks):

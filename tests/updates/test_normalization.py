@@ -8,9 +8,9 @@ from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.networks.preprocessor import Normalizer
-from tests.agents.toys import Sampler
 from tests.tiny import collect, fit, flat, prepared, stored, tiny, transitions
-from tests.toys.known import Counter, box
+from tests.toys.envs import Counter, Sampler
+from tests.toys.spaces import box
 
 
 class FarFromZero(Counter):

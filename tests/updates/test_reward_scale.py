@@ -6,10 +6,9 @@ import pytest
 from pytest import approx
 
 from kerasrl.callbacks import Checkpoint
-from tests.multiagent import tiny as teams
-from tests.multiagent.toys import Toy
-from tests.tiny import collect, fit, stored, tiny
-from tests.toys.known import Counter
+from tests.tiny import collect, fit, prepared, stored, tiny
+from tests.toys.envs import Counter
+from tests.toys.teams import Toy
 
 
 class Paying(Counter):
@@ -96,6 +95,6 @@ def test_each_member_of_a_team_has_its_own_bound():
         def reward(self, agent, actions):
             return [0.0, 1e-3, -1e3][int(agent[-1])]
 
-    team = teams.collect("MADDPG", Uneven, 10, normalize_rewards=True, gamma=0.5)
+    team = collect("MADDPG", Uneven, 10, normalize_rewards=True, gamma=0.5)
     team.update_statistics(team.replay.latest(10))
-    np.testing.assert_allclose(teams.prepared(team).reward[0], [0, 2.5, -2.5], rtol=1e-5)
+    np.testing.assert_allclose(prepared(team).reward[0], [0, 2.5, -2.5], rtol=1e-5)

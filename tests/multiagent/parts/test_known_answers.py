@@ -10,8 +10,8 @@ from pytest import approx
 from kerasrl import multiagent
 from kerasrl.multiagent import parts
 from kerasrl.schedules import Linear, Piecewise
-from tests.multiagent.parts import games
-from tests.multiagent.tiny import fit, prepared
+from tests.tiny import fit, prepared
+from tests.toys import games
 
 pytestmark = [pytest.mark.slow, pytest.mark.optimized_graphs]
 

@@ -11,9 +11,10 @@ from mpe2 import simple_speaker_listener_v4, simple_spread_v4, simple_tag_v4
 
 from kerasrl import multiagent
 from kerasrl.multiagent import MADDPG, parts
-from tests.multiagent.parts import games
-from tests.multiagent.tiny import by_hand, close, collect, prepared, rows_of, scramble, stored, tiny
-from tests.multiagent.toys import Secret, Shifts, Toy, box, like, two_kinds
+from tests.tiny import by_hand, close, collect, prepared, scramble, stored, tiny, transitions
+from tests.toys import games
+from tests.toys.spaces import vector
+from tests.toys.teams import Secret, Shifts, Toy, like, two_kinds
 
 NEIGHBOURS = "note/a/neighbours"
 
@@ -24,15 +25,15 @@ def nearest(positions, count):
 
 
 def test_without_positions_neighbours_form_a_ring():
-    team = collect("GroupMADDPG", like(5, box(1)), 1, parts=[parts.Neighbours(3)])
+    team = collect("GroupMADDPG", like(5, vector(1)), 1, parts=[parts.Neighbours(3)])
     ring = [[(i + step) % 5 for step in (1, -1, 2)] for i in range(5)]
     assert stored(team, NEIGHBOURS)[0].tolist() == ring
 
 
 class Placed(Toy):
     def __init__(self):
-        seen = spaces.Dict(position=box(2), speed=box(1))
-        super().__init__(**{f"a_{i}": (seen, box(1)) for i in range(5)})
+        seen = spaces.Dict(position=vector(2), speed=vector(1))
+        super().__init__(**{f"a_{i}": (seen, vector(1)) for i in range(5)})
 
     def observe(self, agent):
         position, speed = np.split(np.float32(self.np_random.uniform(-1, 1, 3)), [2])
@@ -66,8 +67,8 @@ def test_an_absent_agent_is_nobodys_neighbour():
 
 @pytest.mark.parametrize("each_its_own", [False, True])
 def test_a_neighbour_critic_sees_its_agent_and_then_its_neighbours(each_its_own):
-    team = collect("GroupMADDPG", like(4, box(2)), 4, parts=[parts.Neighbours(1)])
-    batch, rows, critic = prepared(team), rows_of(team), team.learners[0].critic
+    team = collect("GroupMADDPG", like(4, vector(2)), 4, parts=[parts.Neighbours(1)])
+    batch, rows, critic = prepared(team), transitions(team), team.learners[0].critic
     actions = np.float32([rows["action"] * (1 - each_its_own * i / 4) for i in range(4)])
     found = critic(team.encoder(batch.observation), tf.constant(actions[: 1 + 3 * each_its_own]))
     critic.head = critic.heads[0]
@@ -79,7 +80,7 @@ def test_a_neighbour_critic_sees_its_agent_and_then_its_neighbours(each_its_own)
 
 def reached(kind, size, **settings):
     """Whose observations agent 0's action depends on, and whose actions its value does."""
-    team = collect(kind, like(size, box(1)), 4, activation="tanh", **settings)
+    team = collect(kind, like(size, vector(1)), 4, activation="tanh", **settings)
     batch, learner = prepared(team), team.learners[0]
     seen, actions = batch.observation.observations["a"], batch.action
     with tf.GradientTape(persistent=True) as tape:
@@ -162,7 +163,7 @@ def test_the_state_holds_the_actions_taken_and_starts_empty_in_each_episode():
     assert np.array_equal(state[4], action[2:4]) and np.array_equal(
         state[6], [0 * action[5], action[5]]
     )
-    assert np.array_equal(rows_of(team)["next_state"][0], action[:2].ravel())
+    assert np.array_equal(transitions(team)["next_state"][0], action[:2].ravel())
 
 
 def test_history_gives_critics_earlier_observations_and_actions_by_todays_statistics():
@@ -225,7 +226,7 @@ def test_messages_are_capped_at_the_set_deviation_in_execution_only():
     team = collect(
         "IBMAC", Toy, 200, parts=[parts.Channel(units=4, deviation=0.01)], learning_rate=0
     )
-    stage, rows = team.learners[0].actor.stages[0], rows_of(team)
+    stage, rows = team.learners[0].actor.stages[0], transitions(team)
     scramble(stage.channel)
     team.train_on_batch(rows)
 
@@ -250,8 +251,8 @@ def test_the_mixtures_entropy_is_that_of_its_samples():
 
 
 def test_soft_agents_share_one_cnn_for_their_maps():
-    seen = spaces.Tuple([box(2), spaces.Box(0, 255, (6, 6, 2), np.uint8)])
-    team = tiny("SoftMADDPG", Toy(a_0=(seen, box(1)), a_1=(seen, box(1))))
+    seen = spaces.Tuple([vector(2), spaces.Box(0, 255, (6, 6, 2), np.uint8)])
+    team = tiny("SoftMADDPG", Toy(a_0=(seen, vector(1)), a_1=(seen, vector(1))))
     assert [len(w.shape) for w in team.trainable_weights].count(4) == 1
 
 
@@ -260,7 +261,7 @@ def test_the_capacity_price_is_taken_from_the_next_value():
         collect("MADDPG", games.Choices, 3, parts=given)
         for given in ([], [parts.CapacityLimit(2.0)])
     )
-    rows = rows_of(plain) | {"discount": np.full((3, 2), 0.9, np.float32)}
+    rows = transitions(plain) | {"discount": np.full((3, 2), 0.9, np.float32)}
     chance = limited.learners[0].policy(prepared(limited, rows).next_observation).probabilities()
     gap = (
         plain.td_targets(prepared(plain, rows))[0] - limited.td_targets(prepared(limited, rows))[0]
@@ -273,14 +274,14 @@ def test_the_capacity_price_is_taken_from_the_next_value():
 def test_sleep_lasts_while_the_loss_stays_within_its_tolerance(weight, rate, count):
     given = [parts.CapacityLimit(weight, sleep=True), parts.LogitPenalty(1.0)]
     team = collect("MADDPG", Toy, 4, parts=given, learning_rate=rate)
-    assert team.train_on_batch(rows_of(team))["a_sleep_updates"] == count
+    assert team.train_on_batch(transitions(team))["a_sleep_updates"] == count
     assert team.optimizer["a_actor"].iterations == 1 + count
 
 
 def test_a_multiplier_rises_only_for_the_member_that_breaks_its_bound():
     team = collect("RiskAverseMADDPG", Toy, 4, parts=[parts.Variance(5.0, penalty=0.05, rate=0.1)])
     team.learners[0].critic.head.biases[-1].assign([[0, 50], [0, 0], [0, 0]])
-    team.train_on_batch(rows_of(team))
+    team.train_on_batch(transitions(team))
     assert close(team.learners[0].part_layers[0].value.numpy()[:, 0], [0.15, 0, 0])
 
 
@@ -320,9 +321,9 @@ def test_groups_that_disagree_on_windows_are_refused():
         ("GroupMADDPG", parts.Neighbours(distances=lambda seen: seen["a_0"]), Toy, "batch, 3"),
         ("GroupMADDPG", parts.Neighbours(position=(2, 3)), Toy, "not within a_0's observation"),
         ("LeaderMADDPG", parts.FollowLeaders(rank=lambda seen: seen), Toy, "`rank` must return"),
-        ("GroupMADDPG", parts.Neighbours(), lambda: like(1, box(1)), "alone"),
-        ("MADDPG", parts.Intent(), lambda: like(1, box(1)), "alone"),
-        ("MADDPG", parts.InferredPolicies(), lambda: like(1, box(1)), "alone"),
+        ("GroupMADDPG", parts.Neighbours(), lambda: like(1, vector(1)), "alone"),
+        ("MADDPG", parts.Intent(), lambda: like(1, vector(1)), "alone"),
+        ("MADDPG", parts.InferredPolicies(), lambda: like(1, vector(1)), "alone"),
     ],
 )
 def test_a_part_that_does_not_fit_the_env_is_refused_before_a_step(kind, part, env, message):

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.multiagent import parts
-from tests.multiagent.tiny import collect, scramble
-from tests.multiagent.toys import two_kinds
+from tests.tiny import collect, scramble
+from tests.toys.teams import two_kinds
 
 FIRST_IS_FAR = np.float32([9, 2, 1])
 

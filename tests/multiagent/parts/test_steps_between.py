@@ -5,9 +5,9 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.multiagent import parts
-from tests.multiagent.parts import games
-from tests.multiagent.tiny import close, collect, prepared, scramble, tiny
-from tests.multiagent.toys import Shifts, Toy, like
+from tests.tiny import close, collect, prepared, scramble, tiny
+from tests.toys import games
+from tests.toys.teams import Shifts, Toy, like
 
 
 class Effort(parts.Part):

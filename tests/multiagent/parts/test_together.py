@@ -11,12 +11,12 @@ from gymnasium import spaces
 
 from kerasrl import multiagent
 from kerasrl.multiagent import parts
-from tests.agents import support
-from tests.agents.discovery import assert_same_actions, observations, toy
 from tests.agents.elsewhere import act, served
-from tests.multiagent.parts import games
-from tests.multiagent.tiny import close, collect, fit, scramble, tiny
-from tests.multiagent.toys import Masked, Shifts, Toy, box, like, two_kinds
+from tests.cases import observations, toy
+from tests.tiny import assert_same_actions, close, collect, fit, scramble, tiny
+from tests.toys import games
+from tests.toys.spaces import EVERY_LEAF, MIXTURE, vector
+from tests.toys.teams import Masked, Shifts, Toy, like, two_kinds
 
 # Between them, these hold every part of a variant.
 STACKS = {
@@ -36,7 +36,7 @@ STACKS = {
 ENVS = {
     "agents come and go": Shifts,
     "masks": lambda: Masked("info"),
-    "every kind of space": lambda: toy("MADDPG", support.EVERY_LEAF, support.MIXTURE),
+    "every kind of space": lambda: toy("MADDPG", EVERY_LEAF, MIXTURE),
 }
 
 
@@ -56,7 +56,7 @@ def test_many_parts_train_together(stack, env, tmp_path):
 
 
 def test_tags_tell_members_apart_that_share_an_actor_also_when_one_is_exported(tmp_path):
-    env, seen = Toy(**like(3, box(2)).spaces), np.ones((1, 3), np.float32)
+    env, seen = Toy(**like(3, vector(2)).spaces), np.ones((1, 3), np.float32)
     plain, tagged = (
         tiny("MADDPG", env, share_parameters=True, parts=given) for given in ([], [parts.Tags()])
     )

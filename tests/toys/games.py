@@ -4,7 +4,8 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.multiagent.toys import Toy, box
+from tests.toys.spaces import vector
+from tests.toys.teams import Toy
 
 
 class Game(Toy):
@@ -33,7 +34,7 @@ class Pairs(Game):
     """Each agent sees its partner's number, and earns −(its action − the partner's)²."""
 
     def __init__(self, size):
-        super().__init__(**{f"a_{i}": (box(1, size), box(1)) for i in range(size)})
+        super().__init__(**{f"a_{i}": (vector(1, size), vector(1)) for i in range(size)})
 
     def deal(self, rng):
         pairs = rng.permutation(len(self.spaces)).reshape(-1, 2)
@@ -57,7 +58,7 @@ class Gift(Game):
     length = 20
 
     def __init__(self):
-        super().__init__(taker=(box(1), box(1)), giver=(box(1), box(1)))
+        super().__init__(taker=(vector(1), vector(1)), giver=(vector(1), vector(1)))
 
     def reward(self, agent, actions):
         return float(actions["giver"][0])
@@ -68,7 +69,7 @@ class Gift(Game):
 
 class Choices(Game):
     def __init__(self):
-        both = (box(1), spaces.Discrete(2))
+        both = (vector(1), spaces.Discrete(2))
         super().__init__(learner=both, partner=both)
 
 
@@ -79,7 +80,7 @@ class Cycle(Game):
 
     def __init__(self):
         three = spaces.Discrete(3)
-        super().__init__(learner=(box(1), three), partner=(three, three))
+        super().__init__(learner=(vector(1), three), partner=(three, three))
 
     def deal(self, rng):
         self.phase = int(rng.integers(3))
@@ -96,7 +97,9 @@ class Report(Game):
     """`speaker` sees x ~ N(0, 1), and `listener` earns −(its action − x)²."""
 
     def __init__(self):
-        super().__init__(speaker=(box(1, 9), spaces.Discrete(1)), listener=(box(1), box(1, 4)))
+        super().__init__(
+            speaker=(vector(1, 9), spaces.Discrete(1)), listener=(vector(1), vector(1, 4))
+        )
 
     def deal(self, rng):
         self.x = rng.normal()
@@ -133,7 +136,7 @@ class Bandit(Game):
     """One agent with one continuous action, which pays `pay(action, rng)` in each step."""
 
     def __init__(self, pay, low=-1.0, length=1):
-        super().__init__(a=(box(1, 9), spaces.Box(low, 1.0, (1,))))
+        super().__init__(a=(vector(1, 9), spaces.Box(low, 1.0, (1,))))
         self.pay, self.length = pay, length
 
     def observe(self, agent):
@@ -164,7 +167,7 @@ class Cue(Game):
     """Each agent sees its own cue in step 0 only, and earns 1 by repeating it in step `delay`."""
 
     def __init__(self, delay):
-        super().__init__(**dict.fromkeys(["a_0", "a_1"], (box(2), spaces.Discrete(2))))
+        super().__init__(**dict.fromkeys(["a_0", "a_1"], (vector(2), spaces.Discrete(2))))
         self.length = delay + 1
 
     def deal(self, rng):

@@ -4,9 +4,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-
-def box(size, bound=1.0):
-    return spaces.Box(-bound, bound, (size,))
+from tests.toys.spaces import vector
 
 
 class Toy(ParallelEnv):
@@ -18,7 +16,7 @@ class Toy(ParallelEnv):
 
     def __init__(self, **agents):
         """Each agent is given as (observation space, action space)."""
-        self.spaces = agents or dict.fromkeys(["a_0", "a_1", "a_2"], (box(3), box(2)))
+        self.spaces = agents or dict.fromkeys(["a_0", "a_1", "a_2"], (vector(3), vector(2)))
         self.possible_agents, self.played = list(self.spaces), []
         self.np_random = np.random.default_rng(0)
 
@@ -71,12 +69,14 @@ class Toy(ParallelEnv):
 
 
 def like(count, action_space):
-    return Toy(**{f"a_{i}": (box(3), action_space) for i in range(count)})
+    return Toy(**{f"a_{i}": (vector(3), action_space) for i in range(count)})
 
 
 def two_kinds():
     """Two agents that move and one that chooses, with different observations."""
-    return Toy(a_0=(box(3), box(2)), a_1=(box(3), box(2)), b_0=(box(4), spaces.Discrete(3)))
+    return Toy(
+        a_0=(vector(3), vector(2)), a_1=(vector(3), vector(2)), b_0=(vector(4), spaces.Discrete(3))
+    )
 
 
 class Shifts(Toy):
@@ -89,9 +89,9 @@ class Shifts(Toy):
 
     def __init__(self, choices_only=False):
         super().__init__(
-            steady=(box(1, 9), spaces.Discrete(2)),
-            early=(box(2, 9), spaces.Discrete(4) if choices_only else box(2)),
-            late=(box(3, 9), spaces.Discrete(3)),
+            steady=(vector(1, 9), spaces.Discrete(2)),
+            early=(vector(2, 9), spaces.Discrete(4) if choices_only else vector(2)),
+            late=(vector(3, 9), spaces.Discrete(3)),
         )
 
     def playing(self):
@@ -112,8 +112,8 @@ class Masked(Toy):
 
     def __init__(self, source):
         self.source, self.masks = source, {}
-        seen = spaces.Dict(observation=box(2), action_mask=spaces.MultiBinary(5))
-        both = (seen if source == "observation" else box(2), spaces.Discrete(5))
+        seen = spaces.Dict(observation=vector(2), action_mask=spaces.MultiBinary(5))
+        both = (seen if source == "observation" else vector(2), spaces.Discrete(5))
         super().__init__(a_0=both, a_1=both)
 
     def observe(self, agent):
@@ -133,7 +133,7 @@ class Masked(Toy):
 class Secret(Toy):
     """One step, whose reward of ±1 only `state()` foretells."""
 
-    length, state_space = 1, box(1)
+    length, state_space = 1, vector(1)
 
     def reset(self, seed=None, options=None):
         found = super().reset(seed)
@@ -167,3 +167,39 @@ class Landmarks(Toy):
 
     def terminates(self, agent):
         return True
+
+
+class Apart(ParallelEnv):
+    """Each agent is in a single-agent env of its own. Their episodes must end together."""
+
+    metadata = {"name": "apart"}
+
+    def __init__(self, envs):
+        self.envs, self.possible_agents, self.agents = envs, list(envs), []
+
+    def observation_space(self, agent):
+        return self.envs[agent].observation_space
+
+    def action_space(self, agent):
+        return self.envs[agent].action_space
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        seeds = [None if seed is None else seed + i for i in range(len(self.envs))]
+        pairs = zip(self.envs.values(), seeds, strict=True)
+        return self._by_agent([env.reset(seed=own) for env, own in pairs])
+
+    def step(self, actions):
+        outcome = self._by_agent([env.step(actions[agent]) for agent, env in self.envs.items()])
+        if any(outcome[2].values()) or any(outcome[3].values()):
+            self.agents = []
+        return outcome
+
+    def _by_agent(self, results):
+        columns = zip(*results, strict=True)
+        return tuple(dict(zip(self.possible_agents, column, strict=True)) for column in columns)
+
+
+class Pair(Apart):
+    def __init__(self, make):
+        super().__init__({"agent_0": make(), "agent_1": make()})
