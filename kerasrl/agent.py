@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import keras
 import numpy as np
@@ -16,7 +16,7 @@ from kerasrl.assembly import unused, warm_start
 from kerasrl.assembly.construction import Construction
 from kerasrl.base import devices, habits
 from kerasrl.base.progress import Clock, Progress
-from kerasrl.base.settings import refuse_unknown, register, whole_number
+from kerasrl.base.settings import refuse_unknown, register, warn_unused, whole_number
 from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, State, Tensors
 from kerasrl.data import minari_files
 from kerasrl.distributed.hiring import hired
@@ -76,6 +76,7 @@ class Agent(keras.Model):
     needs_whole_episodes: ClassVar[bool] = False
     refused_options: ClassVar[tuple[str, ...]] = ()
     table_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a `LabelledRows`
+    takes: ClassVar[Literal["any", "bounded", "one choice"]] = "any"  # kind of action
     task_type: ClassVar[type[Task]] = Task
 
     config: Any  # of the subclass's own `Config`
@@ -99,7 +100,8 @@ class Agent(keras.Model):
         refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
         devices.prepare()
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
-        self.config = config = self.Config(**self.Config.implied(settings), **settings)
+        asked = self.Config(**settings)
+        self.config = config = asked.filled(asked.implied())
         # Python's generator is the one that `keras.utils.set_random_seed` seeds for layers.
         self.progress = Progress(random.getrandbits(31) if config.seed is None else config.seed)
         self._tools, self._opener = UpdateTools(self, self.progress), opening.Opener(self.adapt)
@@ -120,8 +122,11 @@ class Agent(keras.Model):
         raise NotImplementedError
 
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        """Flat actions [B, A]. Any `exploration` noise is added afterwards."""
-        raise NotImplementedError
+        """Flat actions [B, A], by default from `self.actor`. `exploration` noise is added later."""
+        actor = getattr(self, "actor", None)
+        if not isinstance(actor, Actor):
+            raise NotImplementedError("An agent without an `actor` must define `choose_action`.")
+        return actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def choose_with_state(self, view: Tensors, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
         """For an agent with a `state_size`: the action, and the state after `view["state"]`."""
@@ -163,6 +168,10 @@ class Agent(keras.Model):
 
     def refusal(self, actions: Actions) -> str | None:
         """Why the algorithm cannot take these actions, if it cannot."""
+        if self.takes == "bounded" and not actions.bounded:
+            return "tanh needs finite bounds"
+        if self.takes == "one choice" and not actions.single_choice:
+            return "it needs a single discrete choice"
         return None
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
@@ -290,7 +299,7 @@ class Agent(keras.Model):
         if validation_data is not None:
             validation = Validation(validation_data, validation_episodes, keys, opponent)
         elif validation_episodes != 10:
-            unused.warn("validation_episodes", "there is no `validation_data`")
+            warn_unused("validation_episodes", "there is no `validation_data`")
         length = steps, epochs, num_envs, workers is not None, steps_per_epoch, initial_epoch
         if self.built and not self.optimizer.covers_trainable_weights():
             scheduled = self.optimizer.scheduled  # a loaded agent's compilation lacks them
@@ -415,7 +424,7 @@ class Agent(keras.Model):
         """The best actions for a batch of observations, or for every row of a `LabelledRows`."""
         self.require_built()
         if verbose in (1, 2):
-            unused.warn("verbose", "`predict` prints nothing")
+            warn_unused("verbose", "`predict` prints nothing")
         if is_table(x):
             with self.open(x):
                 return table_scores(x, scoring.on_views(self.policy, self.progress, "best"))
@@ -501,7 +510,7 @@ class Agent(keras.Model):
             self._compile(compilation)
         self._construction.compilation = compilation
         for name, why in compilation.overridden(self.config):
-            unused.warn(name, why)
+            warn_unused(name, why)
 
     def export(self, filepath: files.PathLike, format: str | None = None) -> None:
         """Writes the policy, from raw observations to env-ready actions, and nothing else.
@@ -560,7 +569,7 @@ class Agent(keras.Model):
         """Lists the networks by role, and what `kerasrl.auto` chose."""
         self.require_built()
         for name in (name for name, value in keras_options.items() if value):
-            unused.warn(name, "an agent's summary has one form")
+            warn_unused(name, "an agent's summary has one form")
         reason = self._construction.reason
         choice = f"\n{reason}\n{self!r}"
         (print_fn or print)(
@@ -639,7 +648,7 @@ class Agent(keras.Model):
                 self.config = dataclasses.replace(self.config, **changes)
             self.build_for(task)
         for name, why in [*self._chosen_in_vain(), *unused.idle_on(task, self.config)]:
-            unused.warn(name, why)
+            warn_unused(name, why)
 
     def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         return unused.chosen_in_vain(self.config, [self.actions])
@@ -740,7 +749,7 @@ class Agent(keras.Model):
         if num_envs is None and (opening.is_shared(env) or not opening.is_instance(env)):
             num_envs = self.config.num_envs
         elif num_envs is None and self.config.num_envs and "num_envs" in self._construction.given:
-            unused.warn("num_envs", "copies are made only from an id or a function")
+            warn_unused("num_envs", "copies are made only from an id or a function")
         with contextlib.ExitStack() as stack:
             if workers is None:
                 copies = stack.enter_context(

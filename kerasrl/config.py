@@ -40,6 +40,7 @@ __all__ = [
 BodyName: TypeAlias = Literal["plain", "normalized", "residual"]
 OF_A_CRITIC = "critic_learning_rate critic_weight_decay critic_hidden_units share_encoder vf_coef"
 OF_A_CRITIC += " huber_delta"
+_OPTIONS = ("recurrent", "hindsight", "curiosity", "inheritance")  # in the order of their weights
 
 
 def huber_setting() -> float | None:
@@ -60,28 +61,45 @@ class Config(Settings):
     learning_rate: Rate = setting(3e-4, "A number, or a kerasrl or Keras schedule.", low=0)
     weight_decay: float = setting(0.0, "Decoupled weight decay.", low=0)
     max_grad_norm: float | None = setting(None, "Clips each role's gradient norm.", above=0)
-    hidden_units: tuple[int, ...] = setting((64, 64), "The sizes of the dense layers.", low=1)
+    hidden_units: tuple[int, ...] = setting(
+        (64, 64), "The sizes of the dense layers.", low=1, shapes=True
+    )
     body: BodyName = setting(
-        "plain", "Those layers as they are, with LayerNorm, or as SimBa's blocks."
+        "plain", "Those layers as they are, with LayerNorm, or as SimBa's blocks.", meaning=True
     )
-    unit_norm: bool = setting(False, "Each hidden unit's incoming weights keep the norm 1.")
-    activation: str = setting("relu", "The name of their Keras activation.")
-    encoder: keras.Layer | None = setting(None, "A Keras model from observations to features.")
+    unit_norm: bool = setting(
+        False, "Each hidden unit's incoming weights keep the norm 1.", meaning=True
+    )
+    activation: str = setting("relu", "The name of their Keras activation.", meaning=True)
+    encoder: keras.Layer | None = setting(
+        None, "A Keras model from observations to features.", shapes=True
+    )
     normalize_observations: bool | tuple[str | int, ...] = setting(
-        True, "Standardise Box observations, except images. Or just those under these keys."
+        True,
+        "Standardise Box observations, except images. Or just those under these keys.",
+        meaning=True,
     )
-    smallest_image: int = setting(5, "A grid with a shorter side is read as plain numbers.", low=5)
+    smallest_image: int = setting(
+        5, "A grid with a shorter side is read as plain numbers.", low=5, meaning=True
+    )
     convolutions: tuple[tuple[int, int, int], ...] | None = setting(
-        None, "An image's layers, as (filters, kernel, stride). None: by its size.", low=1
+        None,
+        "An image's layers, as (filters, kernel, stride). None: by its size.",
+        low=1,
+        meaning=True,
     )
     max_items: int = setting(
         32, "The most items of a Sequence, or nodes of a Graph.", low=1, high=2**16
     )
     max_edges: int | None = setting(None, "Of a Graph. None: 4 × `max_items`.", low=1, high=2**20)
-    normalize_rewards: bool = setting(False, "Divide rewards by the size of the return.")
+    normalize_rewards: bool = setting(
+        False, "Divide rewards by the size of the return.", meaning=True
+    )
     action_masks: bool = setting(True, "Honour an `action_mask` in the info or the observation.")
-    recurrent: bool | Recurrent = setting(False, "Give the agent a memory.")
-    curiosity: Curiosity | None = setting(None, "A bonus for novelty: `RND()` or `ICM()`.")
+    recurrent: bool | Recurrent = setting(False, "Give the agent a memory.", shapes=True)
+    curiosity: Curiosity | None = setting(
+        None, "A bonus for novelty: `RND()` or `ICM()`.", shapes=True
+    )
 
     @property
     def scaling_gamma(self) -> float | None:
@@ -92,9 +110,8 @@ class Config(Settings):
     def limits(self) -> Limits:
         return Limits(self.max_items, self.max_edges or 4 * self.max_items)
 
-    @classmethod
-    def implied(cls, given: Mapping[str, object]) -> State:
-        """Defaults that follow from the settings given, in place of the declared ones."""
+    def implied(self) -> State:
+        """Defaults that follow from the other settings, in place of the declared ones."""
         return {}
 
     def preprocessor(self, space: Space, prefix: str = "observation") -> Preprocessor:
@@ -110,14 +127,8 @@ class Config(Settings):
 
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""
-        kinds: dict[str, type[Option]] = {
-            "recurrent": Recurrent,
-            "hindsight": Hindsight,
-            "curiosity": Curiosity,
-        }
-        kinds |= {"inheritance": Inheritance}
-        chosen = {name: getattr(self, name, None) for name in kinds}
-        return {name: kinds[name]() if v is True else v for name, v in chosen.items() if v}
+        chosen = {name: getattr(self, name, None) for name in _OPTIONS}
+        return {name: value for name, value in chosen.items() if isinstance(value, Option)}
 
     def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
         raise TypeError("An agent's `Config` must extend OffPolicyConfig or OnPolicyConfig.")
@@ -128,13 +139,22 @@ class CriticConfig(Config):
 
     critic_learning_rate: Rate | None = setting(None, "None: as `learning_rate`.", low=0)
     critic_weight_decay: float | None = setting(None, "None: as `weight_decay`.", low=0)
-    critic_hidden_units: tuple[int, ...] | None = setting(None, "None: as `hidden_units`.", low=1)
-    share_encoder: bool = setting(True, "Actor and critic use one encoder, not a copy each.")
+    critic_hidden_units: tuple[int, ...] | None = setting(
+        None, "None: as `hidden_units`.", low=1, shapes=True
+    )
+    share_encoder: bool = setting(
+        True, "Actor and critic use one encoder, not a copy each.", shapes=True
+    )
     huber_delta: float | None = huber_setting()
     squash: bool | None = setting(
-        None, "Actions pass through tanh, and are not clipped. None: as usual.", needs="values"
+        None,
+        "Actions pass through tanh, and are not clipped. None: as usual.",
+        needs="values",
+        meaning=True,
     )
-    inheritance: Inheritance | None = setting(None, "How `warm_start` protects the policy.")
+    inheritance: Inheritance | None = setting(
+        None, "How `warm_start` protects the policy.", shapes=True
+    )
 
 
 class OffPolicyConfig(Config):

@@ -51,9 +51,9 @@ class Categorical(Head):
     Returns beyond the support are clipped to it, so it must cover the task's.
     """
 
-    low: float = setting(-10.0, "The lowest return, after any reward normalisation.")
-    high: float = setting(10.0, "The highest.")
-    atoms: int = setting(51, "The points of the support.", low=2)
+    low: float = setting(-10.0, "The lowest return, after any reward normalisation.", meaning=True)
+    high: float = setting(10.0, "The highest.", meaning=True)
+    atoms: int = setting(51, "The points of the support.", low=2, shapes=True)
 
     def check(self) -> None:
         if self.low >= self.high:
@@ -82,7 +82,7 @@ class Categorical(Head):
 class Quantile(Head):
     """Evenly spaced quantiles, which need no bounds (Dabney et al., arXiv:1710.10044)."""
 
-    quantiles: int = setting(32, "How many.", low=1)
+    quantiles: int = setting(32, "How many.", low=1, shapes=True)
     huber_delta: float = setting(1.0, "Errors below this are squared.", above=0)
 
     @property

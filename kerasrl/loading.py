@@ -8,7 +8,7 @@ import keras
 
 from kerasrl.agent import Agent
 from kerasrl.assembly import unused
-from kerasrl.base.settings import refuse_unknown
+from kerasrl.base.settings import refuse_unknown, warn_unused
 from kerasrl.saving import identity
 from kerasrl.saving.files import PathLike
 from kerasrl.saving.restoring import meaning
@@ -46,7 +46,7 @@ def load(path: PathLike, **settings: Any) -> Agent:
     vars(agent.progress).update(vars(saved.progress), **{} if seed is None else {"seed": seed})
     for name, why in [*agent._chosen_in_vain(), *unused.idle_on(agent.task, agent.config)]:
         if name.split(".")[0] in changed:
-            unused.warn(name, why)
+            warn_unused(name, why)
     return agent
 
 

@@ -25,7 +25,9 @@ class A2C(Agent):
         rollout_steps: int | None = 32
         normalize_advantage: bool = False
         critic: Literal["separate", "shared", "none"] = setting(
-            "separate", "Its own hidden layers, the actor's, or no critic and a value of zero."
+            "separate",
+            "Its own hidden layers, the actor's, or no critic and a value of zero.",
+            shapes=True,
         )
 
         def unused(self) -> Iterator[tuple[str, str]]:

@@ -38,13 +38,14 @@ class DDPG(Agent):
     """
 
     class Config(CriticConfig, OffPolicyConfig):
-        former_defaults: ClassVar[Mapping[str, object]] = {"tau": 0.005}
         learning_rate: Rate = 1e-3
         hidden_units: tuple[int, ...] = (128, 128)
         batch_size: int = 128
         tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)
-        twin_critics: bool = setting(False, "The target takes the lower of two critics.")
+        twin_critics: bool = setting(
+            False, "The target takes the lower of two critics.", shapes=True
+        )
         policy_delay: int = setting(1, "Critic updates per actor and target update.", low=1)
         target_noise: float = setting(
             0.0, "The deviation of the target action's noise.", low=0, needs="values"

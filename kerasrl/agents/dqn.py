@@ -45,15 +45,17 @@ class DQN(Agent):
             1, "Updates between moves of the target. Without a `tau`, they are copies.", low=1
         )
         double: bool = setting(True, "The online network picks the next action.")
-        dueling: bool = setting(True, "Q is a state value plus centred advantages.")
-        head: heads.Head = setting(heads.Mean(), "Mean, Categorical or Quantile, from `heads`.")
-        noisy: bool = setting(False, "Explore through learned noise on the dense weights.")
+        dueling: bool = setting(True, "Q is a state value plus centred advantages.", meaning=True)
+        head: heads.Head = setting(
+            heads.Mean(), "Mean, Categorical or Quantile, from `heads`.", meaning=True
+        )
+        noisy: bool = setting(
+            False, "Explore through learned noise on the dense weights.", shapes=True
+        )
 
-        @classmethod
-        def implied(cls, given: Mapping[str, object]) -> dict[str, object]:
+        def implied(self) -> dict[str, object]:
             """A soft step that seldom comes would leave the target far behind."""
-            is_periodic = given.get("target_update_interval", 1) != 1
-            return {"tau": 1.0} if is_periodic and "tau" not in given else {}
+            return {"tau": 1.0} if self.target_update_interval != 1 else {}
 
     def refusal(self, actions: Actions) -> str | None:
         return None if actions.single_choice else "it needs a single discrete choice"

@@ -103,12 +103,17 @@ class HIRO(Agent):
         batch_size: int = 128
         tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)  # the worker's
-        goal_dims: tuple[int, ...] | None = setting(None, "z: indices. None: all.", low=0)
+        goal_dims: tuple[int, ...] | None = setting(
+            None, "z: indices. None: all.", low=0, meaning=True
+        )
         goal_range: float | tuple[float, ...] | None = setting(
-            None, "The largest goal. None: half of z's span, or 1 without any.", above=0
+            None,
+            "The largest goal. None: half of z's span, or 1 without any.",
+            above=0,
+            meaning=True,
         )
         goal_steps: int = setting(
-            10, "Steps between the manager's decisions.", low=1, high=LONGEST_SPAN
+            10, "Steps between the manager's decisions.", low=1, high=LONGEST_SPAN, meaning=True
         )
         goal_noise: float = setting(0.2, "The manager's noise, as a share of the range.", low=0)
         random_goals: float | Schedule = setting(
@@ -122,7 +127,7 @@ class HIRO(Agent):
         relabel: bool = setting(True, "Replay the goal that best explains the worker's actions.")
         candidate_goals: int = setting(10, "The goals that `relabel` chooses among.", low=2)
         manager_hidden_units: tuple[int, ...] | None = setting(
-            None, "None: as the worker's.", low=1
+            None, "None: as the worker's.", low=1, shapes=True
         )
         manager_batch_size: int | None = setting(None, "Segments. None: `batch_size`.", low=1)
         manager_buffer_size: int | None = setting(

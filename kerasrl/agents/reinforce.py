@@ -25,7 +25,9 @@ class REINFORCE(Agent):
     class Config(PolicyGradientConfig):
         learning_rate: Rate = 3e-3
         rollout_steps: int | None = 256  # the least: an update waits for the episode's end
-        baseline: bool = setting(True, "Subtract a learned state value from the return.")
+        baseline: bool = setting(
+            True, "Subtract a learned state value from the return.", shapes=True
+        )
         discount_gradient: bool = setting(False, "Weight step t by γᵗ, as the theory does.")
 
         def unused(self) -> Iterator[tuple[str, str]]:

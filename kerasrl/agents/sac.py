@@ -26,7 +26,9 @@ class SAC(Agent):
     class Config(ExactSoftConfig):
         policy_delay: int = setting(1, "Critic updates per update of the actor and α.", low=1)
         pessimism: float = setting(1.0, "1 takes the lower twin, and 0 their mean.", low=0, high=1)
-        head: heads.Head | None = setting(None, "Critics learn a distribution, from `heads`.")
+        head: heads.Head | None = setting(
+            None, "Critics learn a distribution, from `heads`.", meaning=True
+        )
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()

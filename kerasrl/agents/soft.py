@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.assembly import unused
+from kerasrl.base.settings import warn_unused
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
@@ -19,7 +19,9 @@ from kerasrl.spaces.columns import Column
 
 
 class EntropyConfig(OffPolicyConfig):
-    ent_coef: Literal["auto"] | float | Schedule = setting("auto", 'α; "auto" learns it.', low=0)
+    ent_coef: Literal["auto"] | float | Schedule = setting(
+        "auto", 'α; "auto" learns it.', low=0, shapes=True
+    )
     initial_ent_coef: float = setting(0.2, "Where a learned α starts.", above=0)
     target_entropy: float | None = setting(None, "None: −1 per continuous action, plus the next.")
     target_entropy_fraction: float = setting(
@@ -43,13 +45,12 @@ class EntropyConfig(OffPolicyConfig):
 
 
 class SoftConfig(CriticConfig, EntropyConfig):
-    former_defaults: ClassVar[Mapping[str, object]] = {"tau": 0.005}
     learning_rate: Rate = 1e-3
     hidden_units: tuple[int, ...] = (128, 128)
     batch_size: int = 128
     tau: float = 0.02
     log_std_range: tuple[float, float] = setting(
-        (-20.0, 2.0), "The bounds on log σ.", needs="values"
+        (-20.0, 2.0), "The bounds on log σ.", needs="values", meaning=True
     )
     gumbel_temperature: float = setting(
         1.0, "Softens the gradient of sampled choices.", above=0, needs="choices"
@@ -61,7 +62,9 @@ class SoftConfig(CriticConfig, EntropyConfig):
 
 
 class ExactSoftConfig(SoftConfig):
-    exact_expectation: bool = setting(True, "Sum over a Discrete space, in place of sampling.")
+    exact_expectation: bool = setting(
+        True, "Sum over a Discrete space, in place of sampling.", shapes=True
+    )
 
 
 class Entropy:
@@ -124,7 +127,7 @@ class SoftPolicy(Entropy):
         """Twins, whose Q is a number or else has this `shape`."""
         if self.exact:
             if self.config.gumbel_temperature != self.config.defaults()["gumbel_temperature"]:
-                unused.warn("gumbel_temperature", "with `exact_expectation` nothing is sampled")
+                warn_unused("gumbel_temperature", "with `exact_expectation` nothing is sampled")
             return make.critic([self.actions.size, *shape], copies=2)
         return make.critic(shape, takes_action=True, copies=2)
 

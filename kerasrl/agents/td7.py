@@ -51,7 +51,7 @@ class TD7(Agent):
         exploration: Noise | None = Gaussian(0.1)
         prioritized: bool | Prioritized = Prioritized(alpha=0.4, beta=0.0)
         huber_delta: float | None = 1.0
-        embedding_size: int = setting(256, "The size of z, and of z_a.", low=1)
+        embedding_size: int = setting(256, "The size of z, and of z_a.", low=1, shapes=True)
         target_update_interval: int = setting(250, "Updates between moves of the targets.", low=1)
         policy_delay: int = setting(2, "Critic updates per actor update.", low=1)
         target_noise: float = setting(0.2, "Smooths the target action.", low=0, needs="values")

@@ -21,8 +21,8 @@ class TQC(Agent):
 
     class Config(SoftConfig):
         huber_delta: float = 1.0
-        n_critics: int = setting(2, "The size of the ensemble.", low=1)
-        n_quantiles: int = setting(25, "Quantiles per critic.", low=1)
+        n_critics: int = setting(2, "The size of the ensemble.", low=1, shapes=True)
+        n_quantiles: int = setting(25, "Quantiles per critic.", low=1, shapes=True)
         top_quantiles_to_drop_per_net: int = setting(2, "More is more pessimistic.", low=0)
 
         def check(self) -> None:

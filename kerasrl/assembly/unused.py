@@ -1,6 +1,5 @@
 """Says when a setting that was chosen can have no effect."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 
 from kerasrl.base.settings import Settings
@@ -13,18 +12,16 @@ _LACKING = {"choices": "there is no discrete choice", "values": "there is no con
 
 
 def chosen_in_vain(settings: Settings, actions: Sequence[Actions]) -> Iterator[tuple[str, str]]:
-    """(name, why) for those that differ from their defaults, in nested settings too."""
+    """(name, why) for those that were chosen, in nested settings too."""
     has = {
         "choices": any(each.discrete_size for each in actions),
         "values": any(each.continuous_size for each in actions),
     }
     reasons = {
-        name: _LACKING[kind] for name, kind in settings.action_kinds().items() if not has[kind]
+        name: _LACKING[kind] for name, kind in settings.marked("needs").items() if not has[kind]
     }
     reasons |= {name: why for why, names in settings.unused() for name in names.split()}
-    for name, value in settings.values().items():
-        if value == settings.defaults()[name]:
-            continue
+    for name, value in settings.chosen().items():
         if isinstance(value, Noise) and not (value.changes_choices or has["values"]):
             yield name, f"{type(value).__name__} cannot change a choice, as EpsilonGreedy can"
         elif name in reasons:
@@ -37,22 +34,20 @@ def chosen_in_vain(settings: Settings, actions: Sequence[Actions]) -> Iterator[t
 
 def idle_on(task: Task, settings: Settings) -> Iterator[tuple[str, str]]:
     """(name, why) for settings that were chosen for a kind of observation that is not there."""
-    values, defaults = settings.values(), settings.defaults()
     forms = (
         {part.form for part in tree.padded_parts(task.observation_space).values()}
         if task.is_padded
         else set()
     )
-    sides, smallest = [c.side for c in task.view_columns.values()], values["smallest_image"]
+    sides, smallest = (
+        [c.side for c in task.view_columns.values()],
+        settings.values()["smallest_image"],
+    )
     for name, applies, why in [
         ("smallest_image", any(0 < side < smallest for side in sides), "no image is smaller"),
         ("convolutions", max(sides) >= smallest, "there is no image"),
         ("max_items", bool(forms), "there is no Sequence or Graph"),
         ("max_edges", "graph" in forms, "there is no Graph"),
     ]:
-        if values[name] != defaults[name] and not applies:
+        if name in settings.chosen() and not applies:
             yield name, why
-
-
-def warn(name: str, why: str) -> None:
-    warnings.warn(f"`{name}` has no effect here: {why}. Leave it out.", stacklevel=2)

@@ -1,5 +1,6 @@
 """Typed, checked and documented settings, each declared once."""
 
+import collections
 import dataclasses
 import difflib
 import functools
@@ -8,6 +9,7 @@ import math
 import numbers
 import types
 import typing
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
@@ -23,13 +25,22 @@ def setting(
     above: float | None = None,
     high: float | None = None,
     needs: Literal["choices", "values"] | None = None,
+    shapes: bool = False,
+    meaning: bool = False,
+    hidden: bool = False,
 ) -> Any:
     """Declares a field of a `Settings` class. `low` and `high` are inclusive, `above` is not.
 
     `needs` says that it acts only on discrete choices, or only on continuous values.
+
+    `shapes` says that it decides which weights there are, and `meaning` that the same weights would
+    act differently under another value. `load_weights` takes both kinds from the file, unless they
+    were given. A `hidden` setting is stored like any other, but is not for users.
     """
-    metadata = {"doc": doc, "low": low, "above": above, "high": high, "needs": needs}
-    return dataclasses.field(default=default, metadata=metadata)
+    limits = {"low": low, "above": above, "high": high}
+    marks = {"needs": needs, "shapes": shapes, "meaning": meaning, "hidden": hidden}
+    more: dict[str, Any] = {"kw_only": True, "repr": False} if hidden else {}
+    return dataclasses.field(default=default, metadata={"doc": doc} | limits | marks, **more)
 
 
 def register(cls: type) -> None:
@@ -50,6 +61,10 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str], owner: str, kind:
             close = difflib.get_close_matches(_OTHER_NAMES.get(name, str(name)), known, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known)}."
             raise TypeError(f"{owner} has no {kind} {name!r}. {hint}")
+
+
+def warn_unused(name: str, why: str) -> None:
+    warnings.warn(f"`{name}` has no effect here: {why}. Leave it out.", stacklevel=2)
 
 
 def whole_number(value: Any, name: str, low: int = 1) -> int:
@@ -79,8 +94,7 @@ class Settings:
     """
 
     keyword_only: ClassVar[bool] = False
-    # Where a release had another default. Its checkpoints go on with that one.
-    former_defaults: ClassVar[Mapping[str, object]] = {}
+    given: ClassVar[tuple[str, ...]]  # on each object: the fields that were not left out
 
     def __init_subclass__(cls) -> None:
         _keep_nearest_defaults(cls)
@@ -90,7 +104,9 @@ class Settings:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         refuse_unknown(kwargs, cls.defaults(), cls.__qualname__.split(".")[0], "setting")
-        return super().__new__(cls)
+        self, in_order = super().__new__(cls), list(cls.docs()) if args else []
+        object.__setattr__(self, "given", tuple(sorted([*in_order[: len(args)], *kwargs])))
+        return self
 
     def __post_init__(self) -> None:
         kind: Any = type(self)
@@ -120,34 +136,62 @@ class Settings:
 
     @classmethod
     def signature(cls) -> inspect.Signature:
-        empty, kinds = inspect.Parameter.empty, inspect.Parameter
+        empty, kinds, shown = inspect.Parameter.empty, inspect.Parameter, cls.docs()
         kind = kinds.KEYWORD_ONLY if cls.keyword_only else kinds.POSITIONAL_OR_KEYWORD
         return inspect.Signature(
             [
                 inspect.Parameter(name, kind, default=empty if d is dataclasses.MISSING else d)
                 for name, d in cls.defaults().items()
+                if name in shown
             ]
         )
 
     @classmethod
     def docs(cls) -> dict[str, str]:
-        return {name: _metadata(cls, name).get("doc", "") for name in cls.defaults()}
+        """Of the settings that users may give."""
+        found = ((name, _metadata(cls, name)) for name in cls.defaults())
+        return {name: said.get("doc", "") for name, said in found if not said.get("hidden")}
 
     @classmethod
-    def action_kinds(cls) -> dict[str, str]:
-        return {
-            name: kind for name in cls.defaults() if (kind := _metadata(cls, name).get("needs"))
-        }
+    def marked(cls, *marks: str) -> dict[str, Any]:
+        """The settings that were declared with any of these arguments, and the value of that."""
+        found = ((name, _metadata(cls, name)) for name in cls.defaults())
+        return {name: said[mark] for name, said in found for mark in marks if said.get(mark)}
 
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.defaults()}
+
+    def given_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.given}
+
+    def chosen(self) -> dict[str, Any]:
+        """The values that were given, and differ from the defaults."""
+        defaults = self.defaults()
+        return {k: v for k, v in self.values().items() if k in self.given and v != defaults[k]}
+
+    def changed(self, values: Mapping[str, object], given: Iterable[str] | None = None) -> Self:
+        """A copy with these values. The same fields count as given, or else those in `given`."""
+        copy = type(self).__new__(type(self))
+        object.__setattr__(copy, "given", tuple(sorted(self.given if given is None else given)))
+        copy.__init__(**self.values() | dict(values))  # type: ignore[misc]
+        return copy
+
+    def filled(self, *sources: Mapping[str, object]) -> Self:
+        """A copy in which each field that was left out has the first value that a source offers."""
+        offered = collections.ChainMap(*map(dict, sources))
+        return self.changed({k: v for k, v in offered.items() if k not in self.given})
 
     def get_config(self) -> dict[str, Any]:
         return {k: keras.saving.serialize_keras_object(v) for k, v in self.values().items()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{k: keras.saving.deserialize_keras_object(v) for k, v in config.items()})
+        return cls(**{name: cls.read(name, stored) for name, stored in config.items()})
+
+    @classmethod
+    def read(cls, name: str, stored: Any) -> Any:
+        """One setting, from what `get_config` made of it."""
+        return keras.saving.deserialize_keras_object(stored)
 
 
 def _keep_nearest_defaults(cls: type) -> None:
@@ -168,6 +212,7 @@ def _annotations(cls: Any) -> dict[str, Any]:
     return {name: hints[name] for name in cls.defaults()}
 
 
+@functools.cache
 def _metadata(cls: type, name: str) -> Mapping[str, Any]:
     for base in cls.__mro__:
         field = getattr(base, "__dataclass_fields__", {}).get(name)
@@ -182,6 +227,8 @@ def _coerce(value: Any, annotation: Any) -> Any:
     if annotation is Any:
         return value
     if origin in (types.UnionType, typing.Union):
+        if value is True and args[0] is bool and dataclasses.is_dataclass(args[1]):
+            return args[1]()  # `recurrent=True` is stored as all that it stands for
         options = (_coerce(value, option) for option in args)
         return next((option for option in options if option is not _MISMATCH), _MISMATCH)
     if origin is Literal:

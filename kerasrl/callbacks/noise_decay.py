@@ -2,7 +2,7 @@
 
 from gymnasium import spaces
 
-from kerasrl.assembly import unused
+from kerasrl.base.settings import warn_unused
 from kerasrl.callbacks.base import Callback, Trained
 from kerasrl.schedules import Schedule, value_at
 from kerasrl.spaces import tree
@@ -29,7 +29,7 @@ class NoiseDecay(Callback):
         leaves = tree.leaves(model.policy.task.action_space)
         has_values = any(isinstance(space, spaces.Box) for _, space in leaves)
         if self.schedule is not None and not (noise.changes_choices or has_values):
-            unused.warn("NoiseDecay", f"{type(noise).__name__} cannot change a choice")
+            warn_unused("NoiseDecay", f"{type(noise).__name__} cannot change a choice")
         own = 1.0 if isinstance(noise.scale, tuple) else noise.scale  # a scale per dimension
         self._scale = own if self.schedule is None else self.schedule
         type(noise)(**noise.values() | {"scale": self._scale})  # checks its type and range

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
-from kerasrl.assembly import unused
+from kerasrl.base.settings import warn_unused
 from kerasrl.config import OnPolicyConfig
 from kerasrl.distributed import cluster, worker
 from kerasrl.distributed.gradients import GradientFeed
@@ -26,9 +26,9 @@ def hired(
     if config.sends_gradients and learning.model.distribute_strategy.num_replicas_in_sync > 1:
         raise ValueError("A3C's workers compute its gradients, so make it outside the strategy.")
     if learning.plan.on_policy and workers.queue != Workers.queue:
-        unused.warn("Workers.queue", "an on-policy agent's workers are never ahead")
+        warn_unused("Workers.queue", "an on-policy agent's workers are never ahead")
     if config.sends_gradients and workers.send_every != Workers.send_every:
-        unused.warn("Workers.send_every", "these workers send whole rollouts")
+        warn_unused("Workers.send_every", "these workers send whole rollouts")
     packed, weights = job.packed(), worker.shared_weights(learning)
     with (
         cluster.connected(workers.count * workers.cpus) as ray,

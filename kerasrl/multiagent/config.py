@@ -1,12 +1,9 @@
 """A team's settings, and those of each group."""
 
-import dataclasses
-import inspect
 import itertools
 import os
-import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 
@@ -51,23 +48,25 @@ class TeamConfig(CriticConfig):
     takes_options: ClassVar[tuple[str, ...]] = ()
 
     gamma: float = 0.95
-    share_parameters: bool = setting(False, "Like agents of a group use one actor and one critic.")
+    share_parameters: bool = setting(
+        False, "Like agents of a group use one actor and one critic.", shapes=True
+    )
     use_state: bool | None = setting(
-        False, "Central critics see `env.state()`, not every observation. None: if there is one."
+        False,
+        "Central critics see `env.state()`, not every observation. None: if there is one.",
+        shapes=True,
     )
     groups: dict[str, Any] | None = setting(
         None,
         "By group or agent name: a dict of settings, another algorithm such as `IDDPG()`, a "
         "function from observation to action, or the path of a saved policy.",
+        shapes=True,
     )
     members: dict[str, Any] | None = setting(
-        None, "The agents of each group, where names such as `adversary_0` do not tell."
+        None,
+        "The agents of each group, where names such as `adversary_0` do not tell.",
+        shapes=True,
     )
-
-    @classmethod
-    def signature(cls) -> inspect.Signature:
-        parameters = super().signature().parameters.values()
-        return inspect.Signature([each for each in parameters if cls._takes(each.name)])
 
     @classmethod
     def docs(cls) -> dict[str, str]:
@@ -114,13 +113,12 @@ class TeamConfig(CriticConfig):
         if isinstance(given, TeamConfig):
             return given
         changes = given if isinstance(given, Mapping) else {}
-        return dataclasses.replace(self, groups=None, **changes)
+        return self.changed({**changes, "groups": None}, {*self.given, *changes})
 
     def gamma_for(self, name: str) -> float:
         """The team's, unless the group was given another."""
         own = self.for_group(name)
-        is_left_out = isinstance((self.groups or {}).get(name), TeamConfig)
-        return self.gamma if is_left_out and own.gamma == own.defaults()["gamma"] else own.gamma
+        return own.gamma if "gamma" in own.given else self.gamma
 
     def noise_for(self, name: str) -> Noise | None:
         """The team's. An algorithm that needs noise brings its own to a team that has none."""
@@ -144,7 +142,7 @@ class TeamConfig(CriticConfig):
         if isinstance(given, Mapping):
             refuse_unknown(given, self.defaults(), f"The group {name!r}", "setting")
             self._refuse_team_settings(name, given)
-            dataclasses.replace(self, groups=None, **given)
+            self.changed({**given, "groups": None})
             return dict(given)
         if not isinstance(given, TeamConfig) or given.family() != self.family():
             raise ValueError(
@@ -152,31 +150,39 @@ class TeamConfig(CriticConfig):
                 f"{self.family()}. Give a team algorithm of that kind, a dict of settings, a "
                 "function or a saved policy."
             )
-        defaults = given.defaults()
-        changed = {key: value for key, value in given.values().items() if value != defaults[key]}
-        self._refuse_team_settings(name, changed)
+        self._refuse_team_settings(name, given.chosen())
         return given
 
     def _refuse_team_settings(self, name: str, changed: Mapping[str, Any]) -> None:
         for key in self.whole_team:
             if key in changed and (key == "groups" or changed[key] != getattr(self, key)):
-                advice = f"`{key}` holds for the whole team. Set it there, not on {name!r}."
-                if (key, changed[key]) not in self.former_defaults.items():
-                    raise ValueError(advice)
-                warnings.warn(advice, stacklevel=2)  # 0.1 allowed it, and wrote it to its files
+                raise ValueError(
+                    f"`{key}` holds for the whole team. Set it there, not on {name!r}."
+                )
 
     def get_config(self) -> dict[str, Any]:
         """Names go in lists, where Keras cannot take one such as "config" for its own."""
+        groups = self.groups and {
+            name: own.changed({"gamma": self.gamma_for(name)})
+            if isinstance(own, TeamConfig)
+            else own
+            for name, own in self.groups.items()
+        }
         serialize = keras.saving.serialize_keras_object
-        pairs = {key: getattr(self, key) for key in ("groups", "members")}
         return super().get_config() | {
             key: value and [[name, serialize(item)] for name, item in value.items()]
-            for key, value in pairs.items()
+            for key, value in {"groups": groups, "members": self.members}.items()
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Any:
-        values = {key: keras.saving.deserialize_keras_object(v) for key, v in config.items()}
-        for key in ("groups", "members"):
-            values[key] = values[key] and dict(values[key])
-        return cls(**values)
+    def read(cls, name: str, stored: Any) -> Any:
+        value = super().read(name, stored)
+        if name not in ("groups", "members") or not value:
+            return value
+        return {
+            key: own._as_a_group() if isinstance(own, TeamConfig) else own for key, own in value
+        }
+
+    def _as_a_group(self) -> Self:
+        """A file lists all of its settings, but nobody gave it those of the whole team."""
+        return self.changed({}, set(self.given) - set(self.whole_team))

@@ -31,8 +31,8 @@ _CHUNK = 1024
 class Curiosity(Option):
     weight: float = setting(0.1, "The bonus of a row whose error is the running mean.", low=0)
     learning_rate: float = setting(1e-3, "The rate of the curiosity model.", low=0)
-    hidden_units: tuple[int, ...] = setting((64,), "Its dense layers.", low=1)
-    features: int = setting(32, "The size of its embedding.", low=1)
+    hidden_units: tuple[int, ...] = setting((64,), "Its dense layers.", low=1, shapes=True)
+    features: int = setting(32, "The size of its embedding.", low=1, shapes=True)
 
 
 class RND(Curiosity):

@@ -34,7 +34,9 @@ class Hindsight(Option):
     normalize_goals: bool = setting(True, "Achieved and desired goals share their statistics.")
     action_penalty: float = setting(0.0, "Adds this × mean(action²) to the actor's loss.", low=0)
     target_range: tuple[float, float] | None = setting(None, "Clips the critics' targets.")
-    teacher_weight: float = setting(0.0, "The pull toward a teacher, such as 0.01.", low=0)
+    teacher_weight: float = setting(
+        0.0, "The pull toward a teacher, such as 0.01.", low=0, shapes=True
+    )
 
     def reward(self, env: GoalEnv, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
         return env("compute_reward", achieved, goal)

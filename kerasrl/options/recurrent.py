@@ -27,8 +27,8 @@ from kerasrl.updates.extension import Extension, Host
 class Recurrent(Option):
     """Actor and critic share one memory. Each window starts from the state stored while acting."""
 
-    cell: Literal["gru", "lstm"] = setting("gru", "The kind of memory.")
-    units: int = setting(64, "Its size.", low=1)
+    cell: Literal["gru", "lstm"] = setting("gru", "The kind of memory.", shapes=True)
+    units: int = setting(64, "Its size.", low=1, shapes=True)
     length: int = setting(
         8, "The steps of a window that are learned from.", low=1, high=LONGEST_SPAN
     )

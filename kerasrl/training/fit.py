@@ -10,9 +10,8 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasrl.assembly import unused
 from kerasrl.base.progress import Progress
-from kerasrl.base.settings import whole_number
+from kerasrl.base.settings import warn_unused, whole_number
 from kerasrl.callbacks import Checkpoint, NoiseDecay, PriorityAnnealing, SelfPlay, TargetUpdate
 from kerasrl.callbacks.base import overriding
 from kerasrl.callbacks.progress_bar import ProgressBar
@@ -175,7 +174,7 @@ def on_env(
     if request.logs is not None:
         logged = filling.as_replay(request.logs, learning, experience.collector.copies.sources)
     elif getattr(learning.config, "log_share", None) != learning.config.defaults().get("log_share"):
-        unused.warn("log_share", "this fit has no `logs`")
+        warn_unused("log_share", "this fit has no `logs`")
     parts = learning.inputs, experience.collector, plan, learning.health
     kind = DeviceSession if experience.stays_on_device else EnvSession
     session = kind(learning.updaters, learning.store, callbacks, *parts)
@@ -242,11 +241,11 @@ def on_logs(learning: Learning, defaults: Callbacks, request: Request) -> keras.
 def _without_env(model: keras.Model, defaults: Callbacks, request: Request) -> Callbacks:
     found = with_defaults(model, defaults, request.callbacks)
     if request.info_keys and request.validation is None:
-        unused.warn("info_keys", "with no env and no `validation_data`, no episode is played")
+        warn_unused("info_keys", "with no env and no `validation_data`, no episode is played")
     for hook in ("on_episode_end", "on_interval", "on_progress"):
         for callback in overriding([c for c in found if c not in defaults], hook):
             if not isinstance(callback, Checkpoint):
-                unused.warn(f"{type(callback).__name__}.{hook}", "this fit takes no env steps")
+                warn_unused(f"{type(callback).__name__}.{hook}", "this fit takes no env steps")
     if any(isinstance(callback, Checkpoint) for callback in found):
         raise ValueError(
             "`Checkpoint` counts env steps, and a fit on a dataset or logs takes none. Use Keras's "

@@ -49,6 +49,6 @@ class Compilation:
             names = ("learning_rate", "weight_decay")
         elif isinstance(self.optimizer, KerasSchedule):
             names = ("learning_rate",)
-        for name, value in config.values().items():
-            if name.removeprefix("critic_") in names and value != config.defaults()[name]:
+        for name in config.chosen():
+            if name.removeprefix("critic_") in names:
                 yield name, "what was given to `compile` has its own"

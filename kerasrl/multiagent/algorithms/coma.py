@@ -90,7 +90,7 @@ class COMA(Team):
         ent_coef: float | Schedule = 0.01
         n_epochs: int = 2
         advantage_scale: float = setting(
-            0.3, "Shrinks the critic's outputs toward their mean.", above=0
+            0.3, "Shrinks the critic's outputs toward their mean.", above=0, meaning=True
         )
         td_lambda: float = setting(0.5, "λ of the critic's targets.", low=0, high=1)
 

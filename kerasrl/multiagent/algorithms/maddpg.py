@@ -7,8 +7,8 @@ samples, and trained straight-through, where the paper uses soft samples.
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -179,8 +179,8 @@ class MADDPG(Team):
     """Deterministic actors with central critics, learning from one joint replay."""
 
     class Config(TeamConfig, OffPolicyConfig):
-        preset: ClassVar[tuple[Part, ...]] = ()
-        former_defaults: ClassVar[Mapping[str, object]] = {"n_step": 3, "tau": 0.01}
+        plain: tuple[Part, ...] = setting(_PLAIN, "", shapes=True, hidden=True)
+        preset: tuple[Part, ...] = setting((), "", shapes=True, hidden=True)
         learning_rate: Rate = 2e-3
         critic_learning_rate: Rate | None = 3e-3
         max_grad_norm: float | None = 0.5
@@ -192,10 +192,12 @@ class MADDPG(Team):
         gumbel_temperature: float = setting(
             1.0, "Softens the gradient of choices.", above=0, needs="choices"
         )
-        parts: tuple[Part, ...] = setting((), "Changes to the update, from `multiagent.parts`.")
+        parts: tuple[Part, ...] = setting(
+            (), "Changes to the update, from `multiagent.parts`.", shapes=True
+        )
 
         def slots(self) -> Slots:
-            return combine(_PLAIN, self.preset, self.parts)
+            return combine(self.plain, self.preset, self.parts)
 
         def check(self) -> None:
             super().check()

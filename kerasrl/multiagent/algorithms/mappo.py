@@ -70,7 +70,7 @@ class MAPPO(Team):
         gae_lambda: float = 0.8
         ent_coef: float | Schedule = 0.01
         clip_range: float | Schedule = Linear(0.25, 0.02)
-        central: bool = setting(True, "The value function sees the whole team.")
+        central: bool = setting(True, "The value function sees the whole team.", shapes=True)
 
         def refusal(self, actions: Actions) -> str | None:
             return None

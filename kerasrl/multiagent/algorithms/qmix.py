@@ -102,8 +102,8 @@ class QMIX(Team):
         tau: float = 0.01
         exploration: Noise | None = EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2))
         use_state: bool | None = None
-        mixer: Literal["monotonic", "sum"] = setting("monotonic", "QMIX's, or VDN's.")
-        mixer_units: int = setting(32, "The size of the mixer's hidden layer.", low=1)
+        mixer: Literal["monotonic", "sum"] = setting("monotonic", "QMIX's, or VDN's.", shapes=True)
+        mixer_units: int = setting(32, "The size of the mixer's hidden layer.", low=1, shapes=True)
 
         def check(self) -> None:
             super().check()

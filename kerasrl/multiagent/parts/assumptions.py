@@ -1,6 +1,6 @@
 """Parts that move the others' actions one step along the critic's gradient."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +18,6 @@ class _Nudge(Part):
     """a_j ← a_j + direction × η‖a_j‖ ∇Q / ‖∇Q‖, with the gradient and norms of agent j's action."""
 
     slot: ClassVar[str | None] = "assumption"
-    former_defaults: ClassVar[Mapping[str, object]] = {"rate": 0.01}
     rate: float = setting(0.2, "η: the step, as a share of the action's length.", above=0)
 
     def refusal(self, others: Slots) -> str | None:

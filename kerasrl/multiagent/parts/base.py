@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import tensorflow as tf
 
-from kerasrl.base.settings import Settings
+from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.multiagent.networks import Features, Moment, Reading, Stage
 from kerasrl.multiagent.site import Learner, Site
@@ -139,6 +139,11 @@ class Part(Settings):
     def update(self, learner: Learner, step: ActorPass) -> Logs:
         """Runs after each step of the actor, to train the part's layer. Returns figures to log."""
         return {}
+
+
+def needing(*parts: Part) -> tuple[Part, ...]:
+    """Declares `needs` as a setting, so that a file holds those parts' settings too."""
+    return setting(parts, "", shapes=True, hidden=True)
 
 
 def combine(plain: Iterable[Part], preset: Iterable[Part], given: Iterable[Part]) -> Slots:

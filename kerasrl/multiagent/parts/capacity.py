@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ from kerasrl.base import replicas
 from kerasrl.base.settings import setting
 from kerasrl.base.types import Logs
 from kerasrl.multiagent.networks import member_mean
-from kerasrl.multiagent.parts.base import ActorPass, Part, Slots
+from kerasrl.multiagent.parts.base import ActorPass, Part, Slots, needing
 from kerasrl.multiagent.parts.soft import MixtureActor
 from kerasrl.multiagent.site import Learner, Site
 from kerasrl.networks.dense import add_weight
@@ -24,7 +24,11 @@ class ExactChoices(Part):
     """The actor's loss sums over the agent's own choices, free of Gumbel-softmax's bias."""
 
     most: int = setting(
-        32, "With more combinations than this, one is drawn as usual.", low=1, needs="choices"
+        32,
+        "With more combinations than this, one is drawn as usual.",
+        low=1,
+        needs="choices",
+        shapes=True,
     )
 
     def refusal(self, others: Slots) -> str | None:
@@ -48,8 +52,7 @@ class ExactChoices(Part):
 class CapacityLimit(Part):
     """Charges β k(o), where k(o) = KL(π(·|o) ‖ the running marginal of the agent's actions)."""
 
-    needs: ClassVar[tuple[Part, ...]] = (ExactChoices(),)
-    former_defaults: ClassVar[Mapping[str, object]] = {"weight": 0.01}
+    needs: tuple[Part, ...] = needing(ExactChoices())  # type: ignore[misc]
     weight: float = setting(0.1, "β, the price of a nat.", low=0)
     rate: float = setting(0.01, "How far the marginal moves in an update.", above=0, high=1)
     deviation: float = setting(

@@ -53,11 +53,14 @@ class Channel(Part):
 
     slot: ClassVar[str | None] = "communication"
     weight: float = setting(0.05, "β, the price of a nat of KL(message ‖ N(0, 1)).", low=0)
-    units: int = setting(32, "The size of a code, and of a message.", low=1)
+    units: int = setting(32, "The size of a code, and of a message.", low=1, shapes=True)
     deviation: float | None = setting(
-        None, "In execution, messages that vary more are scaled down to this deviation.", low=0
+        None,
+        "In execution, messages that vary more are scaled down to this deviation.",
+        low=0,
+        shapes=True,
     )
-    within_group: bool = setting(False, "Only the agent's own group sends to it.")
+    within_group: bool = setting(False, "Only the agent's own group sends to it.", meaning=True)
 
     def actor_stage(self, site: Site, features: int) -> Stage:
         return _Messages(site, self, features)
@@ -105,7 +108,9 @@ class GraphAttention(Attending):
     """Rounds of attention over each agent's `Neighbours`. The head reads every round's code."""
 
     slot: ClassVar[str | None] = "communication"
-    rounds: int = setting(2, "The hops that information can travel in one step.", low=1)
+    rounds: int = setting(
+        2, "The hops that information can travel in one step.", low=1, shapes=True
+    )
 
     def actor_stage(self, site: Site, features: int) -> Stage:
         return _Rounds(site, self, features)

@@ -30,7 +30,7 @@ class History(Part):
     """
 
     slot: ClassVar[str | None] = "memory"
-    steps: int = setting(2, "How many earlier steps are seen.", low=1)
+    steps: int = setting(2, "How many earlier steps are seen.", low=1, shapes=True)
 
     def sizes(self, site: Site) -> list[int]:
         """Of one step in the state: each leaf of the observation, the action, and a 1."""
@@ -86,14 +86,16 @@ class Recurrence(Part):
     """
 
     slot: ClassVar[str | None] = "memory"
-    units: int = setting(32, "The size of the memory.", low=1)
+    units: int = setting(32, "The size of the memory.", low=1, shapes=True)
     length: int = setting(
         8, "The steps of a window that are learned from.", low=1, high=LONGEST_SPAN
     )
     burn_in: int = setting(
         8, "Steps before those, which only bring the state up to date.", low=0, high=LONGEST_SPAN
     )
-    prediction: float = setting(0.1, "The weight of the prediction's mean squared error.", low=0)
+    prediction: float = setting(
+        0.1, "The weight of the prediction's mean squared error.", low=0, shapes=True
+    )
 
     def window(self) -> tuple[int, int]:
         return self.burn_in, self.length
@@ -129,9 +131,9 @@ class Remembering(TeamConfig):
             raise ValueError("A team's memory is a GRU. Leave out `cell`.")
 
     def slots(self) -> Slots:
-        if not self.recurrent:
+        if not isinstance(self.recurrent, Recurrent):
             return {}
-        option = Recurrent() if self.recurrent is True else self.recurrent
+        option = self.recurrent
         kind = Recurrence if self.critics_remember else _ActorsRecurrence
         return {"memory": kind(option.units, option.length, option.burn_in, prediction=0.0)}
 

@@ -12,7 +12,7 @@ from kerasrl.base.settings import setting
 from kerasrl.base.types import Tensors
 from kerasrl.multiagent.critic import own_actions
 from kerasrl.multiagent.networks import Features, per_member
-from kerasrl.multiagent.parts.base import Part, Slots
+from kerasrl.multiagent.parts.base import Part, Slots, needing
 from kerasrl.multiagent.parts.rules import ask
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import POSITION, TeamTask, swap
@@ -25,16 +25,22 @@ class Neighbours(Part):
     """Each agent's nearest others: by `distances`, else by position, else along a ring."""
 
     slot: ClassVar[str | None] = "neighbours"
-    count: int = setting(2, "Neighbours of each agent, besides itself.", low=1)
+    count: int = setting(2, "Neighbours of each agent, besides itself.", low=1, meaning=True)
     distances: Callable[..., Any] | None = setting(
         None,
         "From {agent: raw observations [B, ...]} to {agent: distances [B, N]} to the agents in "
         "that dict's order, in TensorFlow. One at an infinite distance is never a neighbour.",
+        meaning=True,
     )
     position: tuple[int, ...] | None = setting(
-        None, "The entries of a flat observation that are the agent's position.", low=0
+        None,
+        "The entries of a flat observation that are the agent's position.",
+        low=0,
+        meaning=True,
     )
-    within_group: bool = setting(False, "Only an agent's own group can be its neighbours.")
+    within_group: bool = setting(
+        False, "Only an agent's own group can be its neighbours.", meaning=True
+    )
 
     def check(self) -> None:
         if self.distances and self.position:
@@ -116,9 +122,9 @@ def attend(query: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, real: Any, head
 class Attending(Part):
     """The settings of attention over neighbours."""
 
-    needs: ClassVar[tuple[Part, ...]] = (Neighbours(),)
-    units: int = setting(32, "The size of an agent's code.", low=1)
-    heads: int = setting(2, "Attention heads, which share out `units`.", low=1)
+    needs: tuple[Part, ...] = needing(Neighbours())  # type: ignore[misc]
+    units: int = setting(32, "The size of an agent's code.", low=1, shapes=True)
+    heads: int = setting(2, "Attention heads, which share out `units`.", low=1, meaning=True)
 
     def check(self) -> None:
         if self.units % self.heads:
@@ -129,7 +135,7 @@ class NeighbourCritic(Part):
     """Q_i sees agent i and then its `Neighbours`, nearest first, with their actions."""
 
     slot: ClassVar[str | None] = "critic"
-    needs: ClassVar[tuple[Part, ...]] = (Neighbours(),)
+    needs: tuple[Part, ...] = needing(Neighbours())  # type: ignore[misc]
 
     def make_critic(self, site: Site, ensemble: int, outputs: int) -> Any:
         return _NearCritic(site, ensemble, outputs, None)

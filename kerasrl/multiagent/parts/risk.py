@@ -1,6 +1,6 @@
 """Objectives that trade return for safety. Only the actor is penalised."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import keras
@@ -22,8 +22,9 @@ _HUBER = 0.01  # a wide quadratic zone would pull the quantiles in, and hide the
 class _RiskAverse(ExpectedReturn):
     """The actor raises Q − λ × risk. With a `bound`, each member's λ is learned to keep it."""
 
-    former_defaults: ClassVar[Mapping[str, object]] = {"penalty": 0.01}
-    bound: float | None = setting(None, "The limit on the measure, on average over replay.")
+    bound: float | None = setting(
+        None, "The limit on the measure, on average over replay.", shapes=True
+    )
     penalty: float = setting(0.1, "λ. With a `bound`, where it starts.", low=0)
     rate: float = setting(0.005, "λ's rise per update and relative excess.", above=0)
     damping: float = setting(1.0, "Adds this times the excess to λ, or it oscillates.", low=0)
@@ -111,10 +112,9 @@ class CVaR(_RiskAverse):
 
     squares_errors: ClassVar[bool] = False
 
-    former_defaults: ClassVar[Mapping[str, object]] = {"penalty": 0.1}
     penalty: float = 0.5
     level: float = setting(0.1, "The share of outcomes in the tail.", above=0, high=1)
-    quantiles: int = setting(32, "The critic's outputs.", low=2)
+    quantiles: int = setting(32, "The critic's outputs.", low=2, shapes=True)
 
     def outputs(self) -> int:
         return self.quantiles

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import keras
@@ -13,7 +12,7 @@ from kerasrl import ops
 from kerasrl.base.settings import setting
 from kerasrl.base.types import Logs
 from kerasrl.multiagent.networks import Features
-from kerasrl.multiagent.parts.base import ActorPass, Part, Slots
+from kerasrl.multiagent.parts.base import ActorPass, Part, Slots, needing
 from kerasrl.multiagent.parts.plain import ExpectedReturn
 from kerasrl.multiagent.site import GroupActor, Learner, Site
 from kerasrl.networks import ActionDistribution, Target
@@ -28,7 +27,7 @@ class MixtureActor(Part):
     """A mixture of Gaussians, squashed by tanh. Each component has its own choices, too."""
 
     slot: ClassVar[str | None] = "actor"
-    components: int = setting(4, "The number of Gaussians.", low=1)
+    components: int = setting(4, "The number of Gaussians.", low=1, shapes=True)
 
     def make_actor(self, site: Site) -> Any:
         actions = site.group.task.actions
@@ -119,10 +118,9 @@ def _of_best(scores: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
 class SoftValue(ExpectedReturn):
     """Q → r + γV′ and V → Q − α log π, and the actor raises the latter. Only V has a target."""
 
-    needs: ClassVar[tuple[Part, ...]] = (MixtureActor(),)
+    needs: tuple[Part, ...] = needing(MixtureActor())  # type: ignore[misc]
     role: ClassVar[str | None] = "value_critic"
     has_targets: ClassVar[bool] = False
-    former_defaults: ClassVar[Mapping[str, object]] = {"alpha": 0.01}
     alpha: float | Schedule = setting(0.1, "α, the weight of entropy.", low=0)
 
     def refusal(self, others: Slots) -> str | None:

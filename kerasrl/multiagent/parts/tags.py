@@ -16,7 +16,7 @@ class Tags(Part):
     """For `share_parameters`: actor and critic also read a learned vector for each member."""
 
     slot: ClassVar[str | None] = "tags"
-    size: int = setting(8, "The numbers in each.", low=1)
+    size: int = setting(8, "The numbers in each.", low=1, shapes=True)
     spread: float = setting(0.5, "Their deviation at the start.", above=0)
 
     def actor_stage(self, site: Site, features: int) -> Stage:
