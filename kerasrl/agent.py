@@ -688,8 +688,7 @@ class Agent(keras.Model):
         policy, plan = self._make_policy(inputs), self._make_store_plan()
         store = plan.make_store(progress.rng("replay"))
         updaters = Updaters(self._tools, self._update, store.priorities is not None)
-        implied = config.implied({name: getattr(config, name) for name in self._construction.given})
-        former = {name: config.defaults()[name] for name in implied} | dict(config.former_defaults)
+        former = {name: config.defaults()[name] for name in config.implied()}
         left_open = functools.partial(self._construction.left_open, former)
         parts = plan, store, policy, inputs, updaters, self.open
         health = Diagnostics(config, self.task, progress, scaled, float(np.max(store.gamma)))

@@ -32,7 +32,7 @@ def load(path: PathLike, **settings: Any) -> Agent:
     if not settings:
         return saved
     saved.require_built()
-    config = dataclasses.replace(saved.config, **saved.Config.implied(settings), **settings)
+    config = dataclasses.replace(saved.config, **settings)
     changed = [name for name in settings if getattr(config, name) != getattr(saved.config, name)]
     agent = type(saved)(name=saved.name, **config.values())
     agent.dtype_policy = saved.dtype_policy
