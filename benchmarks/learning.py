@@ -6,13 +6,10 @@
 `make test-slow` runs the same checks.
 """
 
-import argparse
 import dataclasses
 import functools
 import importlib
-import json
 import tempfile
-from pathlib import Path
 from statistics import median
 
 import gymnasium as gym
@@ -20,11 +17,11 @@ import numpy as np
 import tensorflow as tf
 
 import kerasrl
+from benchmarks import keeping
 from benchmarks.suite_tasks import breakout
 from kerasrl.options import ICM, RND
 from kerasrl.schedules import Linear
 
-RESULTS = Path(__file__).parent / "results" / "learning"
 SEEDS = (0, 1, 2)
 EVALUATION_SEED = 10_000
 SCORED_ON = {"TensorCartPole": "CartPole-v1", "TensorPendulum": "Pendulum-v1"}
@@ -49,6 +46,10 @@ class Check:
         ]
         added += ["workers"] if self.workers else []
         return f"{'+'.join([self.algorithm, *added])}/{self.task}"
+
+    @property
+    def file(self) -> str:
+        return self.name.replace("/", "-")
 
     @property
     def control(self) -> "Check | None":
@@ -146,40 +147,33 @@ def exported_success(agent: kerasrl.Agent, env: gym.Env) -> float:
     return float(np.mean(successes))
 
 
-def path_of(check: Check) -> Path:
-    return RESULTS / f"{check.name.replace('/', '-')}.json"
-
-
 def record(check: Check) -> None:
-    def scored(run: Check, seed: int) -> float:
-        value = round(score(run, seed), 2)
-        print(f"{run.name}, seed {seed}: {value}", flush=True)
-        return value
-
-    runs = {"scores": check, "control": check.control}
-    result = {key: [scored(run, s) for s in SEEDS] for key, run in runs.items() if run}
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    path_of(check).write_text(json.dumps({"steps": check.steps} | result) + "\n")
+    """All seeds at once, so that a check's runs are never of two versions of the code."""
+    runs = {seed: {"steps": check.steps} for seed in SEEDS}
+    for key, each in {"score": check, "control": check.control}.items():
+        for seed in SEEDS if each else ():
+            runs[seed][key] = round(score(each, seed), 2)
+            print(f"{each.name}, seed {seed}: {runs[seed][key]}", flush=True)
+    keeping.record("learning", check.file, runs)
 
 
 def table() -> str:
     header = "| Agent | Task | Steps | Seeds 0, 1, 2 | Median | Required | Control |"
     lines = [header, "|---" * 7 + "|"]
-    for check in (check for check in _CHECKS if path_of(check).exists()):
-        result = json.loads(path_of(check).read_text())
+    for check in _CHECKS:
+        if not (runs := list(keeping.recorded("learning", check.file).values())):
+            continue
         scores, control = (
-            ", ".join(f"{s:.4g}" for s in result.get(k, ())) for k in ("scores", "control")
+            ", ".join(f"{run[k]:.4g}" for run in runs if k in run) for k in ("score", "control")
         )
-        cells = [*check.name.split("/"), f"{result['steps']:,}", scores]
-        cells += [f"{median(result['scores']):.4g}", f"{check.required:g}", control]
+        cells = [*check.name.split("/"), f"{runs[0]['steps']:,}", scores]
+        cells += [f"{median(run['score'] for run in runs):.4g}", f"{check.required:g}", control]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = keeping.parser_of(__doc__)
     parser.add_argument("checks", nargs="*", help=f"by default all: {', '.join(CHECKS)}")
     parser.add_argument("--table", action="store_true")
     options = parser.parse_args()

@@ -1,20 +1,18 @@
 """Trains the presets, and sets their scores beside published ones.
 
-    python benchmarks/published.py dqn-acrobot ppo-hopper    # what is missing of these
-    python benchmarks/published.py --table                   # what has been recorded
+    python -m benchmarks.published dqn-acrobot ppo-hopper    # what is missing of these
+    python -m benchmarks.published --table                   # what has been recorded
 
 A stopped run resumes from its checkpoint.
 """
 
-import argparse
-import json
 from pathlib import Path
 from statistics import mean
 
 import kerasrl
+from benchmarks import keeping
 from kerasrl import presets
 
-RESULTS = Path(__file__).parent / "results" / "published"
 ZOO, CLEANRL, PAPER = "Zoo", "CleanRL", "its paper"
 PUBLISHED = {
     "dqn-acrobot": (-77, ZOO),
@@ -28,24 +26,19 @@ PUBLISHED = {
     "td7-halfcheetah": (15031, PAPER),
     "td7-hopper": (2948, PAPER),
 }
-ONE_SEED = (
-    "dqn-pong",
-    "sac-halfcheetah",
-    "td7-halfcheetah",
-    "td7-hopper",
-)  # a run takes an hour or more
+# A run takes an hour or more.
+ONE_SEED = ("dqn-pong", "sac-halfcheetah", "td7-halfcheetah", "td7-hopper")
 
 
 def record(name: str, seeds: list[int], checkpoints: Path) -> None:
-    paths, preset = {seed: RESULTS / f"{name}-{seed}.json" for seed in seeds}, presets.load(name)
-    if not (missing := [seed for seed in seeds if not paths[seed].exists()]):
+    kept, preset = keeping.recorded("published", name), presets.load(name)
+    if not (missing := [seed for seed in seeds if seed not in kept]):
         return
     checkpoints /= name
     terms = {"seeds": missing, "episodes": 50, "evaluation_seed": 10_000, "directory": checkpoints}
     compared = kerasrl.compare(
         {name: preset.agent}, preset.env, preset.steps, num_envs=preset.num_envs, **terms
     )
-    RESULTS.mkdir(parents=True, exist_ok=True)
     for (_, seed), run in compared.outcomes.items():
         if not run.error:
             result = {
@@ -54,11 +47,12 @@ def record(name: str, seeds: list[int], checkpoints: Path) -> None:
                 "steps": run.steps,
                 "training_returns": [round(v, 1) if v == v else None for v in run.training_returns],
             }
-            paths[seed].write_text(json.dumps(result) + "\n")
+            keeping.record("published", name, {seed: result})
 
 
 def recorded(name: str) -> list[dict]:
-    return [json.loads(path.read_text()) for path in sorted(RESULTS.glob(f"{name}-?.json"))]
+    """Seeds from 10 up are for tuning."""
+    return [run for seed, run in keeping.recorded("published", name).items() if seed < 10]
 
 
 def table() -> str:
@@ -90,9 +84,7 @@ def draw(name: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = keeping.parser_of(__doc__)
     parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(PUBLISHED)}")
     parser.add_argument(
         "--seeds", nargs="+", type=int, help="default: 0 1 2, and 0 for SAC and TD7"

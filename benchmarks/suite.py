@@ -10,7 +10,6 @@ The same command goes on where it stopped. After editing kerasrl itself, give a 
 For candidates with settings, call `run` with a dict as `kerasrl.compare` takes it.
 """
 
-import argparse
 import dataclasses
 import functools
 import re
@@ -21,7 +20,8 @@ import gymnasium as gym
 import numpy as np
 
 import kerasrl
-from benchmarks.suite_tasks import SUITES, Task, record_run, recorded_runs
+from benchmarks import keeping
+from benchmarks.suite_tasks import SUITES, Task
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.experiments import statistics
 
@@ -83,18 +83,22 @@ def run(
                 "cpu_seconds": round(outcome.cpu_seconds),
                 "warnings": outcome.warnings,
             }
-            record_run(units.label(candidate), name, seed, kept)
+            keeping.record(_folder(units.label(candidate)), name, {seed: kept})
     return {name: _scaled(tasks, found) for name, found in returns.items()}
 
 
 def recorded(label: str, tasks: dict[str, Task]) -> np.ndarray:
-    found = {task: list(recorded_runs(label, task).values()) for task in tasks}
+    found = {task: list(keeping.recorded(_folder(label), task).values()) for task in tasks}
     if len(set(map(len, found.values()))) > 1 or not all(found.values()):
         counts = ", ".join(f"{task} {len(runs)}" for task, runs in found.items())
         sys.exit(f"Each task needs as many runs of {label} as the others, but has: {counts}.")
     minutes = sum(np.mean([run["cpu_seconds"] for run in runs]) for runs in found.values()) / 60
     print(f"One seed of {label} took {minutes:.0f} CPU minutes.")
     return _scaled(tasks, [[run["return"] for run in runs] for runs in found.values()])
+
+
+def _folder(label: str) -> str:
+    return f"suite/{re.sub(',? ', '-', label)}"
 
 
 def _scaled(tasks: dict[str, Task], returns: list) -> np.ndarray:
@@ -131,9 +135,7 @@ def _worded(estimate: statistics.Estimate) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = keeping.parser_of(__doc__)
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument("agents", nargs="*", help="auto, or such as DQN, each with its defaults")
     parser.add_argument("--tasks", nargs="+", help="by default all of the suite")
@@ -141,9 +143,9 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0, help="tune on 10 and up")
     for name in ("--rewards", "--observations"):
         parser.add_argument(name, type=float, default=1.0, help="multiplies them")
-    keeping = parser.add_mutually_exclusive_group()
-    keeping.add_argument("--record", action="store_true")
-    keeping.add_argument("--recorded", action="store_true")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--record", action="store_true")
+    either.add_argument("--recorded", action="store_true")
     parser.add_argument("--processes", type=int)
     parser.add_argument("--directory", type=Path, default=Path("runs/suite"))
     options = parser.parse_args()

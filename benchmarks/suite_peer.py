@@ -6,14 +6,14 @@
 `python -m benchmarks.suite all auto SBX --recorded` then prints the table.
 """
 
-import argparse
 import time
 from statistics import mean
 
 import gymnasium as gym
 import sbx
 
-from benchmarks.suite_tasks import SUITES, Task, record_run
+from benchmarks import keeping
+from benchmarks.suite_tasks import SUITES, Task
 
 # The episodes on which `kerasrl.compare` scores seed 0
 EPISODES = range(10_000, 10_020)
@@ -45,10 +45,8 @@ def run(task: Task) -> dict:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = keeping.parser_of(__doc__)
     parser.add_argument("tasks", nargs="*", help=f"by default all: {', '.join(SUITES['all'])}")
     for name in parser.parse_args().tasks or SUITES["all"]:
-        record_run("SBX", name, 0, result := run(SUITES["all"][name]))
+        keeping.record("suite/SBX", name, {0: (result := run(SUITES["all"][name]))})
         print(name, result, flush=True)

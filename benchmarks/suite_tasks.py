@@ -1,13 +1,8 @@
-"""The suite's tasks and its recorded runs. It imports no kerasrl, so that the peers can use it."""
+"""The suite's tasks. It imports no kerasrl, so that the peers can use it."""
 
 import dataclasses
-import json
-import re
-from pathlib import Path
 
 from benchmarks.everyday_envs import Fares, Heating, Inventory
-
-RESULTS = Path(__file__).parent / "results" / "suite"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,20 +42,3 @@ SUITES = {
     },
 }
 SUITES["all"] = SUITES["discrete"] | SUITES["continuous"]
-
-
-def recorded_runs(label: str, task: str) -> dict[str, dict]:
-    """By seed."""
-    path = _path(label, task)
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def record_run(label: str, task: str, seed: int, run: dict) -> None:
-    path = _path(label, task)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    runs = recorded_runs(label, task) | {str(seed): run}
-    path.write_text(json.dumps(runs, sort_keys=True) + "\n")
-
-
-def _path(label: str, task: str) -> Path:
-    return RESULTS / re.sub(",? ", "-", label) / f"{task}.json"

@@ -1,6 +1,5 @@
 """Each method beats a bar that its control, which lacks the method's own term, misses."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,8 @@ from benchmarks.claims import CLAIMS, SEEDS, row
 
 
 def recorded(name):
-    runs = json.loads((keeping.RESULTS / "claims" / f"{name}.json").read_text())
-    return [runs[str(seed)] for seed in SEEDS]
+    runs = keeping.recorded("claims", name)
+    return [runs[seed] for seed in SEEDS]
 
 
 def gap(name):
