@@ -104,42 +104,23 @@ def _require_at_most(limit: int, count: int) -> None:
 
 
 def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies:
-    """For a single agent: through the first adapter that knows this kind of env."""
-    for adapter in _ADAPTERS:
-        if copies := adapter(envs, num_envs, expected):
-            return copies
+    """For a single agent."""
+    if is_table(envs[0]):
+        return RowCopies(envs[0], num_envs or ROWS_PER_STEP)
+    if isinstance(envs[0], TensorEnv):
+        return TensorCopies(envs[0], num_envs or 1, expected)
+    if isinstance(envs[0], gym.vector.VectorEnv):
+        return VectorCopies(envs[0], expected)
+    if isinstance(envs[0], gym.Env) and not hasattr(envs[0], "possible_agents"):
+        return PlainCopies(envs, expected)
+    if is_game(envs[0]):
+        return GameCopies(envs, expected)
     if hasattr(envs[0], "possible_agents"):
         raise TypeError(
             "This is a parallel PettingZoo env, which needs a team, such as "
             "kerasrl.multiagent.MAPPO or QMIX. A single agent takes turn-based ones."
         )
     raise TypeError(old_interface(f"class {type(envs[0]).__name__} is no `gymnasium.Env`"))
-
-
-def _table(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
-    return RowCopies(envs[0], num_envs or ROWS_PER_STEP) if is_table(envs[0]) else None
-
-
-def _tensor(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
-    return (
-        TensorCopies(envs[0], num_envs or 1, expected) if isinstance(envs[0], TensorEnv) else None
-    )
-
-
-def _vector(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
-    return VectorCopies(envs[0], expected) if isinstance(envs[0], gym.vector.VectorEnv) else None
-
-
-def _plain(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
-    is_plain = isinstance(envs[0], gym.Env) and not hasattr(envs[0], "possible_agents")
-    return PlainCopies(envs, expected) if is_plain else None
-
-
-def _game(envs: list[Any], num_envs: int | None, expected: Expected) -> Copies | None:
-    return GameCopies(envs, expected) if is_game(envs[0]) else None
-
-
-_ADAPTERS = (_table, _tensor, _vector, _plain, _game)
 
 
 def _make(env: Any) -> Any:
