@@ -1,12 +1,12 @@
 """Shows env steps, the return and the time left."""
 
-import datetime
 import math
 import sys
 import time
 from typing import Any
 
 import keras
+from tqdm import tqdm
 
 from kerasrl.base import devices
 
@@ -18,6 +18,7 @@ class ProgressBar(keras.callbacks.Callback):
     """`verbose=1` redraws one line for the whole fit, and 2 prints a line per epoch.
 
     "auto" is 1 in a terminal or a notebook, and 2 where the output goes to a file.
+    It makes no `tqdm` object, since one that Ctrl-C leaves open would shift the next fit's line.
     """
 
     def __init__(self, first_step: int, last_step: int, verbose: Any) -> None:
@@ -29,7 +30,7 @@ class ProgressBar(keras.callbacks.Callback):
         self._verbose, self._first_step, self._last_step = verbose, first_step, last_step
         self._logs: dict[str, float] = {}
         self._began = self._drawn = time.monotonic()
-        self._width = 0
+        self._redraw = tqdm.status_printer(sys.stdout) if verbose == 1 else None
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self._verbose == 1 and time.monotonic() - self._drawn > _SECONDS_BETWEEN_DRAWS:
@@ -46,20 +47,22 @@ class ProgressBar(keras.callbacks.Callback):
     def _draw(self, logs: dict[str, float]) -> None:
         self._logs |= logs
         self._drawn, steps = time.monotonic(), int(logs["steps"])
-        spent, to_go = self._drawn - self._began, max(self._last_step - steps, 0)
-        to_go *= not self.model.stop_training
-        done = steps - self._first_step  # none, if a run resumes at an epoch's end
-        seconds = spent * to_go / done if to_go and done else spent
-        span = datetime.timedelta(seconds=round(seconds))
-        clock = f"{span} {'left' if to_go else 'in all'}" if done else "resumed"
+        is_over = steps >= self._last_step or self.model.stop_training
+        clock = "{elapsed} in all" if is_over else "{remaining} left"
         known = (name for name in _SHOWN if not math.isnan(self._logs.get(name, math.nan)))
         figures = [f"{name}: {self._logs[name]:.4g}" for name in known]
-        count = f"{steps:,}/{self._last_step:,} steps"
+        start = tqdm.format_meter(
+            min(steps, self._last_step),
+            self._last_step,
+            self._drawn - self._began,
+            initial=self._first_step,
+            ascii=" =",
+            bar_format=f"{steps:,}/{self._last_step:,} steps "
+            + ("[{bar:10}] " if self._redraw else "- ")
+            + (clock if steps > self._first_step else "resumed"),  # at an epoch's end
+        )
         place = f"on {', '.join(devices.of(self.model))}"
-        if self._verbose == 2:
-            print(" - ".join([count, clock, *figures, place]), flush=True)
-            return
-        filled = min(10 * steps // self._last_step, 10)
-        line = " - ".join([f"{count} [{'=' * filled:10}] {clock}", *figures[:2], place])
-        print(f"\r{line:{self._width}}", end="", flush=True)
-        self._width = len(line)
+        if self._redraw:
+            self._redraw(" - ".join([start, *figures[:2], place]))
+        else:
+            print(start, *figures, place, sep=" - ", flush=True)

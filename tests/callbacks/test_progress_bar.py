@@ -47,7 +47,7 @@ def test_the_time_left_comes_from_the_steps_of_this_call(agent, capsys, monkeypa
     minutes = itertools.count(0, 60)
     monkeypatch.setattr(progress_bar, "time", types.SimpleNamespace(monotonic=minutes.__next__))
     fit(agent, Counter(), 40, epochs=4, verbose=2)
-    assert capsys.readouterr().out.startswith("110/140 steps - 0:03:00 left")
+    assert capsys.readouterr().out.startswith("110/140 steps - 03:00 left")
 
 
 def test_an_unknown_verbosity_is_refused(agent):
