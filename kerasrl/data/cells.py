@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from kerasrl.data.delimited import EITHER_WAY
 from kerasrl.data.part import Part
 from kerasrl.spaces.names import listed, quoted
 
 _YES, _NO = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none")
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
-_EITHER_WAY = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # such as 1,234
 _GROUPING = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}  # by decimal mark
 _DECIMAL_FIX = 'Pass `decimal="."` or `decimal=","`; the other mark may then group thousands.'
 
@@ -88,7 +88,7 @@ class Numbers:
                 text = _text(cells, column * is_number.shape[1] + row)
                 cell = self._rows + row, self._positions[at[column]], text
                 self._first_with.setdefault(mark, cell)
-            doubtful = _flags(pc.match_substring_regex(cells, _EITHER_WAY))
+            doubtful = _flags(pc.match_substring_regex(cells, EITHER_WAY))
             self._is_settled |= bool((marked & ~doubtful).any())
         if len(self._first_with) > 1:
             (row, _, text), later = sorted(self._first_with.values())

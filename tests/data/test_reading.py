@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kerasrl.data.csv_file import LONGEST_LINE
+from kerasrl.data.delimited import LONGEST_LINE
 from kerasrl.data.part import MOST_COLUMNS
 from kerasrl.envs import LabelledRows
 
@@ -223,3 +223,18 @@ def test_what_lies_far_down_a_file_counts_as_what_is_at_its_top(save):
 def test_utf_8_is_recognised_wherever_the_sample_of_it_ends(padding, save):
     path = save(f"id,größe,is_fraud\n{padding}{'ö' * 150_000},1,0\nb,2,1\n")
     assert read(path).columns == ("größe",)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("coût", "cp1252"),
+        ("prix €", "cp1252"),
+        ("’s", "cp1252"),
+        ("‰", "cp1252"),
+        ("цена", "utf-8"),
+    ],
+)
+def test_a_short_file_is_not_taken_for_another_encoding(name, encoding, save):
+    path = save(f"{name};x\n-0.5;0\n2;1\n".encode(encoding))
+    assert LabelledRows(path, "x").columns == (name,)

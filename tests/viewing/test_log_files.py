@@ -77,6 +77,13 @@ def test_a_typographic_minus_is_a_minus(tmp_path):
     assert curve(tmp_path / "log.csv", "a") == [-2.5]
 
 
+@pytest.mark.parametrize("text", ["epoch;loss;größe\n0;0,5;1,250\n", "epoch,größe\n0,1.250\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_a_log_shows_its_decimal_mark_and_its_encoding(text, encoding, tmp_path):
+    (tmp_path / "log.csv").write_text(text, encoding)
+    assert curve(tmp_path / "log.csv", "größe") == [1.25]
+
+
 def test_any_name_labels_a_curve():
     run = {"$x^$": [1, 2], "loss": [3, 4]}
     ax = kerasrl.plot({"loss": run, "$x^$": [run]}, "$x^$", Figure().subplots())

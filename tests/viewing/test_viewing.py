@@ -46,7 +46,10 @@ def test_plot_says_what_is_wrong(tmp_path):
     for text, message in [
         (LOG + "3,4\n", "log.csv, line 7: this row has 2 cells"),
         (LOG + '3,4,"15,000"\n', "line 7, column 'steps': '15,000' is not"),
-        ("epoch;return;steps\n0;1,5;15.000\n", "line 2, column 'return': '1,5' is not"),
+        ("epoch;return;steps\n0;1,5;15.000\n", "line 2, column 'steps': '15.000' is not"),
+        ("epoch;loss;return\n0;0,5;1.250\n", "line 2, column 'return': '1.250' is not"),
+        ("epoch;return\n0;1,250\n", "line 2, column 'return': '1,250' is not"),
+        ("epoch;return;steps\n0;1,5;15,000\n", "line 2, column 'steps': '15,000' is not"),
         ("", "no line of column names"),
     ]:
         (tmp_path / "log.csv").write_text(text)
