@@ -96,6 +96,12 @@ def fit(agent, env, steps, *callbacks, **options):
     return agent.fit(env, steps, callbacks=list(callbacks), **options).history
 
 
+def fit_in_vain(agent, env, steps, *callbacks, **options):
+    """A fit that ends before the first update, and says so."""
+    with pytest.warns(UserWarning, match="Nothing has been learned"):
+        return fit(agent, env, steps, *callbacks, **options)
+
+
 def collect(kind, env, steps, *callbacks, num_envs=None, warm_up=True, **settings):
     """An agent that has stored `steps` transitions, and has neither traced nor made an update."""
     never = {"learning_starts": 10**6} if warm_up else {"learning_starts": 0, "train_freq": 10**6}

@@ -1,16 +1,15 @@
 """The `body` setting."""
 
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from kerasrl.networks.dense import MLP
 from kerasrl.networks.normalized import NormalizedMLP, ResidualMLP
 from kerasrl.policies.numpy_graph import NumpyGraph
 from tests.cases import observations, toy
+from tests.files import assert_files_act_alike
 from tests.marks import slow_except
-from tests.tiny import assert_same_actions, busy, fit, flat
+from tests.tiny import busy, fit, flat
 
 INPUTS = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
 
@@ -79,13 +78,7 @@ def test_an_agent_trains_acts_in_numpy_saves_and_exports(name, kind, tmp_path):
     for kernel in kernels:
         np.testing.assert_allclose(np.linalg.norm(kernel, axis=-2), 1, atol=1e-5)
     assert isinstance(agent.policy.runner("best", 1), NumpyGraph)
-    agent.save(tmp_path / "agent.keras")
-    agent.export(tmp_path / "policy")
-    seen = observations(toy(name), 1)
-    assert_same_actions(
-        keras.saving.load_model(tmp_path / "agent.keras").act(seen), agent.act(seen)
-    )
-    assert_same_actions(tf.saved_model.load(tmp_path / "policy").serve(seen), agent.act(seen))
+    assert_files_act_alike(agent, tmp_path, observations(toy(name), 1))
 
 
 @pytest.mark.parametrize(

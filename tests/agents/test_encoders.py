@@ -3,13 +3,12 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 
-from tests import cases
-from tests.cases import ALGORITHMS, toy
+from tests.cases import ALGORITHMS, observations, toy
+from tests.files import assert_files_act_alike
 from tests.marks import slow_except
-from tests.tiny import STEPS, assert_same_actions, busy, fit, fixed_batch, flat, linear, rows
+from tests.tiny import STEPS, busy, fit, fixed_batch, flat, linear, rows
 from tests.toys.spaces import box, image
 
 NESTED = spaces.Dict(camera=image(6, 6, 3), place=spaces.Discrete(3))
@@ -68,13 +67,8 @@ def test_an_encoder_trains_unless_frozen_and_is_saved_and_exported(
     assert len(copies) == (1 if shared else 2)
     assert [(copy.numpy() != kernel).any() for copy in copies] == [trainable] * len(copies)
 
-    observations, batch = cases.observations(env, 7), fixed_batch(agent)
-    actions = agent.act(observations)
-    agent.export(tmp_path / "policy")
-    assert_same_actions(tf.saved_model.load(tmp_path / "policy").serve(observations), actions)
-    agent.save(tmp_path / "agent.keras")
-    loaded = keras.saving.load_model(tmp_path / "agent.keras")
-    assert_same_actions(loaded.act(observations), actions)
+    batch = fixed_batch(agent)
+    loaded = assert_files_act_alike(agent, tmp_path, observations(env, 7))
     agent.train_on_batch(batch)
     loaded.train_on_batch(batch)
     np.testing.assert_array_equal(flat(loaded), flat(agent))

@@ -12,7 +12,7 @@ from tests.cases import PUBLIC, observations, toy
 from tests.marks import slow_except
 from tests.tiny import busy, fit, flat
 
-every_agent = pytest.mark.parametrize("name", slow_except(PUBLIC, ["DQN", "PPO", "MADDPG"]))
+FAST = ["DQN", "PPO", "MADDPG"]
 SHORT = {"hidden_units": (4,), "learning_starts": 5, "rollout_steps": 5, "batch_size": 5}
 
 
@@ -63,7 +63,7 @@ def encoder(*more):
     return keras.Sequential([keras.Input((3,)), dense, *more])
 
 
-@every_agent
+@pytest.mark.parametrize("name", slow_except(PUBLIC, FAST))
 def test_an_encoders_regularizers_losses_and_constraints_count_once_a_step(name):
     rates = {"learning_rate": 0.01, "max_grad_norm": None, "optimizer": "sgd"}
     agent = made(name, encoder=encoder(idle := Idle()), **rates)
@@ -89,9 +89,22 @@ def test_they_count_in_a_graph_with_the_default_optimizer_and_in_each_copy(name,
     assert max(scalars[0::3] + scalars[1::3]) < 1 and max(scalars[2::3]) <= 0.25
 
 
-@every_agent
-def test_a_tf_checkpoint_and_a_state_tree_each_hold_everything(name, tmp_path):
-    trained, other = made(name), made(name, seed=1)
+@pytest.fixture(scope="module", params=slow_except(PUBLIC, FAST))
+def seeded(request):
+    """Agents from the global seeds 3, 3 and 4, each with its first weights.
+
+    The first averages its weights, and is changed by one test. The others are changed by another.
+    """
+    made_from = []
+    for seed, optimizer in [(3, keras.optimizers.SGD(use_ema=True)), (3, None), (4, None)]:
+        keras.utils.set_random_seed(seed)
+        agent = made(request.param, seed=None, optimizer=optimizer)
+        made_from.append((agent, flat(agent.trainable_weights)))
+    return made_from
+
+
+def test_a_tf_checkpoint_and_a_state_tree_each_hold_everything(seeded, tmp_path):
+    _, (trained, _), (other, _) = seeded
     train(trained)
     start, before = other.get_state_tree("numpy_array"), act(other)
     path = tf.train.Checkpoint(model=trained).save(tmp_path / "agent")
@@ -104,14 +117,8 @@ def test_a_tf_checkpoint_and_a_state_tree_each_hold_everything(name, tmp_path):
     assert int(other.optimizer.iterations) == trained.progress.updates > 0
 
 
-@every_agent
-def test_the_global_seed_and_an_unused_average(name):
-    def first_weights(seed):
-        keras.utils.set_random_seed(seed)
-        agent = made(name, seed=None, optimizer=keras.optimizers.SGD(use_ema=True))
-        return agent, flat(agent.trainable_weights)
-
-    (agent, first), (_, same), (_, other) = map(first_weights, (3, 3, 4))
+def test_the_global_seed_and_an_unused_average(seeded):
+    (agent, first), (_, same), (_, other) = seeded
     assert (first == same).all() and (first != other).any()
     with pytest.warns(UserWarning, match="Nothing has been learned"):
         train(agent, keras.callbacks.SwapEMAWeights(swap_on_epoch=True), steps=2, epochs=2)

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests.cases import AGENTS
+from tests.cases import AGENTS, NAMES
 from tests.marks import slow_except
 from tests.tiny import STEPS, busy, fit, flat, linear, near, prepared, rows, set_outputs
 from tests.toys.spaces import box
@@ -45,13 +45,17 @@ def play(agent, env):
     history = fit(agent, env, STEPS)
     assert np.isfinite(history["loss"]).all() and np.isfinite(flat(agent)).all()
     assert abs(history["loss"][0]) < 100  # the score of an illegal option has not leaked in
+    assert env.taken == {0, 1, 2}
     for deterministic in (True, False):
         assert agent.evaluate(env, 8, deterministic=deterministic)["episode_length"] == 5
-    assert env.taken == {0, 1, 2}
 
 
-@pytest.mark.parametrize("name", slow_except(AGENTS, ["DQN", "Rainbow", "PPO", "SAC"]))
-@pytest.mark.parametrize("source", ["observation", pytest.param("info", marks=pytest.mark.slow)])
+CASES = [(source, name) for source in ("observation", "info") for name in AGENTS]
+FAST = [("observation", name) for name in ("DQN", "Rainbow", "PPO", "SAC")]
+FAST += [("info", name) for name in NAMES]
+
+
+@pytest.mark.parametrize(("source", "name"), slow_except(CASES, FAST, spread=True))
 def test_every_action_is_legal(name, source):
     play(busy(name), Restricted(source))
 

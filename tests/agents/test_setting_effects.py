@@ -19,7 +19,7 @@ from kerasrl.options import RND, Recurrent
 from kerasrl.replay import Prioritized
 from tests.cases import PUBLIC, observations, takes, toy
 from tests.marks import slow_except
-from tests.tiny import busy, fit, flat
+from tests.tiny import busy, fit, fit_in_vain, flat
 from tests.toys.envs import Sampler
 from tests.toys.spaces import box
 from tests.toys.teams import Pair
@@ -237,7 +237,6 @@ def test_a_deterministic_group_in_a_soft_team_explores(kind, settings, deviation
     groups = {"agent_0": multiagent.MADDPG(hidden_units=(2,))}
     team = getattr(multiagent, kind)(groups=groups, hidden_units=(2,), seed=0, **settings)
     team.compile(run_eagerly=True)
-    with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(team, env, 2)
+    fit_in_vain(team, env, 2)
     acted = team.act({"agent_0": np.zeros((2000, 1))}, deterministic=False)["agent_0"]
     assert acted.std() == pytest.approx(deviation, abs=0.015)

@@ -8,7 +8,7 @@ from kerasrl import envs, ops
 from kerasrl.exploration import PriorPull
 from kerasrl.schedules import Linear
 from tests.cases import toy
-from tests.tiny import STEPS, busy, fit, fixed_batch
+from tests.tiny import STEPS, busy, fit, fit_in_vain, fixed_batch
 
 
 def test_hubers_loss_over_an_ensemble_and_a_clipped_value():
@@ -51,8 +51,7 @@ def test_the_logged_slope_is_the_critics(name):
 def test_a_pull_that_fades_with_a_scale_for_each_dimension():
     noise = PriorPull((0.01, 0.1), prior=(2.0, 0.0), theta=Linear(1.0, 0.0))
     agent = busy("DDPG", exploration=noise, hidden_units=(), learning_starts=99)
-    with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, toy("DDPG"), 4)
+    fit_in_vain(agent, toy("DDPG"), 4)
     seen = np.zeros((2000, 3), np.float32)
     for done in (0, 2, 4):
         agent.progress.learned_at = done

@@ -3,16 +3,15 @@
 import re
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from tests import cases
-from tests.cases import ALGORITHMS, PAIRS, TEAMS, VARIANTS, table, takes, toy
+from tests.cases import ALGORITHMS, PAIRS, TEAMS, VARIANTS, observations, table, takes, toy
+from tests.files import assert_files_act_alike
 from tests.marks import slow_except
-from tests.tiny import assert_same_actions, busy, fit, prepared
+from tests.tiny import busy, fit, prepared
 from tests.toys.spaces import image
 
 FAST = {
@@ -32,15 +31,10 @@ TAKEN = [pair for pair in MATRIX if takes(pair[0], PAIRS[pair[1]][1])]
 def test_a_supported_pair_trains_saves_and_exports(name, kind, tmp_path):
     agent, env = busy(name), toy(name, *PAIRS[kind])  # it checks each action
     assert np.isfinite(fit(agent, env, 32)["loss"]).all()
-    observations = cases.observations(env, 3)
-    actions = agent.act(observations)
-    first = tf.nest.map_structure(lambda leaf: leaf[0], actions)
+    seen = observations(env, 3)
+    first = tf.nest.map_structure(lambda leaf: leaf[0], agent.act(seen))
     assert all(map(PAIRS[kind][1].contains, first.values() if name in TEAMS else [first]))
-    agent.save(tmp_path / "agent.keras")
-    loaded = keras.saving.load_model(tmp_path / "agent.keras")
-    assert_same_actions(loaded.act(observations), actions)
-    agent.export(tmp_path / "policy")
-    assert_same_actions(tf.saved_model.load(tmp_path / "policy").serve(observations), actions)
+    assert_files_act_alike(agent, tmp_path, seen)
 
 
 @pytest.mark.parametrize(("name", "kind"), [pair for pair in MATRIX if pair not in TAKEN])

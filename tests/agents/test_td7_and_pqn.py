@@ -11,7 +11,18 @@ from kerasrl.exploration import EpsilonGreedy
 from kerasrl.schedules import Linear
 from tests.agents.test_known_answers import PLACES, long_running, shown
 from tests.cases import toy
-from tests.tiny import busy, fit, flat, linear, near, output_only, prepared, rows, set_outputs
+from tests.tiny import (
+    busy,
+    fit,
+    fit_in_vain,
+    flat,
+    linear,
+    near,
+    output_only,
+    prepared,
+    rows,
+    set_outputs,
+)
 from tests.toys.envs import Chain
 from tests.toys.spaces import box
 
@@ -39,8 +50,7 @@ def test_td7_clips_the_lower_target_to_the_range_at_the_last_copy(highest, expec
 @pytest.mark.parametrize(("floor", "ratio"), [(True, 4.0), (False, 5.28)])
 def test_td7_draws_small_errors_as_if_they_were_one(floor, ratio):
     agent = linear("TD7", toy("TD7"), learning_starts=2)
-    with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, toy("TD7"), 2)
+    fit_in_vain(agent, toy("TD7"), 2)
     critics_give(agent, 0, 0.25)
     logs = agent.train_step(prepared(agent, rows(agent, 2, reward=[0.5, 32])))
     assert float(logs["loss"]) == near((0.125 + 31.5 + 0.03125 + 31.25) / 2)  # Huber's

@@ -4,13 +4,12 @@ import contextlib
 
 import keras
 import numpy as np
-import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl import envs, options
-from tests.agents import elsewhere
 from tests.cases import PUBLIC, observations, toy
-from tests.tiny import STEPS, assert_same_actions, busy
+from tests.files import assert_files_act_alike
+from tests.tiny import STEPS, busy
 
 IMAGE = spaces.Box(0, 255, (6, 6, 2), np.uint8)
 MEMORY = {"recurrent": options.Recurrent(units=4, length=2, burn_in=1)}
@@ -51,12 +50,6 @@ def keep_contract(case, folder, scope=contextlib.nullcontext, jit_compile=False)
     fixed = [layer for each in agent.extensions for layer in getattr(each, "fixed", ())]  # RND's
     assert unmoved == {w.path for layer in fixed for w in layer.trainable_weights}
 
-    seen = observations(env, 3)
-    actions = elsewhere.act(agent, seen, 3)
-    agent.save(folder / "agent.keras")
-    loaded = keras.saving.load_model(folder / "agent.keras")
+    loaded = assert_files_act_alike(agent, folder, observations(env, 3), 3)
     np.testing.assert_equal(loaded.get_weights(), agent.get_weights())
-    assert_same_actions(elsewhere.act(loaded, seen, 3), actions)
-    agent.export(folder / "policy")
-    assert_same_actions(elsewhere.served(tf.saved_model.load(folder / "policy"), seen, 3), actions)
     return agent

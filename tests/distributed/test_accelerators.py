@@ -13,6 +13,7 @@ import kerasrl
 from kerasrl.policies.numpy_graph import NumpyGraph
 from tests.cases import ALGORITHMS, observations, toy
 from tests.distributed.contract import CASES, IMAGE, keep_contract
+from tests.files import reloaded
 from tests.marks import slow_except
 from tests.tiny import STEPS, busy, fixed_batch
 
@@ -74,8 +75,7 @@ def test_mixed_precision_trains_saves_and_exports(name, mixed, tmp_path):
     history = agent.fit(env, STEPS, epochs=1, verbose=0)
     assert np.isfinite(history.history["loss"][-1]) and agent.is_finite()
     assert {weight.dtype for weight in agent.weights} <= {"float32", "float64"}
-    agent.save(tmp_path / "agent.keras")
-    loaded, seen = keras.saving.load_model(tmp_path / "agent.keras"), observations(env, 3)
+    loaded, seen = reloaded(agent, tmp_path), observations(env, 3)
     assert all(isinstance(o, keras.optimizers.LossScaleOptimizer) for o in loaded.optimizer.inner)
     agent.export(tmp_path / "policy")
     if not agent.state_size:

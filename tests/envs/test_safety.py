@@ -4,13 +4,13 @@ import threading
 import gymnasium as gym
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
 from benchmarks.safety import GOAL, SPEED, PointAndDisc, in_disc, move
 from kerasrl.envs.safety.layer import SafetyLayer
 from kerasrl.envs.signals import DISCARD_STEP, EXECUTED_ACTION, FIGURES
+from tests.files import exported
 from tests.tiny import Episodes, collect, fit, output_only, stored, tiny
 
 MOVES = np.array([[1, 0], [0, 1], [0, -1], [-1, 0]], np.float32)
@@ -316,8 +316,7 @@ def test_a_recurrent_agent_is_rolled_ahead_from_the_state_it_really_has():
 def test_an_export_is_deployed_inside_the_layer(tmp_path):
     agent = tiny("DDPG", PointAndDisc)
     output_only(agent.actor, [3, 0])  # straight at the disc
-    agent.export(tmp_path / "policy")
-    served = tf.saved_model.load(tmp_path / "policy")
+    served = exported(agent, tmp_path)
 
     def policy(observation):
         return served.serve(observation[None])[0].numpy()

@@ -2,12 +2,12 @@
 
 import decimal
 
-import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 from kerasrl.multiagent import IPPO
+from tests.files import reloaded
 from tests.tiny import Episodes, fit, stored
 from tests.toys.spaces import vector
 from tests.toys.teams import Toy
@@ -121,8 +121,7 @@ def test_agents_of_any_name_learn_act_and_are_saved(names, tmp_path):
     logs = fit(learner, env, 5, info_keys=[names[0]])
     assert [logs[f"{name}_return"] for name in names] == [[5], [10]]
     assert logs[str(names[0])] == [3] and learner.progress.updates
-    learner.save(tmp_path / "team.keras")
-    loaded, seen = keras.saving.load_model(tmp_path / "team.keras"), env.reset()[0]
+    loaded, seen = reloaded(learner, tmp_path), env.reset()[0]
     assert loaded.act(seen) == learner.act(seen) and tuple(loaded.act(seen)) == names
 
 

@@ -14,6 +14,7 @@ from kerasrl.exploration import HeldSampling
 from kerasrl.options import RND
 from kerasrl.schedules import Linear
 from kerasrl.training import fit as fitting
+from tests.tiny import Episodes
 from tests.toys.tensor import Counter, Doors, Drift, NoisyCounter, Stay
 
 SMALL = {"seed": 0, "hidden_units": (8,), "batch_size": 8}
@@ -43,15 +44,6 @@ def assert_alike(first, second, tolerance=0.0):
 
 def figures(history):
     return {name: values for name, values in history.items() if name != "steps_per_second"}
-
-
-class Episodes(Callback):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def on_episode_end(self, episode, logs):
-        self.seen.append((episode, logs))
 
 
 def test_the_rows_and_episodes_are_those_of_the_ordinary_env():
@@ -183,7 +175,7 @@ def test_a_masked_action_is_never_taken_and_the_best_legal_one_is_learned(kind, 
     settings = {"rollout_steps": 4} if kind is kerasrl.PPO else {"learning_starts": 64}
     agent, episodes = kind(seed=0, hidden_units=(32,), learning_rate=0.01, **settings), Episodes()
     fit(agent, Doors(), 1280, 32, callbacks=[episodes], validation_data=Doors())
-    assert {logs["return"] for _, logs in episodes.seen} == {0, 1}
+    assert {logs["return"] for logs in episodes.seen} == {0, 1}
     agent.export(tmp_path / "policy")
     assert kerasrl.evaluate(tmp_path / "policy", Doors(), 20).mean == 1
 

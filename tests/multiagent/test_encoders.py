@@ -7,6 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl.multiagent import MADDPG
+from tests.files import reloaded
 from tests.marks import slow_except
 from tests.tiny import close, collect, fit, flat, tiny, transitions
 from tests.toys.spaces import vector
@@ -54,8 +55,7 @@ def test_each_group_can_have_its_own_encoder(shared, tmp_path):
     team.train_on_batch(rows)
     assert (layers[2] is layers[0]) == shared
     assert all((flat(layer) != old).any() for layer, old in zip(layers, before, strict=True))
-    team.save(tmp_path / "team.keras")
-    loaded = keras.saving.load_model(tmp_path / "team.keras")
+    loaded = reloaded(team, tmp_path)
     assert loaded.train_on_batch(rows) == pytest.approx(team.train_on_batch(rows))
     assert close(flat(loaded), flat(team))
 
@@ -64,8 +64,7 @@ def test_one_encoder_for_several_groups_is_still_one_after_a_load(tmp_path):
     encoder = dense(3)
     groups = {"a_0": {"encoder": encoder}, "a_1": {"encoder": encoder}}
     team = collect("MADDPG", Toy, 8, groups=groups)
-    team.save(tmp_path / "team.keras")
-    loaded, rows = keras.saving.load_model(tmp_path / "team.keras"), transitions(team)
+    loaded, rows = reloaded(team, tmp_path), transitions(team)
     assert loaded.train_on_batch(rows) == pytest.approx(team.train_on_batch(rows))
     assert close(flat(loaded), flat(team))
 

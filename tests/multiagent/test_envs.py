@@ -3,12 +3,12 @@
 import sys
 
 import gymnasium as gym
-import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
 from mpe2 import simple_spread_v4
 
+from tests.files import reloaded
 from tests.tiny import close, collect, fit, flat, stored, tiny, transitions
 from tests.toys.spaces import vector
 from tests.toys.teams import Secret, Shifts, Toy, two_kinds
@@ -124,8 +124,7 @@ def test_the_state_is_saved_with_the_team_and_acting_needs_none(tmp_path):
     team = collect("COMA", Secret(a=(vector(2), spaces.Discrete(2))), 4, use_state=True)
     rows = transitions(team)
     np.testing.assert_array_equal(rows["env_state"], rows["reward"])
-    team.save(tmp_path / "team.keras")
-    loaded, seen = keras.saving.load_model(tmp_path / "team.keras"), {"a": np.ones(2)}
+    loaded, seen = reloaded(team, tmp_path), {"a": np.ones(2)}
     assert loaded.act(seen) == team.act(seen)
     assert loaded.train_on_batch(rows) == pytest.approx(team.train_on_batch(rows))
     assert close(flat(loaded), flat(team))

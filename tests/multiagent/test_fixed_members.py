@@ -1,13 +1,13 @@
 """Members that are plain functions or frozen policies."""
 
 import gymnasium as gym
-import keras
 import numpy as np
 import pytest
 from mpe2 import simple_spread_v4
 
 import kerasrl
 from kerasrl.multiagent.scripted import head_for_landmark
+from tests.files import reloaded
 from tests.tiny import close, collect, fit, prepared, scramble, tiny, transitions
 from tests.toys.spaces import vector
 from tests.toys.teams import Landmarks, Toy, two_kinds
@@ -101,8 +101,7 @@ def test_a_saved_team_keeps_paths_and_asks_for_functions_again(frozen, tmp_path)
         return np.zeros(2)
 
     team = tiny("MADDPG", Toy, groups={"a_1": frozen[1] / "a_1", "a_2": still})
-    team.save(tmp_path / "team.keras")
-    loaded, seen = keras.saving.load_model(tmp_path / "team.keras"), Toy().reset()[0]
+    loaded, seen = reloaded(team, tmp_path), Toy().reset()[0]
     assert close(loaded.act({"a_1": seen["a_1"]})["a_1"], team.act(seen)["a_1"])
     with pytest.raises(RuntimeError, match=r"set_policy\('a_2'"):
         loaded.act(seen)

@@ -1,9 +1,9 @@
-import keras
 import numpy as np
 import pytest
 
 import kerasrl
 from kerasrl.multiagent import COMA, IDDPG, MADDPG, MAPPO, MATD3
+from tests.files import reloaded
 from tests.tiny import collect, fit, flat, tiny, transitions
 from tests.toys.spaces import vector
 from tests.toys.teams import Landmarks, Toy, two_kinds
@@ -49,8 +49,7 @@ def test_agents_may_be_numbers():
 def test_a_group_has_its_own_algorithm_and_it_is_saved(tmp_path):
     team = tiny("MATD3", groups={"b": IDDPG(hidden_units=(5,)), "a": {"share_parameters": True}})
     assert {"a_critic_loss", "b_actor_loss"} <= set(fit(team, two_kinds, 20))
-    team.save(tmp_path / "team.keras")
-    loaded = keras.saving.load_model(tmp_path / "team.keras")
+    loaded = reloaded(team, tmp_path)
     a, b = loaded.learners
     assert a.critic.head.kernels[0].shape == (2, 3 + 3 + 4 + 2 + 2 + 3, 8)  # twins, shared, central
     assert b.critic.head.kernels[0].shape == (1, 4 + 3, 5)

@@ -1,6 +1,5 @@
 """The MADDPG update and its presets, against the equations worked in NumPy."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +8,7 @@ from gymnasium import spaces
 from kerasrl.config import setting
 from kerasrl.multiagent import MADDPG, parts
 from kerasrl.multiagent.critic import own_columns
+from tests.files import reloaded
 from tests.tiny import by_hand, close, collect, fit, flat, prepared, scramble, tiny, transitions
 from tests.toys.spaces import vector
 from tests.toys.teams import Shifts, Toy, like, two_kinds
@@ -242,8 +242,7 @@ def test_a_users_part_changes_both_the_target_and_the_actor_loss():
 def test_a_users_part_trains_and_is_saved_with_the_team(tmp_path):
     team = tiny("MADDPG", parts=[OthersIdle(goal=1.0)], learning_rate=0.03, train_freq=1)
     fit(team, Toy(), 120)
-    team.save(tmp_path / "team.keras")
-    loaded = keras.saving.load_model(tmp_path / "team.keras")
+    loaded = reloaded(team, tmp_path)
     assert loaded.config.parts == (OthersIdle(goal=1.0),)
     actions = loaded.act(Toy().reset(seed=0)[0])
     np.testing.assert_allclose(list(actions.values()), np.tanh(1.0), atol=0.1)

@@ -6,14 +6,13 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl.envs import PointMaze
-from tests.tiny import busy, fit, output_only, prepared
+from tests.tiny import busy, fit, fit_in_vain, output_only, prepared
 from tests.toys.envs import Stamped
 
 
 def collected(env, steps, **settings):
     agent = busy("HIRO", learning_starts=10**6, run_eagerly=True, **settings)
-    with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, env, steps, num_envs=2)
+    fit_in_vain(agent, env, steps, num_envs=2)
     return agent
 
 

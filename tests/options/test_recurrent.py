@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 
 import kerasrl
 from kerasrl.envs import Recall
 from kerasrl.options import Recurrent
 from tests.cases import toy
-from tests.tiny import busy, fit, stored
+from tests.files import exported
+from tests.tiny import busy, fit, fit_in_vain, prepared, stored
 from tests.toys.envs import Stamped
 
 
@@ -36,13 +36,12 @@ def test_training_sees_the_policy_that_acting_does(cell):
     """Windows, from their stored states, give what stepping through each episode gives."""
     memory = Recurrent(cell, units=4, length=2, burn_in=1)
     agent = busy("PPO", recurrent=memory, rollout_steps=99, normalize_observations=False)
-    with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, lambda: Stamped(7, continuous=True), 28, num_envs=2)
+    fit_in_vain(agent, lambda: Stamped(7, continuous=True), 28, num_envs=2)
     assert not stored(agent, "state")[stored(agent, "time") == 0].any()
     assert stored(agent, "state")[stored(agent, "time") > 0].all()
 
     rows = agent.replay.in_order()
-    batch = agent.prepare({name: tf.constant(array) for name, array in rows.items()})
+    batch = prepared(agent, rows)
     real = rows["weight"].ravel() > 0
     trained = agent.actor.policy(batch.observation, None).mode().numpy()[real]
     acted, forgetful = [], []
@@ -59,8 +58,7 @@ def test_windows_leave_advantages_as_they_are():
     agent = busy(
         "A2C", recurrent=Recurrent(length=3, burn_in=0), rollout_steps=99, critic="none", gamma=0.5
     )
-    with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(agent, Stamped(4), 6)
+    fit_in_vain(agent, Stamped(4), 6)
     rows = agent.replay.annotated()
     np.testing.assert_allclose(rows["advantage"][rows["weight"] > 0], [1.875, 1.75, 1.5, 1, 1.5, 1])
 
@@ -80,8 +78,7 @@ def test_memory_solves_what_its_absence_cannot(taught):
 
 
 def test_the_export_carries_the_state(taught, tmp_path):
-    taught.export(tmp_path / "policy")
-    policy = tf.saved_model.load(str(tmp_path / "policy"))
+    policy = exported(taught, tmp_path)
     state = policy.initial_state(2)
     for observation in ([[-1, 0], [1, 0]], *[[[0, 0]] * 2] * 3, [[0, 1]] * 2):
         result = policy.serve(np.array(observation, np.float32), state)

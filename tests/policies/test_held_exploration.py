@@ -1,6 +1,5 @@
 """Exploration that keeps an action or a noise for some steps."""
 
-import keras
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -14,7 +13,8 @@ from kerasrl.exploration import (
     HeldSampling,
 )
 from kerasrl.policies.numpy_graph import NumpyGraph
-from tests.tiny import assert_same_run, busy, collect, fit, output_only, stored, tiny
+from tests.files import reloaded
+from tests.tiny import assert_same_run, busy, collect, fit, fit_in_vain, output_only, stored, tiny
 from tests.toys.envs import Clockless, Counter, Drift, Masked
 from tests.toys.spaces import box
 from tests.toys.teams import Pair
@@ -115,8 +115,7 @@ def test_a_resumed_run_goes_on_within_a_held_draw(tmp_path):
 
     resumed = run("parts", 9, 14, 15, 16, 30)
     assert_same_run(resumed, run("whole", 30))
-    resumed.save(tmp_path / "agent.keras")
-    assert keras.saving.load_model(tmp_path / "agent.keras").config == resumed.config
+    assert reloaded(resumed, tmp_path).config == resumed.config
 
 
 @pytest.mark.parametrize("warm_up", [0, 1000])
@@ -126,7 +125,6 @@ def test_a_resumed_run_goes_on_within_a_held_draw(tmp_path):
 def test_each_member_of_a_team_holds_its_own(name, noise, warm_up):
     env = Pair(lambda: Clockless(50, action_space=VALUE))
     never = {"learning_starts": warm_up, "train_freq": 1000, "run_eagerly": True}
-    with pytest.warns(UserWarning, match="Nothing has been learned"):
-        fit(busy(name, exploration=noise, **never), env, 400)
+    fit_in_vain(busy(name, exploration=noise, **never), env, 400)
     first, second = (np.diff(np.ravel(each.actions)) == 0 for each in env.envs.values())
     assert 0.1 < first.mean() < 0.8 and 0.1 < second.mean() < 0.8 and (first != second).any()

@@ -1,12 +1,11 @@
 """LiteRT and ONNX exports, run in their own runtimes."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
 from tests.cases import observations, toy
+from tests.files import runtime
 from tests.tiny import busy, fit
 
 POLICIES = {
@@ -17,16 +16,6 @@ POLICIES = {
 }
 
 
-def run_onnx(path, inputs):
-    session = onnxruntime.InferenceSession(path)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, inputs), strict=True))
-
-
-def run_litert(path, inputs):
-    return Interpreter(path).get_signature_runner()(**inputs)
-
-
 @pytest.fixture(scope="module", params=POLICIES)
 def trained(request):
     name, space, settings = POLICIES[request.param]
@@ -35,11 +24,10 @@ def trained(request):
     return agent, env
 
 
-@pytest.mark.parametrize(("suffix", "run"), [("onnx", run_onnx), ("tflite", run_litert)])
-def test_the_runtime_gives_the_agents_actions(trained, suffix, run, tmp_path):
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+def test_the_runtime_gives_the_agents_actions(trained, suffix, tmp_path):
     agent, env = trained
-    path = str(tmp_path / f"policy.{suffix}")
-    agent.export(path)
+    run = runtime(agent, tmp_path / f"policy.{suffix}")
     for rows in (1, 7):
         inputs = {"observation": observations(env, rows)}
         if agent.state_size:
@@ -47,7 +35,7 @@ def test_the_runtime_gives_the_agents_actions(trained, suffix, run, tmp_path):
             expected = dict(zip(("action", "next_state"), agent.act(*inputs.values()), strict=True))
         else:
             expected = {"action": agent.act(inputs["observation"])}
-        found = run(path, inputs)
+        found = run(inputs)
         assert set(found) == set(expected)
         for name in expected:
             np.testing.assert_allclose(found[name], expected[name], atol=1e-5, strict=True)

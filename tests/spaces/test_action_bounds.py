@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 
 import kerasrl
 from kerasrl.exploration import Gaussian
+from tests.files import exported
 from tests.tiny import collect, output_only, prepared, tiny, transitions
 from tests.toys.envs import Clockless, Counter
 from tests.toys.spaces import box
@@ -57,8 +57,7 @@ def test_smoothed_target_actions_stay_in_range():
 def test_exported_actions_stay_in_range(tmp_path):
     agent = tiny("PPO", uneven(), hidden_units=())  # its network is not squashed
     agent.actor.head.kernels[0].assign([[1.0, -1.0]])
-    agent.export(tmp_path / "policy")
-    actions = tf.saved_model.load(tmp_path / "policy").serve(np.float32([[9], [-9], [0]]))
+    actions = exported(agent, tmp_path).serve(np.float32([[9], [-9], [0]]))
     np.testing.assert_allclose(actions, [[10, -1], [2, 0], [6, -0.5]])
 
 

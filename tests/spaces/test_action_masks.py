@@ -3,12 +3,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from tests.cases import NAMES
-from tests.tiny import collect, fit, flat, output_only, stored, tiny
+from tests.files import exported
+from tests.tiny import collect, output_only, stored, tiny
 from tests.toys.envs import Counter, Masked
 
 
@@ -32,17 +31,6 @@ def test_the_target_ignores_an_illegal_next_action(double):
     assert loss([True, False], 0.9) == pytest.approx(0.005, rel=1e-4)
     assert loss([True, True], 0.9) == pytest.approx(88.5)
     assert loss([False, False], 0.0) == pytest.approx(0.5)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_masks_hold_in_warm_up_exploration_and_evaluation(name):
-    agent, env = tiny(name), Masked()  # it asserts that each action is legal
-    history = fit(agent, env, 64)
-    assert {int(action) for action in env.actions} == {0, 1, 2}
-    assert agent.evaluate(env, 2)["return"] == 4
-    assert agent.evaluate(env, 8, deterministic=False)["return"] == 4
-    # Every fourth row ends with an empty mask.
-    assert np.isfinite(history["loss"]).all() and np.isfinite(flat(agent)).all()
 
 
 def test_without_masks_the_same_env_is_sent_an_illegal_action():
@@ -85,8 +73,7 @@ def test_masks_hold_in_act_predict_and_export(tmp_path):
     observations, masks = np.zeros((3, 2), np.float32), np.int8([[1, 1, 1], [1, 0, 1], [1, 0, 0]])
     assert [agent.act(observations[0], mask=mask) for mask in masks] == [1, 2, 0]
     assert agent.predict(observations, mask=masks).tolist() == [1, 2, 0]
-    agent.export(tmp_path / "policy")
-    served = tf.saved_model.load(tmp_path / "policy").serve(observations, masks)
+    served = exported(agent, tmp_path).serve(observations, masks)
     assert served.numpy().tolist() == [1, 2, 0]
     with pytest.raises(ValueError, match="Pass `mask="):
         agent.act(observations[0])

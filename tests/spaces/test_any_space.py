@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from kerasrl.spaces import keys, tree
-from tests.spaces.files import assert_same, batch_of, exported, reloaded
+from tests.files import assert_same, batch_of, exported, reloaded
 from tests.tiny import fit, tiny
 from tests.toys.envs import Sampled
 from tests.toys.teams import Apart

@@ -7,7 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl.spaces.task import Task
-from tests.spaces.files import exported
+from tests.files import exported
 from tests.tiny import collect, tiny
 from tests.toys.envs import Sampled
 from tests.toys.spaces import vector

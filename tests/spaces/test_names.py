@@ -16,7 +16,7 @@ from kerasrl.multiagent import parts
 from kerasrl.options import RND
 from kerasrl.spaces import keys
 from kerasrl.spaces.task import Task
-from tests.spaces.files import assert_same, batch_of, exported, reloaded, run_flat
+from tests.files import assert_same, batch_of, exported, reloaded, runtime
 from tests.tiny import assert_same_run, busy, fit, flat, stored, tiny
 from tests.toys.envs import Sampled
 from tests.toys.spaces import box, keyed, vector
@@ -102,7 +102,7 @@ def test_flat_names(file, tmp_path):
     expected["action_a_b_1"] = action["a"]["b"]
     if file != "policy":
         expected["action_next_state"] = action["state"]
-    assert_same(dict(run_flat(agent, tmp_path / file, inputs)), expected)
+    assert_same(dict(runtime(agent, tmp_path / file)(inputs)), expected)
 
 
 @pytest.mark.parametrize("file", FORMATS[1:])
@@ -111,7 +111,7 @@ def test_other_runtimes_take_every_type_and_empty_parts(file, tmp_path):
     parts = [spaces.Box(0, 1, (2,), kind) for kind in kinds]
     space = spaces.Tuple([*parts, spaces.Discrete(3, dtype=np.int8), box(shape=(0, 3))])
     agent, seen = tiny("PPO", Sampled(space, space)), batch_of(space)
-    found = run_flat(agent, tmp_path / file, {f"observation_{i}": x for i, x in enumerate(seen)})
+    found = runtime(agent, tmp_path / file)({f"observation_{i}": x for i, x in enumerate(seen)})
     given = agent.act(seen)[: -1 if file == "policy.tflite" else None]
     assert_same(dict(found), {f"action_{i}": x for i, x in enumerate(given)})
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.spaces.task import Task
-from tests.spaces.files import assert_same, batch_of, exported, reloaded
+from tests.files import assert_same, batch_of, exported, reloaded
 from tests.tiny import assert_same_run, fit, tiny
 from tests.toys.envs import Sampled
 from tests.toys.spaces import vector

@@ -12,7 +12,7 @@ import kerasrl
 from kerasrl.data import Episodes
 from kerasrl.networks.preprocessor import Normalizer, Preprocessor
 from kerasrl.spaces.actions import Actions
-from tests.spaces.files import assert_same, batch_of, reloaded
+from tests.files import assert_same, batch_of, reloaded
 from tests.tiny import fit, output_only, tiny
 from tests.toys.envs import Sampled
 from tests.toys.spaces import box, vector

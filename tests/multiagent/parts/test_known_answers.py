@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from pytest import approx
 
 from kerasrl import multiagent
 from kerasrl.multiagent import parts
 from kerasrl.schedules import Linear, Piecewise
+from tests.files import exported
 from tests.tiny import fit, prepared
 from tests.toys import games
 
@@ -209,8 +209,7 @@ def test_a_cue_is_recalled_by_the_team_and_by_one_members_export(
     team = trained(kind, env, 2400, *given, n_step=3)
     assert score(team, env) == approx(expected, abs=0.05)
     if expected == 1:
-        team.export(tmp_path, agent="a_1")
-        policy = tf.saved_model.load(tmp_path)
+        policy = exported(team, tmp_path, agent="a_1")
         result = {"state": policy.initial_state(2)}
         for time in range(delay + 1):
             seen = [[cue * (time == 0), time / (delay + 1)] for cue in (-1, 1)]

@@ -2,7 +2,6 @@
 
 import inspect
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,6 +10,7 @@ from mpe2 import simple_speaker_listener_v4, simple_spread_v4, simple_tag_v4
 
 from kerasrl import multiagent
 from kerasrl.multiagent import MADDPG, parts
+from tests.files import reloaded
 from tests.tiny import by_hand, close, collect, prepared, scramble, stored, tiny, transitions
 from tests.toys import games
 from tests.toys.spaces import vector
@@ -51,8 +51,7 @@ def test_a_particle_env_gives_positions_where_its_observations_hold_them(tmp_pat
     team = collect("GraphMADDPG", simple_spread_v4.parallel_env(N=5), 3)
     expected = nearest(stored(team, "observation/agent")[..., 2:4], 2)
     assert np.array_equal(stored(team, "note/agent/neighbours"), expected)
-    team.save(tmp_path / "team.keras")
-    assert keras.saving.load_model(tmp_path / "team.keras").task.position == [2, 3]
+    assert reloaded(team, tmp_path).task.position == [2, 3]
     assert tiny("GroupMADDPG", simple_tag_v4.parallel_env).task.position == [2, 3]
     assert tiny("GroupMADDPG", simple_speaker_listener_v4.parallel_env).task.position is None
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from kerasrl.multiagent import parts
-from tests.tiny import collect, scramble
+from tests.tiny import collect, prepared, scramble
 from tests.toys.teams import two_kinds
 
 FIRST_IS_FAR = np.float32([9, 2, 1])
@@ -74,7 +74,7 @@ def outcomes(part):
     for target in team.targets:
         target.move(1)
     batch = team.replay.sample(8)
-    moment = team.prepare(tf.nest.map_structure(tf.constant, batch)).observation
+    moment = prepared(team, batch).observation
     action = team.learners[0].actor.decide(moment, sampled=False)[0].mode().numpy()
     loss = team.train_on_batch(batch)["loss"]
     layers = [w for learner in team.learners for x in learner.part_layers for w in x.weights]

@@ -13,6 +13,7 @@ from kerasrl import multiagent
 from kerasrl.multiagent import parts
 from tests.agents.elsewhere import act, served
 from tests.cases import observations, toy
+from tests.files import exported
 from tests.tiny import assert_same_actions, close, collect, fit, scramble, tiny
 from tests.toys import games
 from tests.toys.spaces import EVERY_LEAF, MIXTURE, vector
@@ -51,8 +52,7 @@ def test_many_parts_train_together(stack, env, tmp_path):
     assert np.isfinite([values[-1] for values in logs.values()]).all() and team.is_finite()
     if env == "every kind of space":
         seen = observations(ENVS[env](), 2)
-        team.export(tmp_path)
-        assert_same_actions(served(tf.saved_model.load(tmp_path), seen, 2), act(team, seen, 2))
+        assert_same_actions(served(exported(team, tmp_path), seen, 2), act(team, seen, 2))
 
 
 def test_tags_tell_members_apart_that_share_an_actor_also_when_one_is_exported(tmp_path):
@@ -62,8 +62,8 @@ def test_tags_tell_members_apart_that_share_an_actor_also_when_one_is_exported(t
     )
     same, apart = (team.act(dict.fromkeys(env.possible_agents, seen)) for team in (plain, tagged))
     assert np.array_equal(same["a_0"], same["a_2"]) and not np.allclose(apart["a_0"], apart["a_2"])
-    tagged.export(tmp_path, agent="a_2")
-    np.testing.assert_allclose(tf.saved_model.load(tmp_path).serve(seen), apart["a_2"], atol=1e-6)
+    policy = exported(tagged, tmp_path, agent="a_2")
+    np.testing.assert_allclose(policy.serve(seen), apart["a_2"], atol=1e-6)
 
 
 def test_each_group_can_have_its_own_variant():
@@ -88,8 +88,7 @@ def test_an_export_takes_what_it_needs_of_a_fixed_member(tmp_path):
     given = [parts.Intent(2), parts.Channel(units=4), parts.History(1)]
     team = tiny("MADDPG", two_kinds, parts=given, groups={"b": sign_of_first})
     scramble(team.learners[0].part_layers[0])
-    team.export(tmp_path)
-    policy = tf.saved_model.load(tmp_path)
+    policy = exported(team, tmp_path)
     state, result = team.initial_state(2), {"state": policy.initial_state(2)}
     for seen in episode():
         expected, state = team.act(seen, state)
@@ -103,8 +102,7 @@ def test_an_export_takes_what_it_needs_of_a_fixed_member(tmp_path):
 @pytest.mark.parametrize("kind", ["RecurrentMADDPG", "HistoryMADDPG"])
 def test_one_member_is_exported_with_its_own_memory(kind, tmp_path):
     team = tiny(kind, two_kinds)
-    team.export(tmp_path, agent="a_1")
-    policy = tf.saved_model.load(tmp_path)
+    policy = exported(team, tmp_path, agent="a_1")
     state, result = team.initial_state(2), {"state": policy.initial_state(2)}
     for seen in episode():
         expected, state = team.act(seen, state)

@@ -2,12 +2,12 @@
 
 import keras
 import numpy as np
-import onnxruntime
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 from gymnasium.vector.utils import batch_space
 
 from kerasrl.spaces import keys, tree
+from tests.agents.elsewhere import act, served
+from tests.tiny import assert_same_actions
 
 
 def batch_of(space, rows=3):
@@ -31,19 +31,34 @@ def reloaded(agent, folder):
     return keras.saving.load_model(folder / "agent.keras")
 
 
-def exported(agent, folder, **options):
+def exported(agent, folder, /, **options):
     agent.export(folder / "policy", **options)
     return tf.saved_model.load(folder / "policy")
 
 
-def run_flat(agent, path, inputs):
-    """The outputs of an export by name, in its own runtime."""
+def assert_files_act_alike(agent, folder, seen, rows=None):
+    """Its saved file and its export give its own actions. Returns the loaded agent."""
+    actions, loaded = act(agent, seen, rows), reloaded(agent, folder)
+    assert_same_actions(act(loaded, seen, rows), actions)
+    assert_same_actions(served(exported(agent, folder), seen, rows), actions)
+    return loaded
+
+
+def runtime(agent, path):
+    """A function from named inputs to named outputs, which runs an export in its own runtime."""
     agent.export(path)
     if path.suffix == ".tflite":
-        return Interpreter(str(path)).get_signature_runner()(**inputs)
+        from ai_edge_litert.interpreter import Interpreter  # late: `make test-oldest` has neither
+
+        run = Interpreter(str(path)).get_signature_runner()
+        return lambda inputs: run(**inputs)
     if path.suffix == ".onnx":
+        import onnxruntime
+
         session = onnxruntime.InferenceSession(path)
         names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(None, inputs), strict=True))
+        return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
     loaded = tf.saved_model.load(path)
-    return loaded.signatures["serving_default"](**{k: tf.constant(v) for k, v in inputs.items()})
+    return lambda inputs: loaded.signatures["serving_default"](
+        **{name: tf.constant(value) for name, value in inputs.items()}
+    )
