@@ -11,7 +11,7 @@ import tensorflow as tf
 from workloads import FIRST_FIVE, make_agent
 
 import kerasrl
-from kerasrl.updates.updater import Updater
+from kerasrl.updates.update import CompiledUpdate
 
 # sac-wide's 256³ products: actor twice and back (4), and twin critics as target (2), trained (6)
 # and under the actor (4). The thin first and last layers are left out.
@@ -56,7 +56,7 @@ def shares(name: str) -> dict[str, float]:
     agent.fit(work.env, max(work.lap, 300), verbose=0, **options)
     outermost = gym.wrappers.TimeLimit
     with (
-        mock.patch.object(Updater, "__call__", timed("update", Updater.__call__)),
+        mock.patch.object(CompiledUpdate, "__call__", timed("update", CompiledUpdate.__call__)),
         mock.patch.object(outermost, "step", timed("env", outermost.step)),
     ):
         logs = agent.fit(work.env, steps, epochs=1, verbose=0, **options).history

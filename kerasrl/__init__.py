@@ -18,7 +18,7 @@ from kerasrl import (
     replay,
     schedules,
 )
-from kerasrl.agent import Agent
+from kerasrl.agent import Agent, load
 from kerasrl.agents.a2c import A2C
 from kerasrl.agents.a3c import A3C
 from kerasrl.agents.actor_critic import ActorCritic
@@ -42,14 +42,15 @@ from kerasrl.evaluation.estimating import estimate_return
 from kerasrl.evaluation.scoring import evaluate
 from kerasrl.experiments.choosing import auto
 from kerasrl.experiments.comparison import compare
-from kerasrl.loading import load
 from kerasrl.ops.batch import Batch
+from kerasrl.saving import migrations as _migrations
 from kerasrl.training.diagnostics import TrainingWarning
 from kerasrl.viewing.curves import plot
 from kerasrl.viewing.policy_map import plot_policy
 from kerasrl.viewing.video import watch
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
+_migrations.keep_pickled_modules()
 
 __all__ = [
     "A2C",

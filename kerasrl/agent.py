@@ -1,10 +1,10 @@
-"""The base class of every algorithm: its hooks, the wiring of its parts, and what users call."""
+"""The base class of every algorithm: its hooks, and what users call."""
 
 import contextlib
-import dataclasses
 import functools
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import keras
@@ -12,53 +12,44 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import config as configs
-from kerasrl.assembly import unused, warm_start
-from kerasrl.assembly.construction import Construction
+from kerasrl.assembly import loading, unused, warm_start
+from kerasrl.assembly.building import Assembly
 from kerasrl.base import devices, habits
 from kerasrl.base.progress import Clock, Progress
-from kerasrl.base.settings import refuse_unknown, register, warn_unused, whole_number
+from kerasrl.base.settings import Settings, refuse_unknown, register, warn_unused, whole_number
 from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, State, Tensors
+from kerasrl.callbacks import NoiseDecay, PriorityAnnealing, TargetUpdate
 from kerasrl.data import minari_files
-from kerasrl.distributed.hiring import hired
-from kerasrl.distributed.worker import Job
 from kerasrl.distributed.workers import Workers
 from kerasrl.envs.adapters import opening
 from kerasrl.envs.adapters.copies import Copies
-from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.labelled_rows import is_table, table_scores
 from kerasrl.inspection import summary
 from kerasrl.inspection.values import Inspection
 from kerasrl.networks import ActionDistribution, Actor, Builder, Target
-from kerasrl.networks.preprocessor import Normalizer
 from kerasrl.ops.batch import Batch
-from kerasrl.options.inheritance import Inheritance, Tether
 from kerasrl.policies import export, opponents
 from kerasrl.policies.chooser import SingleChooser
 from kerasrl.policies.traced import TracedPolicy
-from kerasrl.replay import Replay
-from kerasrl.replay.plan import RolloutHooks, Store, StorePlan
+from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.rollouts import trial as scoring
-from kerasrl.saving import files, formats, restoring
+from kerasrl.saving import files, migrations, restoring
 from kerasrl.saving import weights as saved
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 from kerasrl.training import filling
-from kerasrl.training import fit as fitting
-from kerasrl.training.diagnostics import Diagnostics
+from kerasrl.training.budget import Budget
 from kerasrl.training.interrupts import DeferredInterrupt
-from kerasrl.training.learning import Learning
-from kerasrl.training.offline import DatasetSession
-from kerasrl.training.resuming import ItsOwnSettings
+from kerasrl.training.trainer import Trainer
 from kerasrl.training.validation import Validation
 from kerasrl.updates.compiling import Compilation
 from kerasrl.updates.extension import Extension, Host
 from kerasrl.updates.inputs import Inputs, SingleInputs
 from kerasrl.updates.optimizers import Request
-from kerasrl.updates.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
+from kerasrl.updates.rewards import RewardScale
 from kerasrl.updates.tools import UpdateTools
-from kerasrl.updates.updater import Updaters
 
 _OPTIONS_ARE_FOR = "it is for flat, single agents that learn from their own play"
 
@@ -80,7 +71,6 @@ class Agent(keras.Model):
     task_type: ClassVar[type[Task]] = Task
 
     config: Any  # of the subclass's own `Config`
-    _learning: Learning  # once it is built
     extensions: Sequence[Extension] = ()
     state_size = 0  # of the memory that `choose_with_state` carries
 
@@ -100,12 +90,12 @@ class Agent(keras.Model):
         refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
         devices.prepare()
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
-        asked = self.Config(**settings)
-        self.config = config = asked.filled(asked.implied())
+        config = self.Config(**settings)
         # Python's generator is the one that `keras.utils.set_random_seed` seeds for layers.
         self.progress = Progress(random.getrandbits(31) if config.seed is None else config.seed)
-        self._tools, self._opener = UpdateTools(self, self.progress), opening.Opener(self.adapt)
-        self._construction = Construction(self._tools, frozenset(settings))
+        own = {h for h in ("annotate", "passes") if getattr(type(self), h) is not getattr(Agent, h)}
+        self._assembly = Assembly(UpdateTools(self, self.progress), frozenset(own))
+        self._assembly.resolve(config)
         self.built = False
         for key, option in config.options().items():
             reason = _OPTIONS_ARE_FOR if key in self.refused_options else option.refusal(config)
@@ -180,7 +170,9 @@ class Agent(keras.Model):
 
     def default_callbacks(self) -> list[keras.callbacks.Callback]:
         """The callbacks that every `fit` has, unless it is given one of the same kind."""
-        return fitting.needed_callbacks(self._learning)
+        priorities = self._assembly.learner.store.priorities
+        needs = {TargetUpdate: self.targets, NoiseDecay: self.policy.noise}
+        return [kind() for kind, need in (needs | {PriorityAnnealing: priorities}).items() if need]
 
     # What an algorithm calls.
 
@@ -217,17 +209,17 @@ class Agent(keras.Model):
 
     def observe(self, view: Tensors) -> tuple[Observation, Mask]:
         """A raw view as the networks see it."""
-        return self._learning.inputs.observe(view)
+        return self._inputs.observe(view)
 
     def scaled(self, reward: tf.Tensor) -> tf.Tensor:
-        return self._learning.inputs.scaled(reward)
+        return self._inputs.scaled(reward)
 
     def prepare(self, columns: Tensors) -> Batch:
-        return self._learning.inputs.prepare(columns)
+        return self._inputs.prepare(columns)
 
     def update_statistics(self, slots: np.ndarray) -> dict[str, float]:
         """Moves the normalisers toward these stored rows, as training does."""
-        return self._learning.inputs.take_in(self.replay, slots)
+        return self._inputs.take_in(self.replay, slots)
 
     # Saving reads every property, so one that newly returned a layer would move it in the files.
 
@@ -241,15 +233,23 @@ class Agent(keras.Model):
 
     @property
     def policy(self) -> TracedPolicy:
-        return self._learning.policy
+        return self._assembly.policy
 
     @property
     def replay(self) -> Store:
-        return self._learning.whole_store()
+        return self._assembly.learner.whole_store()
 
     @property
     def targets(self) -> list[Target]:
         return list(self._tools.targets)
+
+    @property
+    def _tools(self) -> UpdateTools:
+        return self._assembly.tools
+
+    @property
+    def _inputs(self) -> Inputs:
+        return self._assembly.learner.inputs
 
     # What a user calls.
 
@@ -300,25 +300,27 @@ class Agent(keras.Model):
             validation = Validation(validation_data, validation_episodes, keys, opponent)
         elif validation_episodes != 10:
             warn_unused("validation_episodes", "there is no `validation_data`")
-        length = steps, epochs, num_envs, workers is not None, steps_per_epoch, initial_epoch
         if self.built and not self.optimizer.covers_trainable_weights():
-            scheduled = self.optimizer.scheduled  # a loaded agent's compilation lacks them
-            self._compile(self._construction.compilation)
-            self.optimizer.scheduled = scheduled
-        request = fitting.Request(*length, callbacks, validation, keys, verbose, opponent, logs)
+            self._assembly.compile(self._assembly.compilation)
+        trainer = Trainer(self._assembly, callbacks, validation, keys, verbose)
         if isinstance(env, tf.data.Dataset) or filling.is_logs(env):
-            return self._fit_offline(env, request)
+            habits.refuse_on_data(steps, num_envs, workers, logs, opponent)
+            if steps_per_epoch is not None:
+                steps_per_epoch = whole_number(steps_per_epoch, "steps_per_epoch")
+            if not (is_dataset := isinstance(env, tf.data.Dataset)):
+                filling.refuse_hindsight(self.config)
+                self.fill_replay(env)
+            self.require_built()
+            numbers = range(initial_epoch, 1 if epochs is None else epochs)
+            return trainer.on_data(env if is_dataset else None, steps_per_epoch, numbers)
         if not self.learns_from_play:
             raise TypeError(
                 f"{type(self).__name__} learns from logged episodes. Pass a Minari dataset or "
                 "`kerasrl.data.Episodes` to `fit`, and any env as `validation_data`."
             )
-        request.length_on_env()  # refused before any env is made
-        try:
-            return self._fit_on_env(env, workers, request)
-        except ItsOwnSettings as run:
-            self._rebuild(dataclasses.replace(self.config, **run.settings), self.task)
-            return self._fit_on_env(env, workers, request)
+        habits.refuse_on_env(steps_per_epoch, initial_epoch)
+        budget = Budget(self.progress, steps, epochs)
+        return trainer.on_env(env, budget, num_envs, workers, opponent, logs)
 
     @habits.explained
     def evaluate(
@@ -392,24 +394,7 @@ class Agent(keras.Model):
         if not isinstance(other, Agent):
             raise TypeError(f"`warm_start` takes a trained agent, but got {other!r:.100}.")
         other.require_built()
-        if self.progress.updates:
-            raise ValueError("This agent has trained, and would lose that. Start a new one.")
-        changes = warm_start.settings_for(self.config.values(), self._construction.given, other)
-        if "inheritance" in self.Config.defaults() and self.config.inheritance is None:
-            changes["inheritance"] = Inheritance()
-        config, task = dataclasses.replace(self.config, **changes), other.task
-        if self.built:
-            self.task.require_same(task)
-        trial = type(self)(**config.values())  # so that a refusal leaves this one as it is
-        trial.build_for(task)
-        warm_start.copy_policy(other, trial)
-        self._rebuild(config, task)
-        warm_start.copy_policy(other, self)
-        for target in self.targets:
-            target.move(1.0)
-        for extension in self.extensions:
-            if isinstance(extension, Tether):
-                extension.tie()
+        warm_start.take_over(self._assembly, other)
         return self
 
     def initial_state(self, batch_size: int | None = None) -> np.ndarray | None:
@@ -438,11 +423,7 @@ class Agent(keras.Model):
     def train_on_batch(self, batch: Arrays) -> dict[str, float]:
         """One update, and its target update, on a batch such as `agent.replay.sample(256)`."""
         self.require_built()
-        callbacks = fitting.with_defaults(self, self.default_callbacks(), None)
-        session = DatasetSession(self._learning.updaters, self.replay, callbacks)
-        with session.interrupt:
-            session.update(batch)
-        return session.batch_logs()
+        return Trainer(self._assembly).on_batch(batch)
 
     def fill_replay(self, logs: object) -> int:
         """Stores a Minari dataset or `kerasrl.data.Episodes`, and returns its number of steps.
@@ -457,14 +438,13 @@ class Agent(keras.Model):
         task = self.task if self.built else filling.task_of(logs, self.config.action_masks)
         parts = filling.checked(logs, task, self.config.buffer_size)
         if not self.built:
-            self._build_new(task, {})
+            self._assembly.build_new(task)
         if self.state_size:
             raise ValueError(
                 "This agent has a memory, and logs do not hold its states. Use one without."
             )
-        assert isinstance(self.replay, Replay)
         with DeferredInterrupt():
-            return filling.fill(self.replay, parts, self.progress, self._learning.inputs)
+            return filling.fill(self._assembly.learner, parts)
 
     def record(
         self,
@@ -507,8 +487,8 @@ class Agent(keras.Model):
         """
         compilation = Compilation(optimizer, jit_compile, run_eagerly)
         if self.built:
-            self._compile(compilation)
-        self._construction.compilation = compilation
+            self._assembly.compile(compilation)
+        self._assembly.compilation = compilation
         for name, why in compilation.overridden(self.config):
             warn_unused(name, why)
 
@@ -535,12 +515,15 @@ class Agent(keras.Model):
         buffered = functools.partial(saved.save_in_memory_first, save)
         saved.write(self, buffered, filepath, overwrite, ".weights.h5")
 
-    def load_weights(self, *args: object, **kwargs: object) -> None:
-        """As in Keras, but the learning rates stay, and a refusal changes nothing."""
+    def load_weights(self, filepath: files.PathLike, *args: object, **kwargs: object) -> None:
+        """As in Keras, but the learning rates stay, and a refusal changes nothing.
+
+        Settings that shape the weights or give them their meaning come from the file, unless the
+        agent was given them.
+        """
         self.require_built()
-        load = functools.partial(super().load_weights, *args, **kwargs)
-        restoring.load_weights(self, self.progress, load)
-        self._forget_old_policy()
+        load = functools.partial(super().load_weights, filepath, *args, **kwargs)
+        loading.load_weights(self._assembly, filepath, load)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         if self.built or len(weights):
@@ -548,7 +531,7 @@ class Agent(keras.Model):
             with restoring.all_or_nothing(self, self.progress):
                 super().set_weights([np.asarray(weight) for weight in weights])
             self.optimizer.restart_averages()
-            self._forget_old_policy()
+            self._assembly.forget_old_policy()
 
     def get_state_tree(self, value_format: str = "backend_tensor") -> State:
         """With the optimizers and counters. It fits any agent of the same settings and spaces."""
@@ -558,7 +541,7 @@ class Agent(keras.Model):
     def set_state_tree(self, state_tree: State) -> None:
         self.require_built()
         restoring.set_state_tree(self, self.progress, state_tree)
-        self._forget_old_policy()
+        self._assembly.forget_old_policy()
 
     def is_finite(self) -> bool:
         return saved.is_finite(self)
@@ -570,7 +553,7 @@ class Agent(keras.Model):
         self.require_built()
         for name in (name for name, value in keras_options.items() if value):
             warn_unused(name, "an agent's summary has one form")
-        reason = self._construction.reason
+        reason = self._assembly.reason
         choice = f"\n{reason}\n{self!r}"
         (print_fn or print)(
             summary.of_networks(type(self).__name__, self._tools) + choice * bool(reason)
@@ -585,28 +568,12 @@ class Agent(keras.Model):
             networks = summary.of_networks(type(self).__name__, self._tools)
             printer.text(f"\n{summary.of_task(self.task)}\n{networks}")
 
-    # The wiring. A team replaces `adapt`, `build_layers`, `_make_inputs` and `_make_policy`.
+    # What the assembly calls. A team replaces these.
 
-    @contextlib.contextmanager
     def open(
         self, env: opening.Source, num_envs: int | None = None, seed: int | None = None
-    ) -> Iterator[Copies]:
-        """Copies of `env`, which the agent is built for or checked against.
-
-        `seed` is that of the first episode, which can then start from the reset that shows masks.
-        """
-        task = self.task if self.built else None
-        expected = opening.Expected(self.config.action_masks, task, seed, self.config.limits)
-        with self._opener.opened(env, num_envs, expected) as copies:
-            if self.built:
-                self.task.require_same(copies.task)
-                copies.task.bridge_to(self.task)
-            else:
-                defaults = self.table_defaults if copies.shows_rows else {}
-                if isinstance(copies, GameCopies):
-                    defaults = self.Config.game_defaults
-                self._build_new(copies.task, defaults)
-            yield copies
+    ) -> contextlib.AbstractContextManager[Copies]:
+        return self._assembly.open(env, num_envs, seed)
 
     def adapt(
         self, envs: list[opening.Env], num_envs: int | None, expected: opening.Expected
@@ -620,37 +587,15 @@ class Agent(keras.Model):
                 f"with `{type(self).__name__}(env)`."
             )
 
-    def build_for(self, task: Task) -> None:
-        with self._construction.all_or_nothing():
-            with self._construction.scope(), Target.collected() as self._tools.targets:
-                self.build_layers(task)
-                scales_rewards = self.config.normalize_rewards
-                self.reward_normalizer = Normalizer(task.reward_shape) if scales_rewards else None
-            self._learning = self._make_learning()
-            self.state_size, self.built = self.policy.state_size, True
-            self._tools.watch.follow(self.weights)
-            self._compile(self._construction.compilation)
-
-    def _rebuild(self, config: configs.Config, task: Task) -> None:
-        self._construction.undo()
-        self.config = config
-        self.build_for(task)
-
     def _inspect(self, *asked: Nest) -> Inspection:
         self.require_built()
-        return Inspection(self, self.policy, self._learning.inputs, self._tools, *asked)
+        return Inspection(self, self.policy, self._inputs, self._tools, *asked)
 
-    def _build_new(self, task: Task, defaults: Mapping[str, object]) -> None:
-        """A load builds too, but then nobody has just chosen the settings."""
-        left_out = defaults.keys() - self._construction.given
-        with self._construction.all_or_nothing():
-            if changes := {name: defaults[name] for name in left_out}:
-                self.config = dataclasses.replace(self.config, **changes)
-            self.build_for(task)
-        for name, why in [*self._chosen_in_vain(), *unused.idle_on(task, self.config)]:
-            warn_unused(name, why)
+    def task_under(self, config: Settings, saved: str | None) -> Task:
+        """The task, for settings that were taken from a file. `saved` is the file's, as text."""
+        return self.task
 
-    def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
+    def chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         return unused.chosen_in_vain(self.config, [self.actions])
 
     def build_layers(self, task: Task) -> None:
@@ -679,29 +624,10 @@ class Agent(keras.Model):
                 f"Use {'SAC or ' if actions.bounded else ''}PPO."
             )
 
-    def _make_learning(self) -> Learning:
-        config, progress = self.config, self.progress
-        scaled = RewardScale(self.reward_normalizer)
-        if self.reward_normalizer is not None and isinstance(config, configs.OffPolicyConfig):
-            scaled = BoundedRewardScale(self.reward_normalizer, config.gamma)
-        inputs = self._make_inputs(scaled)
-        policy, plan = self._make_policy(inputs), self._make_store_plan()
-        store = plan.make_store(progress.rng("replay"))
-        updaters = Updaters(self._tools, self._update, store.priorities is not None)
-        former = {name: config.defaults()[name] for name in config.implied()}
-        left_open = functools.partial(self._construction.left_open, former)
-        parts = plan, store, policy, inputs, updaters, self.open
-        health = Diagnostics(config, self.task, progress, scaled, float(np.max(store.gamma)))
-        rounds = self._own_annotate(), type(self).passes is not Agent.passes
-        return Learning(self, config, self.task, progress, *parts, health, left_open, *rounds)
-
-    def _own_annotate(self) -> Callable[[Batch], Tensors] | None:
-        return None if type(self).annotate is Agent.annotate else self.annotate
-
-    def _make_inputs(self, scaled: RewardScale) -> Inputs:
+    def make_inputs(self, scaled: RewardScale) -> Inputs:
         return SingleInputs(self.task, self.preprocessor, scaled, self.extensions)
 
-    def _make_policy(self, inputs: Inputs) -> TracedPolicy:
+    def make_policy(self, inputs: Inputs) -> TracedPolicy:
         hooks = inputs.observe, self.choose_action, self.choose_with_state
         noise = getattr(self.config, "exploration", None)
         chooser = SingleChooser(self.task, self.clock, noise, *hooks, self.state_size)
@@ -709,89 +635,15 @@ class Agent(keras.Model):
             chooser = extension.chooser(chooser)
         return TracedPolicy(self.task, chooser, self._tools)
 
-    def _make_store_plan(self) -> StorePlan:
-        annotate = functools.partial(self.compute, self.annotate) if self._own_annotate() else None
-        hooks = RolloutHooks(annotate, self.passes, self.needs_whole_episodes)
-        plan = self.config.store_plan(self.task.row_columns, hooks)
-        if self.config.normalize_rewards:
-            plan = plan.with_floats(**{RUNNING_RETURN: self.task.reward_shape})
-        for extension in self.extensions:
-            plan = extension.store_plan(plan)
-        return self.store_plan(plan)
-
-    def _compile(self, asked: Compilation) -> None:
-        has_images = any(
-            c.side >= self.config.smallest_image for c in self.task.view_columns.values()
-        )
-        self._construction.compile(asked, not (has_images or self._has_users_encoder()))
-        self._learning.updaters.clear()
-        self._for_tf = restoring.for_tf_checkpoints(self, self.progress, self._forget_old_policy)
-
-    def _has_users_encoder(self) -> bool:
+    def has_users_encoder(self) -> bool:
         return self.config.encoder is not None
-
-    def _update(self, columns: Tensors) -> Logs:
-        """`train_step` on stored columns, with whatever the options add."""
-        batch, extensions = self.prepare(columns), self.extensions
-        with self._tools.adding_to_actor(
-            [functools.partial(e.actor_loss, batch) for e in extensions]
-        ):
-            logs = self.train_step(batch)
-        for extension in extensions:
-            logs |= extension.train_step(batch)
-        return logs
-
-    def _fit_on_env(
-        self, env: opening.Source, workers: int | Workers | None, request: fitting.Request
-    ) -> keras.callbacks.History:
-        num_envs, keys = request.num_envs, request.info_keys
-        if num_envs is None and (opening.is_shared(env) or not opening.is_instance(env)):
-            num_envs = self.config.num_envs
-        elif num_envs is None and self.config.num_envs and "num_envs" in self._construction.given:
-            warn_unused("num_envs", "copies are made only from an id or a function")
-        with contextlib.ExitStack() as stack:
-            if workers is None:
-                copies = stack.enter_context(
-                    self.open(env, num_envs, fitting.first_seed(self.progress))
-                )
-                fitting.seat_opponents(self._learning, copies, request)
-                experience = fitting.collected_here(self._learning, copies, request)
-            else:
-                if not isinstance(workers, Workers):
-                    workers = Workers(whole_number(workers, "workers"))
-                fitting.refuse_opponents(request, "with `workers`, each plays its own latest self")
-                copies = stack.enter_context(self.open(env))
-                fitting.warn_if_tensor_env(copies, "`workers`", "its `as_gymnasium()` form")
-                twin = functools.partial(
-                    _twin, type(self), self.config.values(), self.get_build_config()
-                )
-                job = Job(twin, env, num_envs, keys)
-                experience = stack.enter_context(hired(self._learning, copies, job, workers))
-            return fitting.on_env(self._learning, experience, self.default_callbacks(), request)
-
-    def _fit_offline(self, data: object, request: fitting.Request) -> keras.callbacks.History:
-        request.length_on_dataset()  # refused before anything is stored
-        if isinstance(data, tf.data.Dataset):
-            self.require_built()
-            return fitting.on_dataset(self._learning, data, self.default_callbacks(), request)
-        if "hindsight" in self.config.options():
-            raise ValueError(
-                "`hindsight` asks the env for new rewards, and logs have no env. Call "
-                "`fill_replay(logs)` and then `fit(env, steps)`, or leave `hindsight` out."
-            )
-        self.fill_replay(data)
-        return fitting.on_logs(self._learning, self.default_callbacks(), request)
-
-    def _forget_old_policy(self) -> None:
-        if self.built and self._learning.plan.on_policy:  # its rows came from that policy
-            self.replay.clear()
 
     # What Keras and Python call.
 
     def __setattr__(self, name: str, value: object) -> None:
         """`agent.gamma = 0.9` would change nothing. Networks may have a setting's name."""
-        is_setting = name in self.Config.defaults() and "_construction" in vars(self)
-        is_new = is_setting and not (self._construction.is_under_way or name in vars(self))
+        is_setting = name in self.Config.defaults() and "_assembly" in vars(self)
+        is_new = is_setting and not (self._assembly.is_under_way or name in vars(self))
         if is_new and value is not getattr(self.config, name):
             raise AttributeError(habits.settings_are_fixed(type(self).__name__, name))
         super().__setattr__(name, value)
@@ -800,29 +652,28 @@ class Agent(keras.Model):
         """Keras copies and pickles a model by saving it, which needs it built."""
         if self.built:
             return super().__reduce__()
-        given = {name: getattr(self.config, name) for name in self._construction.given}
-        made = type(self), given | {"name": self.name}, self.dtype_policy.name
-        return _unbuilt, (*made, tuple(vars(self._construction.compilation).values()))
+        made = type(self), self.config.given_values() | {"name": self.name}, self.dtype_policy.name
+        return _unbuilt, (*made, tuple(vars(self._assembly.compilation).values()))
 
     def make_train_function(self, force: bool = False) -> None:
         """The session of each fit brings its own."""
 
     def save_own_variables(self, store: saved.Store) -> None:
         super().save_own_variables(store)
-        saved.save_extras(self, self.progress, restoring.meaning(self.task, self.config), store)
+        saved.save_extras(self, self.progress, loading.record(self), store)
 
     def load_own_variables(self, store: saved.Store) -> None:
         super().load_own_variables({key: store[key] for key in store.keys() if key.isdigit()})  # noqa: SIM118
-        saved.load_extras(self, self.progress, restoring.meaning(self.task, self.config), store)
+        saved.load_extras(self, self.progress, store)
+        loading.warn_of_other_meaning(self._assembly, store)
 
     def get_config(self) -> State:
-        own = {"format_version": formats.VERSION, "name": self.name}
+        own = {"format_version": migrations.VERSION, "name": self.name}
         return own | {"dtype": self.dtype_policy.name} | self.config.get_config()
 
     @classmethod
     def from_config(cls, config: State, custom_objects: object = None) -> Self:
-        settings = dict(config)
-        formats.require_readable(settings.pop("format_version"), "This saved agent")
+        settings = migrations.agent_config(cls.Config, config)
         name, dtype = settings.pop("name"), settings.pop("dtype")
         agent = cls(name=name, **cls.Config.from_config(settings).values())
         agent.dtype_policy = dtype
@@ -833,16 +684,15 @@ class Agent(keras.Model):
 
     def build_from_config(self, config: State) -> None:
         self.progress.seed = config["seed"]
-        self.build_for(self.task_type.from_text(config["task"]))
+        self._assembly.build(self.task_type.from_text(config["task"]))
 
     def get_compile_config(self) -> State:
-        asked = self._construction.compilation  # "auto" may mean otherwise on another machine
+        asked = self._assembly.compilation  # "auto" may mean otherwise on another machine
         options = {"jit_compile": asked.jit_compile, "run_eagerly": bool(self.run_eagerly)}
         return self.optimizer.get_config() | options
 
     def compile_from_config(self, config: State) -> None:
-        self._compile(Compilation.saved(config, self.distribute_strategy))
-        self.optimizer.scheduled = tuple(config["scheduled"])
+        self._assembly.compile(Compilation.saved(config, self.distribute_strategy))
 
 
 register(Agent)
@@ -852,12 +702,22 @@ habits.show_settings(Agent, Agent.Config)
 def _unbuilt(kind: type[Agent], settings: State, dtype: str, compiled: tuple[Any, ...]) -> Agent:
     """Pickles name this function."""
     agent = kind(**settings)
-    agent.dtype_policy, agent._construction.compilation = dtype, Compilation(*compiled)
+    agent.dtype_policy, agent._assembly.compilation = dtype, Compilation(*compiled)
     return agent
 
 
-def _twin(kind: type[Agent], settings: State, build_config: Any) -> Learning:
-    """A worker's copy of an agent."""
-    agent = kind(**settings)
-    agent.build_from_config(build_config)
-    return agent._learning
+def load(path: files.PathLike, **settings: Any) -> Agent:
+    """The agent or team in a `.keras` file, with its weights, optimizers and counters.
+
+    Args:
+        path: What `agent.save` wrote.
+        **settings: In place of the saved ones, such as `learning_rate=1e-4`. One that changes the
+            shape of a weight, or what the weights mean, is refused.
+    """
+    agent = keras.saving.load_model(path if "://" in str(path) else Path(path).expanduser())
+    if not isinstance(agent, Agent):
+        raise TypeError(f"{path} holds a Keras model that is not a kerasrl agent.")
+    if settings:
+        agent.require_built()
+        loading.change_settings(agent._assembly, settings)
+    return agent

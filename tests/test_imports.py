@@ -31,7 +31,7 @@ LAYERS = [
     "agent",
     "agents",
     "multiagent",
-    "loading presets",
+    "presets",
     "evaluation viewing",
     "experiments",
 ]

@@ -6,9 +6,11 @@ from collections.abc import Collection, Mapping
 import keras
 import numpy as np
 
+from kerasrl.assembly.building import Assembly
 from kerasrl.base.types import State
 from kerasrl.networks import Actor
 from kerasrl.networks.cloning import clone
+from kerasrl.options.inheritance import Inheritance, Tether
 
 _OF_THE_POLICY = (
     *("hidden_units", "body", "unit_norm", "activation", "recurrent", "action_masks"),
@@ -17,7 +19,24 @@ _OF_THE_POLICY = (
 _FIRST_LOG_STD = math.log(0.2)  # where the source has none, and the bounds are ±1
 
 
-def actor_of(agent: keras.Model, role: str) -> Actor:
+def take_over(assembly: Assembly, source: keras.Model) -> None:
+    heir = assembly.model
+    if heir.progress.updates:
+        raise ValueError("This agent has trained, and would lose that. Start a new one.")
+    changes = _settings_for(heir.config.values(), heir.config.given, source)
+    if heir.built:
+        heir.task.require_same(source.task)
+    with assembly.all_or_nothing():
+        assembly.rebuild(heir.config.changed(changes), source.task)
+        _copy_policy(source, heir)
+    for target in heir.targets:
+        target.move(1.0)
+    for extension in heir.extensions:
+        if isinstance(extension, Tether):
+            extension.tie()
+
+
+def _actor_of(agent: keras.Model, role: str) -> Actor:
     actor = getattr(agent, "actor", None)
     if not isinstance(actor, Actor) or not hasattr(actor.head, "output_bias"):
         raise TypeError(
@@ -28,11 +47,11 @@ def actor_of(agent: keras.Model, role: str) -> Actor:
     return actor
 
 
-def settings_for(heir: Mapping[str, object], given: Collection[str], source: keras.Model) -> State:
+def _settings_for(heir: Mapping[str, object], given: Collection[str], source: keras.Model) -> State:
     """The changes to the heir's settings, of which a user chose `given`."""
     if "squash" not in heir:
         raise TypeError("This agent cannot take over an actor. Use PPO, SAC, TD3 or their kin.")
-    theirs, actor = source.config.values(), actor_of(source, "source")
+    theirs, actor = source.config.values(), _actor_of(source, "source")
     changes = {name: theirs[name] for name in _OF_THE_POLICY} | {"squash": actor.squash}
     changes["encoder"] = None if theirs["encoder"] is None else clone(theirs["encoder"])
     changes["critic_hidden_units"] = heir.get("critic_hidden_units") or heir["hidden_units"]
@@ -43,12 +62,13 @@ def settings_for(heir: Mapping[str, object], given: Collection[str], source: ker
     changes |= {name: value for name, value in suggested.items() if name not in given}
     if heir.get("random_steps") is None:
         changes["random_steps"] = 0
+    changes["inheritance"] = heir["inheritance"] or Inheritance()
     return {name: value for name, value in changes.items() if name in heir}
 
 
-def copy_policy(source: keras.Model, heir: keras.Model) -> None:
+def _copy_policy(source: keras.Model, heir: keras.Model) -> None:
     """The actor and the observation statistics. The spread too, where both have one."""
-    old, new = actor_of(source, "source"), actor_of(heir, "heir")
+    old, new = _actor_of(source, "source"), _actor_of(heir, "heir")
     theirs, ours = (
         [w for w in actor.weights if w is not getattr(actor, "log_std", None)]
         for actor in (old, new)

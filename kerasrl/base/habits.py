@@ -40,6 +40,29 @@ def explained(method: Method) -> Method:
     return cast(Method, checked)
 
 
+def refuse_on_env(steps_per_epoch: object, initial_epoch: object) -> None:
+    if steps_per_epoch is not None or initial_epoch:
+        raise ValueError(
+            "`steps_per_epoch` and `initial_epoch` are for datasets. On an env, give `steps` in "
+            "all, and `epochs` to split them."
+        )
+
+
+def refuse_on_data(
+    steps: object, num_envs: object, workers: object, logs: object, opponent: object
+) -> None:
+    if steps is not None or num_envs is not None:
+        raise ValueError("On a dataset, give `steps_per_epoch`, not `steps` or `num_envs`.")
+    if workers is not None:
+        raise ValueError("Workers step envs, and a dataset has none. Leave out `workers`.")
+    if logs is not None:
+        raise ValueError(
+            "`logs` are mixed with an env's steps. To learn from them alone: `fit(logs)`."
+        )
+    if opponent is not None:
+        raise ValueError("Leave out `opponent`: a dataset is no game.")
+
+
 def settings_are_fixed(algorithm: str, name: str) -> str:
     hint = " Or set `agent.optimizer.learning_rate`." * (name == "learning_rate")
     return (

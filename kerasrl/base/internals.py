@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -62,21 +63,29 @@ def is_deterministic() -> bool:
 
 @contextlib.contextmanager
 def attributes_kept_on_failure(model: keras.Model) -> Iterator[None]:
-    """Keras would keep a layer among the model's even once its attribute is gone."""
-    attributes, tracked = vars(model).copy(), set(map(id, [*model.layers, *model.variables]))
+    """Keras and TensorFlow also list a model's layers in containers, which they change in place."""
+    attributes = vars(model).copy()
+    held = [*attributes.values(), *model._tracker.stored_ids.values()]
+    kinds: tuple[Any, ...] = (list, dict, set)
+    contents = [(k, x, k(x)) for x in held for k in kinds if issubclass(type(x), k)]
     try:
         yield
     except BaseException:
-        for each in [*model.layers, *model.variables]:
-            if id(each) not in tracked:
-                untrack(model, each)
+        for kind, container, kept in contents:
+            kind.clear(container)
+            kind.__init__(container, kept)
         vars(model).clear()
         vars(model).update(attributes)
         raise
 
 
-def untrack(model: keras.Model, part: keras.Layer | keras.Variable) -> None:
-    model._tracker.untrack(part)
+def remove(model: keras.Model, parts: Iterable[object], attributes: Iterable[str]) -> None:
+    """Keras would keep a layer among the model's even once its attribute is gone."""
+    for part in parts:
+        model._tracker.untrack(part)
+    for name in attributes:
+        if not name.startswith("_self_"):  # TensorFlow's own lists, which it makes on first use
+            delattr(model, name)
 
 
 def restart_average(optimizer: keras.optimizers.Optimizer) -> None:

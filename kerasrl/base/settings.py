@@ -108,6 +108,10 @@ class Settings:
         object.__setattr__(self, "given", tuple(sorted([*in_order[: len(args)], *kwargs])))
         return self
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unless a pickle says which fields were given, all of them were."""
+        vars(self).update({"given": tuple(sorted(state))} | state)
+
     def __post_init__(self) -> None:
         kind: Any = type(self)
         for name, annotation in _annotations(kind).items():
@@ -158,6 +162,11 @@ class Settings:
         found = ((name, _metadata(cls, name)) for name in cls.defaults())
         return {name: said[mark] for name, said in found for mark in marks if said.get(mark)}
 
+    @classmethod
+    def declarer(cls, name: str) -> type:
+        """The class that its default comes from."""
+        return next((base for base in cls.__mro__ if name in vars(base).get("_declared", ())), cls)
+
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.defaults()}
 
@@ -182,7 +191,10 @@ class Settings:
         return self.changed({k: v for k, v in offered.items() if k not in self.given})
 
     def get_config(self) -> dict[str, Any]:
-        return {k: keras.saving.serialize_keras_object(v) for k, v in self.values().items()}
+        return {name: self.write(name) for name in self.defaults()}
+
+    def write(self, name: str) -> Any:
+        return keras.saving.serialize_keras_object(getattr(self, name))
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -190,7 +202,7 @@ class Settings:
 
     @classmethod
     def read(cls, name: str, stored: Any) -> Any:
-        """One setting, from what `get_config` made of it."""
+        """One setting, from what `write` made of it."""
         return keras.saving.deserialize_keras_object(stored)
 
 
@@ -212,7 +224,6 @@ def _annotations(cls: Any) -> dict[str, Any]:
     return {name: hints[name] for name in cls.defaults()}
 
 
-@functools.cache
 def _metadata(cls: type, name: str) -> Mapping[str, Any]:
     for base in cls.__mro__:
         field = getattr(base, "__dataclass_fields__", {}).get(name)
@@ -227,7 +238,7 @@ def _coerce(value: Any, annotation: Any) -> Any:
     if annotation is Any:
         return value
     if origin in (types.UnionType, typing.Union):
-        if value is True and args[0] is bool and dataclasses.is_dataclass(args[1]):
+        if value is True and args[0] is bool and hasattr(args[1], "defaults"):
             return args[1]()  # `recurrent=True` is stored as all that it stands for
         options = (_coerce(value, option) for option in args)
         return next((option for option in options if option is not _MISMATCH), _MISMATCH)

@@ -1,15 +1,20 @@
 """The hooks that kerasrl adds to Keras's."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, Protocol
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, Protocol
 
 import keras
 import tensorflow as tf
 
 from kerasrl.base.progress import Progress
+from kerasrl.base.types import State
+from kerasrl.envs.adapters.games import Opponents
 from kerasrl.networks import Target
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store
+
+Callbacks = Sequence[keras.callbacks.Callback]
 
 
 class Trained(Protocol):
@@ -25,10 +30,37 @@ class Trained(Protocol):
     def targets(self) -> list[Target]: ...
 
 
+class Run(Protocol):
+    """What a callback may ask of the fit that it is `attached` to."""
+
+    callbacks: Callbacks  # the user's
+    takes_steps: bool  # false on a dataset or logs
+    is_saved: bool  # set it in order to call `get_state`
+    opponents: list[Callable[[], Opponents]]  # add one to fill a game's other seats
+
+    def resume(self, state: State, source: str) -> None:
+        """Goes on from what `get_state` gave. `source` names it in messages."""
+
+    def get_state(self) -> State | None:
+        """All that the run needs to go on, or None if it has diverged."""
+
+
 class Callback(keras.callbacks.Callback):
     """A Keras callback with further hooks. Override the ones that you need."""
 
     interval: int | None = None  # the env steps between calls of `on_interval`
+    runs_last: ClassVar[bool] = False  # for one that saves what the others did at the same moment
+
+    def attached(self, run: Run) -> contextlib.AbstractContextManager[object]:
+        """Entered before any env is opened, and left however the fit ends."""
+        return contextlib.nullcontext()
+
+    def get_state(self) -> State:
+        """What a `Checkpoint` keeps of it: plain values and arrays, in lists and dicts."""
+        return {}
+
+    def set_state(self, state: State) -> None:
+        """Called with that as a run resumes, before `on_train_begin`."""
 
     def on_update_end(self, update: tf.Tensor) -> None:
         """Traced into the compiled update and run after each one, so use TensorFlow ops only.
@@ -54,6 +86,10 @@ class Callback(keras.callbacks.Callback):
 
     def on_interrupt(self) -> None:
         """Called after Ctrl-C, with the agent whole, before `fit` raises KeyboardInterrupt."""
+
+
+def in_order(callbacks: Callbacks) -> list[Any]:
+    return sorted(callbacks, key=lambda callback: getattr(callback, "runs_last", False))
 
 
 def overriding(callbacks: Sequence[Any], *hooks: str) -> list[Any]:

@@ -1,18 +1,18 @@
 """Keeps the best few agents of a run."""
 
+import contextlib
 import math
 import re
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from kerasrl.base.settings import whole_number
-from kerasrl.callbacks.monitors import direction
+from kerasrl.callbacks.base import Callback, Run
+from kerasrl.callbacks.stock import direction
 from kerasrl.saving import files
 
 
-class BestCheckpoints(keras.callbacks.Callback):
+class BestCheckpoints(Callback):
     """Saves the agent as a `.keras` file whenever an epoch ranks among the best so far.
 
     Each file's name holds its score, so the ranking lasts across fits and resumes.
@@ -44,6 +44,11 @@ class BestCheckpoints(keras.callbacks.Callback):
     def paths(self) -> list[Path]:
         """The kept files, best first."""
         return [path for _, path in self._ranked()]
+
+    def attached(self, run: Run) -> contextlib.AbstractContextManager[object]:
+        sharing = (c for c in run.callbacks if isinstance(c, BestCheckpoints))
+        first = next((c for c in sharing if c.directory == self.directory), self)
+        return files.locked(self.directory, "best") if first is self else contextlib.nullcontext()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.monitor not in logs and not math.isnan(logs.get("return", 0.0)):

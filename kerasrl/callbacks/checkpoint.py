@@ -4,27 +4,14 @@ import contextlib
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
-
-import keras
 
 from kerasrl.base.settings import whole_number
-from kerasrl.base.types import State
-from kerasrl.callbacks.base import Callback
-from kerasrl.callbacks.monitors import monitoring
+from kerasrl.callbacks.base import Callback, Run
 from kerasrl.saving import archive, files
 
 _NAME = re.compile(r"checkpoint-(\d{12})\.zip")
-# What EarlyStopping, ModelCheckpoint and ReduceLROnPlateau remember between epochs.
-_MONITOR_STATE = ("best", "wait", "cooldown_counter", "best_epoch", "best_weights")
-
-
-class Run(Protocol):
-    def is_sound(self) -> bool: ...
-    def get_state(self) -> State: ...
-    def restore(self, state: State, source: str) -> None: ...
 
 
 class Checkpoint(Callback):
@@ -38,28 +25,29 @@ class Checkpoint(Callback):
         keep: How many of the newest to keep. With two, a damaged one has a fallback.
     """
 
+    runs_last = True
+
     def __init__(self, directory: files.PathLike, every: int = 10_000, keep: int = 2) -> None:
         super().__init__()
         self.directory = Path(directory).expanduser()
         self.interval = whole_number(every, "every")
         self.keep = whole_number(keep, "keep")
-        self._monitors: State = {}
 
     @contextlib.contextmanager
-    def attached(self, run: Run, others: Sequence[keras.callbacks.Callback]) -> Iterator[None]:
-        """Holds the directory for one fit, after restoring its newest good checkpoint."""
+    def attached(self, run: Run) -> Iterator[None]:
+        """Holds the directory for one fit, which goes on from its newest good checkpoint."""
+        if not run.takes_steps:
+            raise ValueError(
+                "`Checkpoint` counts env steps, and a fit on a dataset or logs takes none. Use "
+                "Keras's `ModelCheckpoint` or `BackupAndRestore`."
+            )
         with files.locked(self.directory, "checkpoint"):
-            self._run, self._monitors = run, {}
-            self._monitoring = {f"{type(c).__name__} {c.monitor}": c for c in monitoring(others)}
-            self._restore_newest()
+            self._run, run.is_saved = run, True
             try:
+                self._resume_newest()
                 yield
             finally:
-                del self._run, self._monitoring
-
-    def on_train_begin(self, logs: object = None) -> None:
-        for key, callback in self._monitoring.items():  # they have just reset themselves
-            vars(callback).update(self._monitors.get(key, {}))
+                del self._run
 
     def on_interval(self, steps: int) -> None:
         self._save()
@@ -75,19 +63,14 @@ class Checkpoint(Callback):
         return sorted(path for path in self.directory.iterdir() if _NAME.fullmatch(path.name))
 
     def _save(self) -> None:
-        if not self._run.is_sound():
+        if (state := self._run.get_state()) is None:
             warnings.warn("Training has diverged, so no checkpoint was written.", stacklevel=1)
             return
-        state = self._run.get_state()
-        state["monitors"] = {
-            key: {name: vars(callback)[name] for name in _MONITOR_STATE if name in vars(callback)}
-            for key, callback in self._monitoring.items()
-        }
         archive.write(self.directory / f"checkpoint-{state['progress']['steps']:012d}.zip", state)
         for path in self._paths()[: -self.keep]:
             path.unlink()
 
-    def _restore_newest(self) -> None:
+    def _resume_newest(self) -> None:
         damaged = []
         for path in reversed(self._paths()):
             try:
@@ -95,8 +78,7 @@ class Checkpoint(Callback):
             except zipfile.BadZipFile as error:
                 damaged.append((path, error))
                 continue
-            self._run.restore(state, str(path))
-            self._monitors = state["monitors"]
+            self._run.resume(state, str(path))
             for bad, cause in damaged:  # out of the way, or pruning would count it as good
                 bad.replace(bad.with_suffix(".damaged"))
                 warnings.warn(f"{bad} is damaged ({cause}). Resuming from {path}.", stacklevel=1)

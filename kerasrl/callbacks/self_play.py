@@ -1,5 +1,6 @@
 """A pool of past policies for a turn-based game's other seats."""
 
+import contextlib
 import copy
 import dataclasses
 from typing import Literal
@@ -9,7 +10,7 @@ import numpy as np
 
 from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import State
-from kerasrl.callbacks.base import Callback
+from kerasrl.callbacks.base import Callback, Run
 from kerasrl.envs.adapters.games import Turn
 from kerasrl.policies.opponents import Itself
 from kerasrl.policies.runners import Runner
@@ -76,8 +77,12 @@ class SelfPlay(Callback):
         weights = np.maximum(weights, _LEAST_WEIGHT)
         return weights / weights.sum()
 
-    def opponents_of(self, model: keras.Model, policy: TracedPolicy) -> Itself:
-        """Called as a fit begins."""
+    def attached(self, run: Run) -> contextlib.AbstractContextManager[object]:
+        run.opponents.append(self._seated)
+        return contextlib.nullcontext()
+
+    def _seated(self) -> Itself:
+        model, policy = self.model, self.model.policy
         if self._opponents is None or self._opponents.policy is not policy:
             weights = policy.reads(model.weights)
             shapes = [tuple(weight.shape) for weight in weights]

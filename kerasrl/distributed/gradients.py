@@ -14,17 +14,17 @@ from kerasrl.replay import Rollout
 from kerasrl.replay.feeds import Feed
 from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays
-from kerasrl.updates.inputs import Inputs
+from kerasrl.training.learner import Learner
 from kerasrl.updates.optimizers import Gradients, RoleOptimizers
-from kerasrl.updates.updater import Updaters
 
 
 class Source:
     """A worker's half: from a rollout to `gradient/<role>/<weight>` and `log/<name>` arrays."""
 
-    def __init__(self, store: Rollout, inputs: Inputs, updaters: Updaters) -> None:
-        self._store, self._inputs = store, inputs
-        self._tools, self._update = updaters.tools, updaters.step
+    def __init__(self, learner: Learner) -> None:
+        assert isinstance(learner.store, Rollout)
+        self._store, self._inputs = learner.store, learner.inputs
+        self._tools, self._update = learner.tools, learner.updates.step
         self._function = tf.function(self._record, autograph=False)
 
     def __call__(self, rows: Arrays, ended: list[int]) -> Arrays:

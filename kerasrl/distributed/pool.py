@@ -1,22 +1,32 @@
 """Workers behind the interface of one `Collector`, so that the fit cycle is the same."""
 
 import collections
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from kerasrl.base.progress import Progress
+from kerasrl.base.settings import warn_unused
 from kerasrl.base.types import Mode, State
+from kerasrl.config import OnPolicyConfig
+from kerasrl.distributed import cluster
 from kerasrl.distributed.chunk import Chunk, Request
+from kerasrl.distributed.gradients import GradientFeed
 from kerasrl.distributed.ray_workers import DIED, RayWorkers
+from kerasrl.distributed.worker import Job, shared_weights
+from kerasrl.distributed.workers import Workers
 from kerasrl.envs.adapters.copies import Copies
+from kerasrl.replay.feeds import Feed, rollout_size
 from kerasrl.rollouts.collector import joined
 from kerasrl.rollouts.endings import Endings, Episode
 from kerasrl.rollouts.means import Means
 from kerasrl.spaces.columns import Arrays
+from kerasrl.training.learner import Trainee
 
 _SHARED_PROGRESS = ("steps", "total_steps", "updates", "learned_at", "noise_scale")
 
@@ -31,15 +41,20 @@ class Pool:
 
     def __init__(
         self,
-        crew: RayWorkers,
+        actors: RayWorkers,
         copies: Copies,
         progress: Progress,
         weights: list[keras.Variable],
         info_keys: Sequence[str],
     ) -> None:
-        self.crew, self.copies, self.progress, self.info_keys = crew, copies, progress, info_keys
+        self.actors, self.copies, self.progress, self.info_keys = (
+            actors,
+            copies,
+            progress,
+            info_keys,
+        )
         self.pending = 0
-        self._size = crew.settings.count
+        self._size = actors.settings.count
         self._rng = self.progress.rng("collect")
         self._mode: Mode = "explore"
         self._arrived: collections.deque[Chunk] = collections.deque()
@@ -49,10 +64,10 @@ class Pool:
         self._sent: object = None
         self._journals = self._begun = False
         for worker in range(self._size):
-            crew.hire(worker)
+            actors.hire(worker)
         self.copies_each, self.blank_gradient = self._gather("start")[0]
         self.count = self.copies_each * self._size
-        self.most_pending = self.count * crew.settings.send_every
+        self.most_pending = self.count * actors.settings.send_every
 
     def keep_journals(self) -> None:
         pass
@@ -70,7 +85,7 @@ class Pool:
         self._sent = None
 
     def report(self, means: Means) -> None:
-        means.values["worker_restarts"] = self.crew.restarts
+        means.values["worker_restarts"] = self.actors.restarts
 
     def advance(self, wanted: int) -> list[Endings]:
         """Takes up to `wanted` rows, or none if none come soon. Returns the episodes they end."""
@@ -94,21 +109,21 @@ class Pool:
 
     def _begin(self, worker: int, state: State | None = None) -> None:
         self._begun = True
-        self.crew.ask(worker, "begin", int(self._rng.integers(2**31)), self._journals, state)
+        self.actors.ask(worker, "begin", int(self._rng.integers(2**31)), self._journals, state)
 
     def _request(self, worker: int, ticks: int) -> None:
         if self._sent is None:
-            self._sent = self.crew.ray.put([weight.numpy() for weight in self._weights])
+            self._sent = self.actors.ray.put([weight.numpy() for weight in self._weights])
             self._version += 1
         progress = {name: getattr(self.progress, name) for name in _SHARED_PROGRESS}
         request = Request(ticks, self._mode, progress, self._version)
-        self.crew.ask(worker, "collect", request, self._sent)
+        self.actors.ask(worker, "collect", request, self._sent)
 
     def _gather(self, method: str) -> dict[int, Any]:
         """Waits until no worker owes anything. Returns the answers to `method`, by worker."""
         found = {}
-        while self.crew.is_busy():
-            for worker, asked, answer in self.crew.answers():
+        while self.actors.is_busy():
+            for worker, asked, answer in self.actors.answers():
                 if answer is DIED:
                     self._on_death(worker)
                 elif asked == method:
@@ -165,7 +180,7 @@ class Synchronous(Pool):
 
     def get_state(self) -> State:
         for worker in range(self._size):
-            self.crew.ask(worker, "state")
+            self.actors.ask(worker, "state")
         states = self._gather("state")
         return super().get_state() | {
             "workers": [states.get(worker) for worker in range(self._size)],
@@ -191,7 +206,7 @@ class Asynchronous(Pool):
 
     def __init__(
         self,
-        crew: RayWorkers,
+        actors: RayWorkers,
         copies: Copies,
         progress: Progress,
         weights: list[keras.Variable],
@@ -199,8 +214,8 @@ class Asynchronous(Pool):
         rollout_size: Callable[[int], int] | None = None,
     ) -> None:
         """Given the `rollout_size` for a number of copies, workers send gradients."""
-        super().__init__(crew, copies, progress, weights, info_keys)
-        self._ticks, self._depth = crew.settings.send_every, crew.settings.queue
+        super().__init__(actors, copies, progress, weights, info_keys)
+        self._ticks, self._depth = actors.settings.send_every, actors.settings.queue
         if rollout_size:  # a whole rollout, on the weights after its last gradient
             self.most_pending, self._depth = rollout_size(self.copies_each), 1
             self._ticks = self.most_pending // self.copies_each
@@ -239,7 +254,7 @@ class Asynchronous(Pool):
             worker = self._free.popleft()
             self._promised[worker].append(ticks * self.copies_each)
             self._request(worker, ticks)
-        for worker, method, answer in () if self._arrived else self.crew.answers():
+        for worker, method, answer in () if self._arrived else self.actors.answers():
             if answer is DIED:
                 self._free.extend([worker] * len(self._promised[worker]))
                 self._promised[worker].clear()
@@ -252,3 +267,30 @@ class Asynchronous(Pool):
         coming = sum(map(sum, self._promised)) + sum(len(c.ticks) for c in self._arrived)
         missing = self.progress.total_steps - self.progress.steps - self.pending - coming
         return -(-missing // self.copies_each)
+
+
+@contextlib.contextmanager
+def worker_pool(
+    agent: Trainee, copies: Copies, job: Job, workers: Workers
+) -> Iterator[tuple[Pool, Callable[[], Feed]]]:
+    """Workers that have made their envs, and what makes the feed of their steps to the update."""
+    learner = agent.learner
+    config, store, progress = learner.config, learner.store, learner.progress
+    if config.sends_gradients and agent.model.distribute_strategy.num_replicas_in_sync > 1:
+        raise ValueError("A3C's workers compute its gradients, so make it outside the strategy.")
+    if learner.plan.on_policy and workers.queue != Workers.queue:
+        warn_unused("Workers.queue", "an on-policy agent's workers are never ahead")
+    if config.sends_gradients and workers.send_every != Workers.send_every:
+        warn_unused("Workers.send_every", "these workers send whole rollouts")
+    packed, weights = job.packed(), shared_weights(agent)
+    with (
+        cluster.connected(workers.count * workers.cpus) as ray,
+        contextlib.closing(RayWorkers(ray, workers, packed)) as actors,
+    ):
+        common = actors, copies, progress, weights, job.info_keys
+        if isinstance(config, OnPolicyConfig) and config.sends_gradients:
+            senders = Asynchronous(*common, functools.partial(rollout_size, config.rollout_steps))
+            yield senders, lambda: GradientFeed(store, progress, agent.model.optimizer, senders)
+        else:
+            pool = Synchronous(*common) if learner.plan.on_policy else Asynchronous(*common)
+            yield pool, lambda: learner.plan.feed(store, progress, pool.count)

@@ -18,19 +18,18 @@ from kerasrl.config import OnPolicyConfig
 from kerasrl.distributed import cluster, gradients
 from kerasrl.distributed.chunk import Chunk, Request
 from kerasrl.envs.adapters.opening import Source
-from kerasrl.replay import Rollout
 from kerasrl.replay.feeds import rollout_size
 from kerasrl.rollouts.collector import Collector
 from kerasrl.rollouts.endings import Episode
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.learning import Learning
+from kerasrl.training.learner import Trainee
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     """What a worker needs."""
 
-    make_learning: Callable[[], Learning]
+    make_agent: Callable[[], Trainee]
     env: Source
     num_envs: int | None
     info_keys: Sequence[str]
@@ -43,7 +42,7 @@ class Job:
         known = keras.saving.get_custom_objects().items()
         parts = {
             "registered Keras classes": {k: v for k, v in known if v.__module__ == "__main__"},
-            "agent's class or settings": self.make_learning,
+            "agent's class or settings": self.make_agent,
             "env": (env, self.num_envs, self.info_keys),
         }
         packed = []
@@ -67,20 +66,20 @@ class Worker:
         if cluster.USERS_HOME in os.environ:
             os.environ["HOME"] = os.environ[cluster.USERS_HOME]
         keras.saving.get_custom_objects().update(cloudpickle.loads(packed[0]))
-        make_learning, (env, num_envs, self._keys) = map(cloudpickle.loads, packed[1:])
-        learning: Learning = make_learning()
-        self._policy, self._progress = learning.policy, learning.progress
-        self._config, self._stack = learning.config, contextlib.ExitStack()
-        self._copies = self._stack.enter_context(learning.open(env, num_envs))
+        make_agent, (env, num_envs, self._keys) = map(cloudpickle.loads, packed[1:])
+        agent: Trainee = make_agent()
+        learner = agent.learner
+        self._policy, self._progress = agent.policy, learner.progress
+        self._config, self._stack = learner.config, contextlib.ExitStack()
+        self._copies = self._stack.enter_context(agent.open(env, num_envs))
         if self._copies.sources[0] is env:  # this process's own copy of an env object
             self._stack.callback(env.close)
-        self._weights, self._version, count = shared_weights(learning), -1, self._copies.count
+        self._weights, self._version, count = shared_weights(agent), -1, self._copies.count
         self._policy.runner("explore", count)
         self._source: gradients.Source | None = None
         if not (isinstance(self._config, OnPolicyConfig) and self._config.sends_gradients):
             return count, {}
-        assert isinstance(learning.store, Rollout)
-        self._source = gradients.Source(learning.store, learning.inputs, learning.updaters)
+        self._source = gradients.Source(learner)
         return count, self._source.blank(rollout_size(self._config.rollout_steps, count))
 
     def begin(self, seed: int, journals: bool, state: State | None) -> list[int]:
@@ -126,7 +125,7 @@ class Worker:
         self._stack.close()
 
 
-def shared_weights(learning: Learning) -> list[keras.Variable]:
+def shared_weights(agent: Trainee) -> list[keras.Variable]:
     """The weights that the learner sends."""
-    weights = learning.model.weights
-    return weights if learning.config.sends_gradients else learning.policy.reads(weights)
+    weights = agent.model.weights
+    return weights if agent.learner.config.sends_gradients else agent.policy.reads(weights)

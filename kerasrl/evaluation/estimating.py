@@ -15,14 +15,13 @@ from kerasrl.evaluation.scoring import Playable, loaded, player_of, seeded_globa
 from kerasrl.evaluation.stand_in import StandIn
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
-from kerasrl.replay import Replay
 from kerasrl.replay.plan import StorePlan
 from kerasrl.rollouts import trial
 from kerasrl.rollouts.collector import joined
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 from kerasrl.training import filling
-from kerasrl.training import fit as fitting
+from kerasrl.training.trainer import Trainer
 
 _NEIGHBOURS, _ASKED, _SEARCHED = 30, 1000, 20_000
 _NEAR = 0.25  # for a continuous action, where the bounds are ±1
@@ -88,12 +87,10 @@ def estimate_return(
     if gamma < 1:
         judge.bounds = tuple(f(rows["reward"], initial=0) / (1 - gamma) for f in (np.min, np.max))
     judge.compile(keras.optimizers.schedules.CosineDecay(1e-3, updates, alpha=0.02))
-    judge.build_for(task)
-    learning, is_last = judge._learning, rows["terminated"] | rows["truncated"]
-    assert isinstance(learning.store, Replay)
-    filling.fill(learning.store, [rows], judge.progress, learning.inputs)
-    request = fitting.Request(None, 1, None, False, updates, 0, None, None, (), verbose=0)
-    fitting.on_logs(learning, judge.default_callbacks(), request)
+    judge._assembly.build(task)
+    filling.fill(judge._assembly.learner, [rows])
+    Trainer(judge._assembly).on_data(None, updates)
+    is_last = rows["terminated"] | rows["truncated"]
 
     def seen(at: np.ndarray) -> Observation:
         return judge.observe({name: tf.constant(rows[name][at]) for name in task.view_columns})[0]

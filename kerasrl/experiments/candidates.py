@@ -34,7 +34,7 @@ class Factory:
         if not isinstance(agent, Agent):
             raise Unsuitable(f"it returned {agent!r:.100}, which is no agent. {HOW_TO_TELL}")
         if agent.config.seed is None and not agent.built:
-            agent.config = dataclasses.replace(agent.config, seed=seed)
+            agent.config = agent.config.changed({"seed": seed}, {*agent.config.given, "seed"})
             agent.progress.seed = seed
         elif agent.config.seed is None or not was_given_seed:
             raise Unsuitable(

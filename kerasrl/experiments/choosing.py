@@ -101,9 +101,11 @@ def auto(
     on_gpu = bool(tf.config.get_visible_devices("GPU"))
     choice = choose(Situation(found, steps, num_envs or found.copies, on_gpu))
     ours = {name: value for name, value in choice.settings.items() if name not in settings}
-    agent = choice.algorithm(env, seed=seed, **ours, **settings)
-    agent._construction.note_choice(ours, f"Chosen for {steps:,} steps and {choice.reason}:")
-    return agent
+    settings |= {} if seed is None else {"seed": seed}
+    agent = choice.algorithm(**ours, **settings)
+    agent._assembly.note_choice(ours, f"Chosen for {steps:,} steps and {choice.reason}:")
+    with agent.open(env):
+        return agent
 
 
 def choose(given: Situation) -> Choice:

@@ -17,7 +17,7 @@ from kerasrl.evaluation.scoring import RANDOM, playing, seeded_globals
 from kerasrl.experiments.fingerprint import fingerprint
 from kerasrl.experiments.runs import Outcome, Run
 from kerasrl.rollouts.collector import Collector
-from kerasrl.saving import files, formats
+from kerasrl.saving import files, migrations
 from kerasrl.spaces.columns import Arrays
 
 _PROBE_STEPS = 50
@@ -85,7 +85,7 @@ class Slot:
         return None
 
     def write(self, outcome: Outcome) -> None:
-        stored = {"format_version": formats.VERSION, "name": self.name, "seed": self.seed}
+        stored = {"format_version": migrations.VERSION, "name": self.name, "seed": self.seed}
         stored |= {"identity": self.identity, "outcome": dataclasses.asdict(outcome)}
         with files.replacing(self._path) as draft:
             draft.write_text(json.dumps(stored) + "\n")
@@ -107,7 +107,7 @@ def _read(path: Path) -> State | None:
     except (ValueError, KeyError, TypeError):
         warnings.warn(f"{path} is damaged, and is not used.", stacklevel=1)
         return None
-    formats.require_readable(version, str(path))
+    migrations.require_readable(version, str(path))
     return stored
 
 

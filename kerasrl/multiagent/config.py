@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import keras
@@ -160,29 +160,35 @@ class TeamConfig(CriticConfig):
                     f"`{key}` holds for the whole team. Set it there, not on {name!r}."
                 )
 
-    def get_config(self) -> dict[str, Any]:
+    def write(self, name: str) -> Any:
         """Names go in lists, where Keras cannot take one such as "config" for its own."""
-        groups = self.groups and {
-            name: own.changed({"gamma": self.gamma_for(name)})
-            if isinstance(own, TeamConfig)
-            else own
-            for name, own in self.groups.items()
-        }
-        serialize = keras.saving.serialize_keras_object
-        return super().get_config() | {
-            key: value and [[name, serialize(item)] for name, item in value.items()]
-            for key, value in {"groups": groups, "members": self.members}.items()
-        }
+        if name not in ("groups", "members") or not getattr(self, name):
+            return super().write(name)
+        pairs = []
+        for key, own in getattr(self, name).items():
+            if isinstance(own, TeamConfig):
+                own = own.changed({"gamma": self.gamma_for(key)})
+            pairs.append([key, keras.saving.serialize_keras_object(own)])
+        return pairs
 
     @classmethod
     def read(cls, name: str, stored: Any) -> Any:
         value = super().read(name, stored)
         if name not in ("groups", "members") or not value:
             return value
-        return {
-            key: own._as_a_group() if isinstance(own, TeamConfig) else own for key, own in value
-        }
+        return {key: _as_given(own, cls.whole_team) for key, own in value}
 
-    def _as_a_group(self) -> Self:
-        """A file lists all of its settings, but nobody gave it those of the whole team."""
-        return self.changed({}, set(self.given) - set(self.whole_team))
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        team = super().from_config(config)
+        for key, own in (team.groups or {}).items():
+            if isinstance(own, TeamConfig) and own.gamma == team.gamma and team.groups:
+                team.groups[key] = _as_given(own, ["gamma"])
+        return team
+
+
+def _as_given(group: object, inherited: Iterable[str]) -> object:
+    """A file lists all of a group's settings, but nobody gave it those that are the team's."""
+    if not isinstance(group, TeamConfig):
+        return group
+    return group.changed({}, set(group.given) - set(inherited))

@@ -100,6 +100,8 @@ class TeamTask(Task):
     It also has the actions of agents that do not learn, so a critic's target knows their next ones.
     """
 
+    unused_state: Space | None = None  # the env's, in case loaded weights turn out to need it
+
     def __init__(self, groups: list[Group], state_space: Space | None, position: Any = None):
         """`position` is where each observation holds one: `POSITION`, a list of entries or None."""
         self.position = position

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from kerasrl.agent import Agent
 from kerasrl.assembly import unused
-from kerasrl.base.settings import whole_number
+from kerasrl.base.settings import Settings, whole_number
 from kerasrl.base.types import Logs, Nest, Tensors
 from kerasrl.envs.adapters.opening import Env, Expected, Source
 from kerasrl.multiagent import recording
@@ -227,10 +227,23 @@ class Team(Agent):
         """Pickled replays name this method."""
         return annotated(rows, self.sites(), self._tools)
 
-    def _has_users_encoder(self) -> bool:
+    def task_under(self, config: Settings, saved: str | None) -> Task:
+        task, names = self.task, ("groups", "members", "use_state")
+        if all(getattr(config, name) == getattr(self.config, name) for name in names):
+            return task
+        if saved is not None and (found := TeamTask.from_text(saved)).places.keys() == {
+            *task.agents
+        }:
+            return found
+        state = (
+            None if config.values()["use_state"] is False else task.state_space or task.unused_state
+        )
+        return TeamTask(task.groups, state, task.position)
+
+    def has_users_encoder(self) -> bool:
         return any(config.encoder is not None for config in self.config.with_groups())
 
-    def _chosen_in_vain(self) -> Iterator[tuple[str, str]]:
+    def chosen_in_vain(self) -> Iterator[tuple[str, str]]:
         actions = [learner.group.task.actions for learner in self.learners]
         yield from (shared := dict(unused.chosen_in_vain(self.config, actions))).items()
         for key in self.config.groups or ():
@@ -246,10 +259,10 @@ class Team(Agent):
         critics = (learner.critic for learner in self.learners if learner.critic is not None)
         return self.config.is_central or any(getattr(each, "central", True) for each in critics)
 
-    def _make_inputs(self, scaled: RewardScale) -> TeamInputs:
+    def make_inputs(self, scaled: RewardScale) -> TeamInputs:
         return TeamInputs(self.task, self.preprocessors, self.state_preprocessor, scaled)
 
-    def _make_policy(self, inputs: Inputs) -> TeamPolicy:
+    def make_policy(self, inputs: Inputs) -> TeamPolicy:
         assert isinstance(inputs, TeamInputs)
         chosen = {group.name: self.config.noise_for(group.key) for group in self.task.groups}
         noises = {name: noise for name, noise in chosen.items() if noise}

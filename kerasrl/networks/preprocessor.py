@@ -13,6 +13,7 @@ import tensorflow as tf
 from gymnasium import Space, spaces
 
 from kerasrl.networks.dense import add_weight
+from kerasrl.saving import migrations
 from kerasrl.saving.weights import Store
 from kerasrl.spaces import keys, tree
 from kerasrl.spaces.actions import concat, reshape_last
@@ -87,10 +88,10 @@ def _merged(
 
 
 class NamesakeNormalizer(Normalizer):
-    """Of a leaf whose keys join to another's name. Files of the first release have none for it."""
+    """Of a leaf whose keys join to another's name."""
 
     def load_own_variables(self, store: Store) -> None:
-        if len(store.keys()):
+        if migrations.has_own_statistics(store):
             super().load_own_variables(store)
 
 

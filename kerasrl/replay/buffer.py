@@ -12,6 +12,7 @@ from kerasrl.ops.batch import BETWEEN
 from kerasrl.replay.between import chosen_steps
 from kerasrl.replay.priorities import Priorities, Prioritized
 from kerasrl.replay.storage import Storage
+from kerasrl.saving import migrations
 from kerasrl.spaces.columns import Arrays, Column
 
 _BOOKKEEPING = ("reward", "terminated", "truncated", "episode", "running_return", "bonus")
@@ -25,8 +26,6 @@ class Replay(Storage):
     termination, so no loss has to know of time limits. With `steps_between`, it also has the views
     and discounts of the steps inside each n-step transition, as `between/...` [B, K, ...].
     """
-
-    steps_between = False  # for a pickled replay that lacks it
 
     def __init__(
         self,
@@ -50,6 +49,9 @@ class Replay(Storage):
         self._ranked = 0  # rows get their first priority in bulk, when it is needed
         self._at_end = [name for name in columns if name.startswith("next_")]
         self._at_start = [name for name in columns if name not in (*self._at_end, *_BOOKKEEPING)]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(migrations.replay_attributes(state))
 
     def sample(self, *shape: int) -> Arrays:
         """A batch, as `sample(256)`, or a block of batches, as `sample(8, 256)`."""

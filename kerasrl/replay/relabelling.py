@@ -47,7 +47,7 @@ class HindsightReplay(Replay):
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self._seen = GoalEnds.from_state(state["goal_ends"]) if "goal_ends" in state else GoalEnds()
+        self._seen = GoalEnds.from_state(state["goal_ends"])
         self._episodes = {}
         self._index(self.read("episode", self.latest(len(self))), self.added - len(self))
 

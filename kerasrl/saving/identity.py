@@ -24,28 +24,21 @@ def essential(description: Mapping[str, object]) -> State:
     return json.loads(json.dumps(description), object_hook=kept)
 
 
-def as_released(description: Mapping[str, object]) -> State:
-    """`description`, with the former default wherever a settings object in it has today's."""
-
-    def former(found: State) -> State:
-        kind = keras.saving.get_registered_object(found.get("registered_name"))
-        if isinstance(kind, type) and issubclass(kind, Settings):
-            for name, value in kind.former_defaults.items():
-                if found["config"][name] == kind.defaults()[name]:
-                    found["config"][name] = value
-        return found
-
-    return json.loads(json.dumps(description), object_hook=former)
+def kind_of(stored: object) -> type[Settings] | None:
+    """The class of a stored settings object, if this is one."""
+    name = stored.get("registered_name") if isinstance(stored, Mapping) else None
+    kind = keras.saving.get_registered_object(name) if isinstance(name, str) else None
+    return kind if isinstance(kind, type) and issubclass(kind, Settings) else None
 
 
-def differences(saved: Mapping[str, object], ours: Mapping[str, object]) -> list[str]:
-    """In words. A setting that is newer than the saved run is no difference."""
-    saved, ours = essential(saved), essential(ours)
-    return [
-        f"{key} was {saved[key]!s:.200} and is now {ours.get(key)!s:.200}"
-        for key in saved
-        if not _agree(saved[key], ours.get(key))
-    ]
+def differences(saved: Mapping[str, object], ours: Mapping[str, object]) -> dict[str, str]:
+    """In words, by key, for the keys of `saved`."""
+    before, now = essential(saved), essential(ours)
+    return {
+        key: f"{key} was {before[key]!s:.200} and is now {now.get(key)!s:.200}"
+        for key in before
+        if not _agree(before[key], now.get(key))
+    }
 
 
 def _agree(saved: object, ours: object, is_config: bool = False) -> bool:

@@ -10,25 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.progress import Progress
-from kerasrl.base.settings import Settings
 from kerasrl.base.types import State
-from kerasrl.spaces import tree
-from kerasrl.spaces.task import Task
 
 
 def all_variables(model: keras.Model) -> list[keras.Variable]:
     return [*model.variables, *model.optimizer.all_variables()]
-
-
-def meaning(task: Task, config: Settings) -> State:
-    """What decides, besides their shapes, how weights act."""
-    return {
-        "the action space and its bounds": tree.to_json(task.action_space),
-        "the observation's parts": list(task.view_columns),
-        **{
-            name: getattr(config, name) for name in ("activation", "body", "normalize_observations")
-        },
-    }
 
 
 @contextlib.contextmanager
@@ -115,14 +101,14 @@ def set_state_tree(model: keras.Model, progress: Progress, given: Mapping[str, S
             progress.catch_up(counters)
 
 
-def for_tf_checkpoints(
-    model: keras.Model, progress: Progress, on_restore: Callable[[], None]
-) -> tf.Module:
+def show_to_tf_checkpoints(
+    agent: keras.Model, progress: Progress, on_restore: Callable[[], None]
+) -> None:
     """TensorFlow cannot see into the lists and dicts that Keras tracks."""
     module = tf.Module()
-    module.values = [*model.variables, *model.optimizer.variables]
+    module.values = [*agent.variables, *agent.optimizer.variables]
     module.progress = _Counters(progress, on_restore)
-    return module
+    agent._for_tf = module
 
 
 class _Counters(tf.train.experimental.PythonState):

@@ -1,7 +1,6 @@
 """What an agent adds to Keras's `.keras` and weights files, and how they are written."""
 
 import json
-import warnings
 from collections.abc import Callable, MutableMapping
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import numpy as np
 from kerasrl.base import internals
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import State
-from kerasrl.saving import files, identity
+from kerasrl.saving import files
 
 Store = MutableMapping[str, np.ndarray]  # a layer's entries in a weights file
 
@@ -47,25 +46,39 @@ def save_in_memory_first(save: Callable[..., None], path: files.PathLike) -> Non
     Path(path).write_bytes(contents.getbuffer())
 
 
-def save_extras(model: keras.Model, progress: Progress, meaning: State, store: Store) -> None:
-    """`meaning` is whatever, besides their shapes, decides how the weights act."""
+def save_extras(model: keras.Model, progress: Progress, record: State, store: Store) -> None:
+    """`record` describes the agent, so that its weights can be read as they were meant."""
     for name, array in progress.to_arrays().items():
         store[name] = array
     for number, state in enumerate(_seed_states(model)):
         store[f"seed_{number}"] = state.numpy()
-    store["meaning"] = np.frombuffer(json.dumps(meaning).encode(), np.uint8)
+    store["record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
 
 
-def load_extras(model: keras.Model, progress: Progress, meaning: State, store: Store) -> None:
+def load_extras(model: keras.Model, progress: Progress, store: Store) -> None:
     for number, state in enumerate(_seed_states(model)):
         state.assign(np.asarray(store[f"seed_{number}"]))
     progress.catch_up(store)
-    saved = json.loads(np.asarray(store["meaning"]).tobytes()) if "meaning" in store.keys() else {}  # noqa: SIM118
-    if differences := identity.differences(saved, meaning):
-        warnings.warn(
-            f"These weights will not act as they did when saved: {'; '.join(differences)}.",
-            stacklevel=1,
-        )
+
+
+def texts(store: Store) -> dict[str, bytes]:
+    """The entries that hold bytes."""
+    named = (name for name in store.keys() if not name.isdigit())  # noqa: SIM118
+    arrays = {name: np.asarray(store[name]) for name in named}
+    return {name: array.tobytes() for name, array in arrays.items() if array.dtype == np.uint8}
+
+
+def texts_in(path: files.PathLike) -> dict[str, bytes]:
+    """The agent's `texts` in any file that `load_weights` takes. No weight is read."""
+    reader = _Reader()
+    reader.built = True
+    reader.load_weights(path)
+    return reader.found()
+
+
+class _Reader(keras.Model):
+    def load_own_variables(self, store: Store) -> None:
+        self.found = texts(store).copy  # a dict would be tracked, and looked for in the file
 
 
 def _seed_states(model: keras.Model) -> list[keras.Variable]:

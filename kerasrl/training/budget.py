@@ -1,16 +1,21 @@
 """How long a run is, and where its epochs end."""
 
 from kerasrl.base.progress import Progress
+from kerasrl.base.settings import whole_number
 from kerasrl.base.types import State
 
+_EPOCHS = 20
 _SAVED = ("origin", "reported_at", "stopped_short_of")
 
 
 class Budget:
     """Positions are values of `progress.steps`. It alone sets `progress.total_steps`."""
 
-    def __init__(self, progress: Progress, steps: int, epochs: int) -> None:
-        self.steps, self.epochs, self._progress = steps, epochs, progress
+    def __init__(self, progress: Progress, steps: int | None, epochs: int | None) -> None:
+        if steps is None:
+            raise ValueError("Say where and how long to train: `fit(env, steps)`.")
+        self.steps, self._progress = whole_number(steps, "steps"), progress
+        self.epochs = min(_EPOCHS if epochs is None else whole_number(epochs, "epochs"), self.steps)
         self.origin = progress.steps  # where the steps asked for are counted from
         self.reported_at = progress.steps  # the planned end of the last finished epoch
         self.stopped_short_of = 0  # the total that a callback ended the run before

@@ -2,29 +2,34 @@
 
 import dataclasses
 import hashlib
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from kerasrl.base.progress import Progress
+from kerasrl.config import Config
 from kerasrl.data import episodes, minari_files
 from kerasrl.data.episodes import Episodes
 from kerasrl.replay import Replay
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
-from kerasrl.training.learning import Learning
-from kerasrl.updates.inputs import Inputs
+from kerasrl.training.learner import Learner
 from kerasrl.updates.rewards import RUNNING_RETURN, RunningReturn
 
-# For each replay, by the digest of some logs: which of its rows they became.
-_STORED: weakref.WeakKeyDictionary[Replay, dict[bytes, range]] = weakref.WeakKeyDictionary()
 _EMPTY = "The logs hold no step whose outcome is known. Add some."
 
 
 def is_logs(data: object) -> bool:
     return isinstance(data, Episodes) or minari_files.is_dataset(data)
+
+
+def refuse_hindsight(config: Config) -> None:
+    if "hindsight" in config.options():
+        raise ValueError(
+            "`hindsight` asks the env for new rewards, and logs have no env. Call "
+            "`fill_replay(logs)` and then `fit(env, steps)`, or leave `hindsight` out."
+        )
 
 
 def task_of(logs: object, masks: bool) -> Task:
@@ -53,43 +58,46 @@ def checked(logs: object, task: Task, capacity: int) -> list[Arrays]:
     return parts
 
 
-def fill(replay: Replay, parts: list[Arrays], progress: Progress, inputs: Inputs) -> int:
+def fill(learner: Learner, parts: list[Arrays]) -> int:
     """Stores them unless the replay still holds them. Returns how many steps they are."""
-    count = sum(len(rows["reward"]) for rows in parts)
-    digest, stored = _digest(parts), _STORED.setdefault(replay, {})
-    earlier = stored.get(digest)
+    replay, count, digest = learner.store, sum(len(r["reward"]) for r in parts), _digest(parts)
+    assert isinstance(replay, Replay)
+    earlier = learner.logs_stored.get(digest)
     if not (earlier and replay.added - len(replay) <= earlier[0] and earlier[-1] < replay.added):
-        replay.reserve(replay.added + count)
-        for rows in parts:
-            _add(replay, rows, progress)
-        stored[digest] = range(replay.added - count, replay.added)
-        for slots in np.array_split(replay.latest(count), -(-count // 4096)):
-            inputs.take_in(replay, slots)
+        _store(replay, parts, learner, is_new=True)
+        learner.logs_stored[digest] = range(replay.added - count, replay.added)
     return count
 
 
-def as_replay(logs: object, learning: Learning, envs: Sequence[Any]) -> Replay:
+def as_replay(logs: object, learner: Learner, envs: Sequence[Any]) -> Replay:
     """A store of their own, for mixing into batches."""
-    if learning.plan.on_policy or learning.task.agents or learning.policy.state_size:
+    if learner.plan.on_policy or learner.task.agents or learner.model.state_size:
         raise TypeError(
             "`logs` are for an off-policy single agent without a memory, such as SAC or DQN. For "
             "another, let BC learn from them, and use `warm_start`."
         )
-    parts = checked(logs, learning.task, capacity=2**62)
-    plan, count = learning.plan, sum(len(rows["reward"]) for rows in parts)
+    parts = checked(logs, learner.task, capacity=2**62)
+    plan, count = learner.plan, sum(len(rows["reward"]) for rows in parts)
     options = {**plan.options, "capacity": count, "prioritized": False}
-    store = dataclasses.replace(plan, options=options).make_store(learning.progress.rng("logs"))
+    store = dataclasses.replace(plan, options=options).make_store(learner.progress.rng("logs"))
     assert isinstance(store, Replay)
-    for extension in learning.inputs.extensions:
+    for extension in learner.inputs.extensions:
         extension.on_env(envs, store)
-    if (digest := _digest(parts)) in learning.logs_seen:  # the statistics have them already
-        for rows in parts:
-            _add(store, rows, learning.progress)
-    else:
-        fill(store, parts, learning.progress, learning.inputs)
-    learning.health.take_in(store, store.latest(0))
-    learning.logs_seen.add(digest)
+    digest = _digest(parts)
+    _store(store, parts, learner, is_new=digest not in learner.logs_seen)
+    learner.diagnostics.take_in(store, store.latest(0))
+    learner.logs_seen.add(digest)
     return store
+
+
+def _store(replay: Replay, parts: list[Arrays], learner: Learner, is_new: bool) -> None:
+    """The statistics take in only logs that are new to them."""
+    count = sum(len(rows["reward"]) for rows in parts)
+    replay.reserve(replay.added + count)
+    for rows in parts:
+        _add(replay, rows, learner.progress)
+    for slots in np.array_split(replay.latest(count), -(-count // 4096)) if is_new else ():
+        learner.inputs.take_in(replay, slots)
 
 
 def _titled(logs: object) -> Iterable[tuple[str, Episodes]]:

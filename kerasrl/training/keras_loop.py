@@ -1,59 +1,26 @@
-"""Runs a session as one call of `keras.Model.fit`."""
+"""Runs a loop as one call of `keras.Model.fit`."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 
 import keras
 import tensorflow as tf
 
-from kerasrl.base import devices, internals
-from kerasrl.callbacks import BestCheckpoints, Checkpoint
-from kerasrl.callbacks.base import overriding
+from kerasrl.base import devices
+from kerasrl.callbacks.base import Callbacks, in_order, overriding
 from kerasrl.callbacks.csv_columns import CsvColumns
-from kerasrl.callbacks.monitors import MonitorSupport
-from kerasrl.saving import files
-from kerasrl.training.cycle import EnvSession
-from kerasrl.training.learning import Learning
-from kerasrl.training.session import Callbacks, Session
+from kerasrl.training.env_loop import EnvLoop
+from kerasrl.training.loop import Loop
 from kerasrl.training.validation import Validation
 
 
 def placeholders(model: keras.Model) -> tf.data.Dataset:
-    """Batches for Keras to count, where the session makes the real ones."""
+    """Batches for Keras to count, where the loop makes the real ones."""
     rows = [0] * model.distribute_strategy.num_replicas_in_sync
     return tf.data.Dataset.from_tensors(rows).repeat()
 
 
-@contextlib.contextmanager
-def running(
-    learning: Learning, session: Session, validation: Validation | None, updates_per_call: int = 1
-) -> Iterator[None]:
-    """Makes the session the model's `train_function`, and holds what its callbacks need."""
-    model = learning.model
-    if model.train_function is not None:
-        raise RuntimeError("This agent is already in `fit`. Call it again once that has returned.")
-    model.train_function, model.steps_per_execution = session.train_function, updates_per_call
-    model.optimizer.rates.at_start = model.optimizer.plain_rates()
-    try:
-        with contextlib.ExitStack() as stack:
-            if len(tf.config.list_logical_devices()) > 1:  # a tensor env's rows go there too
-                stack.enter_context(devices.beside_weights(model))
-            if validation:
-                stack.enter_context(validation.opened(learning.open, learning.policy, session))
-            for directory in {
-                c.directory for c in session.callbacks if isinstance(c, BestCheckpoints)
-            }:
-                stack.enter_context(files.locked(directory, "best"))
-            yield
-    finally:
-        model.train_function, model.steps_per_execution = None, 1
-        model.optimizer.rates.resuming = False
-        internals.forget_initial_epoch(model)
-
-
 def enter_keras(
-    session: Session,
+    loop: Loop,
     data: tf.data.Dataset,
     epochs: range,
     batches: int | None,
@@ -61,14 +28,13 @@ def enter_keras(
     last: Callbacks = (),
     verbose: int | str = 0,
 ) -> keras.callbacks.History:
-    model, support = session.model, MonitorSupport(session.callbacks)
-    logged = [*session.means.values, "steps", "steps_per_second", "updates", "success_rate"]
-    if isinstance(session, EnvSession) and not model.run_eagerly:
+    model, support = loop.model, loop.stock
+    logged = [*loop.means.values, "steps", "steps_per_second", "updates", "success_rate"]
+    if isinstance(loop, EnvLoop) and not model.run_eagerly:
         support.require_logged(logged, validation is not None)
-    # A checkpoint comes last, so that it saves what the others did at the same moment.
-    given = sorted(session.callbacks, key=lambda callback: isinstance(callback, Checkpoint))
-    closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda i, _: session.close_epoch(i))
-    callbacks = [session, *([validation] if validation else []), closing, support, *given]
+    given = in_order(loop.callbacks)
+    closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda i, _: loop.close_epoch(i))
+    callbacks = [loop, *([validation] if validation else []), closing, support, *given]
     hooks = _Callbacks(
         [*callbacks, CsvColumns(given), *last],
         add_history=True,
@@ -81,7 +47,7 @@ def enter_keras(
     if verbose != 0:
         print(f"Training on {', '.join(devices.of(model))}")
     length = {"initial_epoch": epochs.start, "epochs": epochs.stop, "steps_per_epoch": batches}
-    with session.interrupt:
+    with loop.interrupt:
         return keras.Model.fit(model, data, callbacks=hooks, shuffle=False, **length)
 
 

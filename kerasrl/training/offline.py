@@ -1,5 +1,6 @@
-"""Sessions with no env: updates on a dataset's batches, or on logs in the replay."""
+"""Loops with no env: updates on a dataset's batches, or on logs in the replay."""
 
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 
@@ -7,22 +8,24 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.types import Tensors
+from kerasrl.callbacks.base import Callbacks
+from kerasrl.config import OffPolicyConfig
 from kerasrl.ops.batch import BETWEEN
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import block_length, example_of
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.session import Callbacks, Session
-from kerasrl.updates.updater import Updaters
+from kerasrl.training.learner import Learner
+from kerasrl.training.loop import Loop
 
 _NOT_FOR_THE_UPDATE = ("slot", "replay")
 _UPDATES_PER_CALL = 32
 
-# Making an example costs as much as an update, and `train_on_batch` has a session for each.
+# Making an example costs as much as an update, and `train_on_batch` has a loop for each.
 _forms: weakref.WeakKeyDictionary[Store, Arrays] = weakref.WeakKeyDictionary()
 
 
-class DatasetSession(Session):
+class DatasetLoop(Loop):
     """One update for each batch of a dataset."""
 
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
@@ -40,7 +43,7 @@ class DatasetSession(Session):
         if "replay" not in block or block["replay"].flat[0] != self.store.token:
             block.pop("slot", None)  # not from this agent's replay
         example = {k: array[0] for k, array in block.items() if k not in _NOT_FOR_THE_UPDATE}
-        self.learn(self.updater(example, 1), block)
+        self.learn(self.compiled(example, 1), block)
 
     def _checked(self, batch: Mapping[str, np.ndarray]) -> Arrays:
         expected = _forms.get(self.store) or _forms.setdefault(self.store, self.store.example(1))
@@ -77,28 +80,32 @@ def _with_steps_between_of(batch: Mapping[str, np.ndarray], form: Arrays) -> Arr
     }
 
 
-class LogsSession(Session):
+class LogsLoop(Loop):
     """Makes several updates in each call, as Keras does with `steps_per_execution`."""
 
     store: Replay
 
-    def __init__(
-        self,
-        updaters: Updaters,
-        store: Replay,
-        callbacks: Callbacks,
-        batch_size: int,
-        updates_per_epoch: int,
-    ) -> None:
-        super().__init__(updaters, store, callbacks)
-        self._batch_size, example = batch_size, example_of(store, batch_size)
+    def __init__(self, learner: Learner, callbacks: Callbacks, updates: int | None) -> None:
+        """`updates` in each epoch. None is one pass."""
+        super().__init__(learner, callbacks)
+        assert isinstance(learner.config, OffPolicyConfig)
+        if self.model.optimizer.scheduled:
+            warnings.warn(
+                "A kerasrl schedule follows env steps, so on logs the learning rate stands still. "
+                "To decay it over the updates, use one of `keras.optimizers.schedules`.",
+                stacklevel=5,
+            )
+        self._batch_size = learner.config.batch_size
+        self.updates_per_epoch = updates or -(-len(self.store) // self._batch_size)
+        example = example_of(self.store, self._batch_size)
         most = block_length(example, _UPDATES_PER_CALL)
-        self._updater = self.updater(example, most)
+        self._update = self.compiled(example, most)
         # Keras would count a last, shorter call in full.
-        self.length = max(n for n in range(1, most + 1) if updates_per_epoch % n == 0)
+        fitting = (n for n in range(1, most + 1) if self.updates_per_epoch % n == 0)
+        self.updates_per_call = max(fitting)
 
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
         self.stop_if_interrupted()
-        block = self.store.training_block(self.length, self._batch_size)
-        self.learn(self._updater, block)
+        block = self.store.training_block(self.updates_per_call, self._batch_size)
+        self.learn(self._update, block)
         return self.batch_logs() | {"updates": self.progress.updates}

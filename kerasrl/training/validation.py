@@ -3,21 +3,21 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
 
 from kerasrl.base.settings import whole_number
-from kerasrl.callbacks.monitors import monitoring
+from kerasrl.callbacks.base import Callbacks
+from kerasrl.callbacks.stock import monitoring
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.labelled_rows import RowCopies
 from kerasrl.envs.adapters.opening import Source
 from kerasrl.policies import opponents
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.rollouts.trial import Trial
-from kerasrl.training.learning import Open
-from kerasrl.training.session import Callbacks, Session
+from kerasrl.training.loop import Loop
 
 
 class Validation(keras.callbacks.Callback):
@@ -39,13 +39,18 @@ class Validation(keras.callbacks.Callback):
         self._opponent = opponent
 
     @contextlib.contextmanager
-    def opened(self, open: Open, policy: TracedPolicy, session: Session) -> Iterator[None]:
-        self._policy, self._session = policy, session
+    def opened(
+        self,
+        open: Callable[[Source], contextlib.AbstractContextManager[Copies]],
+        policy: TracedPolicy,
+        loop: Loop,
+    ) -> Iterator[None]:
+        self._policy, self._loop = policy, loop
         with contextlib.ExitStack() as stack:
             self._copies = {k: stack.enter_context(open(e)) for k, e in self._envs.items()}
             for copies in self._copies.values():
                 opponents.seat(self._opponent, copies)
-            self._require_table_for_hit_rate(session.callbacks)
+            self._require_table_for_hit_rate(loop.callbacks)
             yield
 
     def _require_table_for_hit_rate(self, callbacks: Callbacks) -> None:
@@ -58,15 +63,15 @@ class Validation(keras.callbacks.Callback):
             )
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
-        if self._session.diverged:
+        if self._loop.diverged:
             logs["val_return"] = math.nan
             return
-        for callback in self._session.callbacks:
+        for callback in self._loop.callbacks:
             callback.on_test_begin({})
         means = _means(results := self._play())
-        for callback in self._session.callbacks:
+        for callback in self._loop.callbacks:
             callback.on_test_end(dict(means))
-        self._session.stop_if_interrupted()
+        self._loop.stop_if_interrupted()
         logs.update({f"val_{key}": value for key, value in means.items()})
         for name, figures in results.items():
             if name and any(f"{name}_{key}" in means for key in figures):  # as a member's name can
@@ -74,13 +79,13 @@ class Validation(keras.callbacks.Callback):
             logs.update({f"val_{name}_{key}": v for key, v in figures.items() if name != ""})
 
     def _play(self) -> dict[str, dict[str, float]]:
-        interrupt, progress = self._session.interrupt, self._session.progress
+        interrupt, progress = self._loop.interrupt, self._loop.progress
         trial = dataclasses.replace(self._trial, before_step=interrupt.raise_if_requested)
         interrupt.is_waiting = True
         try:
             return {k: trial.figures(self._policy, progress, c) for k, c in self._copies.items()}
         except KeyboardInterrupt:
-            interrupt.requested = True  # the session raises it, once the callbacks are done
+            interrupt.requested = True  # the loop raises it, once the callbacks are done
             return {}
         finally:
             interrupt.is_waiting = False

@@ -18,6 +18,7 @@ class Compilation:
     optimizer: Request = None
     jit_compile: bool | str = "auto"
     run_eagerly: bool = False
+    scheduled: tuple[str, ...] | None = None  # for saved optimizers: whose rate follows its setting
 
     def __post_init__(self) -> None:
         if self.jit_compile not in (True, False, "auto"):
@@ -30,7 +31,7 @@ class Compilation:
         """A file opens under any strategy, even one that cannot have the XLA that it asks for."""
         roles = keras.saving.deserialize_keras_object(config["roles"])
         xla = "auto" if config["jit_compile"] and is_mirrored(strategy) else config["jit_compile"]
-        return cls(roles, xla, config["run_eagerly"])
+        return cls(roles, xla, config["run_eagerly"], tuple(config["scheduled"]))
 
     def uses_xla(self, strategy: tf.distribute.Strategy, is_dense: bool) -> bool | str:
         """On a CPU, XLA is faster than the plain graph for dense layers, but not convolutions."""

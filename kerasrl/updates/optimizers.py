@@ -17,6 +17,7 @@ from kerasrl.base.progress import Progress
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.base.types import State
 from kerasrl.networks.builder import for_critic
+from kerasrl.saving import migrations
 from kerasrl.saving.weights import Store
 from kerasrl.schedules import Schedule, value_at
 from kerasrl.updates.flat_adam import FlatAdam
@@ -240,7 +241,7 @@ class RoleOptimizers(keras.optimizers.Optimizer):
     def load_own_variables(self, store: Store) -> None:
         for place, variable in enumerate(super().variables):
             variable.assign(store[str(place)])
-        found = np.asarray(store["rates_at_start"]) if "rates_at_start" in store.keys() else ()  # noqa: SIM118
+        found = migrations.rates_at_start(store)
         self.rates.saved_at_start = dict(zip(self.names, map(float, found), strict=False))
 
     def get_config(self) -> State:

@@ -17,7 +17,7 @@ class RateHistory:
 
     resuming: bool = False
     at_start: Rates = dataclasses.field(default_factory=dict)  # of the latest run
-    saved_at_start: Rates = dataclasses.field(default_factory=dict)  # an early file has none
+    saved_at_start: Rates = dataclasses.field(default_factory=dict)  # where the file says
 
     def after_loading(self, ours: Rates, loaded: Rates) -> Rates:
         if not self.resuming:

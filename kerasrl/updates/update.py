@@ -1,17 +1,20 @@
-"""One update with its callbacks' hooks, and the loop that repeats it inside a graph."""
+"""An agent's `train_step` with its callbacks' hooks, repeated over a block in one compiled call."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.base import replicas
+from kerasrl.base import fast_paths, replicas
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.spaces.columns import Arrays
+from kerasrl.updates.programs import Program
 from kerasrl.updates.tools import UpdateTools
 
+Step = Callable[[Tensors], Logs]  # one update, on stored columns
 HEADER = 6  # the number of updates, the update count and the seed in two halves each, and progress
 _HALF = 2**20  # float32 holds whole numbers exactly up to 2²⁴
 
@@ -36,16 +39,17 @@ class _Result(NamedTuple):
     errors: tf.Tensor | None
 
 
-class Update:
+class CompiledUpdate:
     """`step` on batches shaped like `example`, up to `length` of them in one call.
 
-    A call's `header` goes to `repeat`, and what that returns goes to `outcome`.
+    Call it on a block from the host. A graph that has its own batches gives a `header` to `repeat`,
+    and what that returns to `outcome`.
     """
 
     def __init__(
         self,
         tools: UpdateTools,
-        step: Callable[[Tensors], Logs],
+        step: Step,
         example: Arrays,
         length: int,
         hooks: Sequence[Hook],
@@ -56,6 +60,47 @@ class Update:
         self._step, self._hooks, self._has_errors = step, hooks, reports_errors
         self._seed = divmod(int(np.random.default_rng(tools.progress.seed).integers(2**31)), _HALF)
         self._batch_size = len(example["weight"])
+
+    def for_host(self, policy_variables: Sequence[tf.Variable]) -> Self:
+        """Traces the call, whose results then include the new values of `policy_variables`.
+
+        A call costs more for each tensor that goes in or out, so all float32 inputs travel as one
+        vector, and so do the results.
+        """
+        block = {name: (self.length, *spec.shape) for name, spec in self.specs.items()}
+        self._others = [name for name, spec in self.specs.items() if spec.dtype != tf.float32]
+        shapes = {name: shape for name, shape in block.items() if name not in self._others}
+        sizes = [HEADER, *map(math.prod, shapes.values())]
+        self._packed = fast_paths.aligned_zeros(sum(sizes))
+        parts = zip(shapes.items(), np.split(self._packed, np.cumsum(sizes))[1:], strict=False)
+        self._parts = {name: part.reshape(shape) for (name, shape), part in parts}
+        self._policy_variables = policy_variables
+
+        def run_block(packed: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
+            header, *parts = tf.split(packed, sizes)
+            block = dict(zip(self._others, others, strict=True))
+            for (name, shape), part in zip(shapes.items(), parts, strict=True):
+                block[name] = tf.reshape(part, shape)
+            results = self.repeat(header, lambda at: {name: x[at] for name, x in block.items()})
+            return flat([*results, *policy_variables])
+
+        signature = [tf.TensorSpec(self._packed.shape)]
+        signature += [tf.TensorSpec(block[name], self.specs[name].dtype) for name in self._others]
+        is_eager = self.tools.model.run_eagerly
+        self._program = None if is_eager else Program(run_block, signature, self.tools)
+        return self
+
+    def __call__(self, block: Arrays) -> Outcome:
+        """Updates on each batch of `block`, whose arrays are [at most `length`, B, ...]."""
+        if self._program is None:
+            return self._run_eagerly(block)
+        count = len(block["weight"])
+        self._packed[:HEADER] = self.header(count)
+        for name, part in self._parts.items():
+            part[:count] = block[name]
+        others = [tf.constant(_padded(block[name], self.length)) for name in self._others]
+        (results,) = self._program(fast_paths.as_tensor(self._packed), *others)
+        return self.outcome(fast_paths.as_array(results))
 
     def header(self, count: int) -> tuple[float, ...]:
         progress = self.tools.progress
@@ -105,7 +150,7 @@ class Update:
         self.tools.progress.updates += int(done)
         return Outcome(int(done), bool(halted), logs, errors, results[at:])
 
-    def run_eagerly(self, block: Arrays, policy_variables: Sequence[tf.Variable]) -> Outcome:
+    def _run_eagerly(self, block: Arrays) -> Outcome:
         progress, halted, done = self.tools.progress, False, 0
         totals: Arrays = {}
         errors: list[tf.Tensor] = []
@@ -121,7 +166,7 @@ class Update:
             for name in self.log_names:
                 totals[name] = totals.get(name, 0) + result.logs[name].numpy()
         logs = {name: (float(total), float(times)) for name, (total, times) in totals.items()}
-        weights = flat([[], *policy_variables]).numpy()
+        weights = flat([[], *self._policy_variables]).numpy()
         return Outcome(done, halted, logs, np.stack(errors) if self._has_errors else None, weights)
 
     def find_log_names(self) -> None:
@@ -163,6 +208,50 @@ class Update:
             value, happened = entry if isinstance(entry, tuple) else (entry, 1.0)
             figures[name] = tf.stack([tf.reduce_mean(tf.cast(value, tf.float32)), happened])
         return _Result(halt, figures, errors)
+
+
+class UpdateCache:
+    """Keeps an agent's last few, so that a further `fit` with like callbacks traces nothing."""
+
+    def __init__(self, tools: UpdateTools, step: Step, reports_errors: bool) -> None:
+        self.tools, self.step, self.reports_errors = tools, step, reports_errors
+        self._kept: dict[Hashable, CompiledUpdate] = {}
+
+    def get(
+        self,
+        example: Arrays,
+        length: int,
+        hooks: dict[Hashable, Hook],
+        policy_variables: Sequence[tf.Variable] = (),
+        step: Step | None = None,
+    ) -> CompiledUpdate:
+        """Hooks with equal keys trace the same. `step` may stand in for the agent's update."""
+        model = self.tools.model
+        key = (
+            tuple((name, array.shape, array.dtype) for name, array in example.items()),
+            length,
+            tuple(hooks),
+            tuple(map(id, policy_variables)),
+            (model.jit_compile, model.run_eagerly),
+            tuple(weight.trainable for weight in model.weights),
+        )
+        if key not in self._kept:
+            parts = step or self.step, example, length, [*hooks.values()], self.reports_errors
+            self._kept[key] = CompiledUpdate(self.tools, *parts).for_host(policy_variables)
+        self._kept[key] = self._kept.pop(key)  # now the newest
+        if len(self._kept) > 8:
+            del self._kept[next(iter(self._kept))]
+        return self._kept[key]
+
+    def clear(self) -> None:
+        """They hold the optimizers and the seed."""
+        self._kept.clear()
+
+
+def _padded(array: np.ndarray, length: int) -> np.ndarray:
+    if len(array) == length:
+        return array
+    return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
 
 
 def flat(values: Sequence[tf.Tensor]) -> tf.Tensor:

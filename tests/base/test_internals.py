@@ -43,7 +43,7 @@ def test_a_class_that_moved_is_the_same_setting_and_another_value_is_not():
     def described(module, scale):
         return {"exploration": {"module": module, "config": {"scale": scale}}}
 
-    assert identity.differences(described("old", 0.1), described("new", 0.1)) == []
+    assert identity.differences(described("old", 0.1), described("new", 0.1)) == {}
     assert len(identity.differences(described("old", 0.1), described("old", 0.2))) == 1
 
 

@@ -159,8 +159,7 @@ def test_a3c_applies_the_gradient_that_a2c_would():
         )
         a2c.fit(env, 16, epochs=1, verbose=0)
     before = [weight.numpy() for weight in worker.trainable_weights]
-    parts = worker._learning
-    gradient = Source(parts.store, parts.inputs, parts.updaters)(rollouts[0], [])
+    gradient = Source(worker._assembly.learner)(rollouts[0], [])
     _apply(learner.optimizer, {name: tf.constant(value) for name, value in gradient.items()})
     weights = (agent.trainable_weights for agent in (a2c, learner, worker))
     for start, expected, found, unmoved in zip(before, *weights, strict=True):

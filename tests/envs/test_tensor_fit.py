@@ -13,7 +13,7 @@ from kerasrl.callbacks import Callback, Checkpoint
 from kerasrl.exploration import HeldSampling
 from kerasrl.options import RND
 from kerasrl.schedules import Linear
-from kerasrl.training import fit as fitting
+from kerasrl.training import trainer
 from tests.tiny import Episodes
 from tests.toys.tensor import Counter, Doors, Drift, NoisyCounter, Stay
 
@@ -79,7 +79,7 @@ AGENTS = {
 def test_storing_and_learning_on_the_device_give_what_the_host_gives(case, monkeypatch):
     env, found = Drift() if case in ("steps in between", "TD3", "PPO") else NoisyCounter(), []
     for reason in None, "this test":
-        monkeypatch.setattr(fitting, "needs_host", lambda *_, reason=reason: reason)
+        monkeypatch.setattr(trainer, "needs_host", lambda *_, reason=reason: reason)
         agent = AGENTS[case]()
         histories = [figures(fit(agent, env, 48, plain=True)), figures(fit(agent, env, 33))]
         found.append([histories, stored(agent), agent.get_weights(), vars(agent.progress)])

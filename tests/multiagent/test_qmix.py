@@ -48,7 +48,7 @@ def test_scaling_keeps_the_agents_rewards_in_proportion():
     team = busy("VDN", TwoStep())
     team.reward_normalizer.shift.assign([1.0, 99.0])
     team.reward_normalizer.scale.assign([5.0, 0.05])
-    summed = team._learning.inputs.scaled.summed(tf.eye(2))
+    summed = team._inputs.scaled.summed(tf.eye(2))
     assert summed.numpy() == pytest.approx([0.05, 0.05])
 
 

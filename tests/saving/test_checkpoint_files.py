@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
-from kerasrl.saving import archive, formats
+from kerasrl.saving import archive, migrations
 from tests.tiny import assert_same_run, at_epoch_end, collect, stored
 from tests.toys.envs import Drift
 
@@ -118,8 +118,8 @@ def test_pruning_keeps_the_newest_and_removes_only_our_files(tmp_path):
 def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     script(tmp_path, 20)
     newest = max(tmp_path.glob("*.zip"))
-    archive.write(newest, {"format_version": formats.VERSION + 1, "unheard of": True})
-    with pytest.raises(ValueError, match=f"version {formats.VERSION + 1}.*Upgrade kerasrl"):
+    archive.write(newest, {"format_version": migrations.VERSION + 1, "unheard of": True})
+    with pytest.raises(ValueError, match=f"version {migrations.VERSION + 1}.*Upgrade kerasrl"):
         script(tmp_path, 30)
     assert saved_steps(tmp_path) == [10, 20]
 
@@ -127,7 +127,7 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
 def test_a_checkpoint_holds_only_json_and_plain_arrays(tmp_path):
     script(tmp_path, 10, prioritized=True)
     with zipfile.ZipFile(max(tmp_path.glob("*.zip"))) as file:
-        assert json.loads(file.read("state.json"))["format_version"] == formats.VERSION
+        assert json.loads(file.read("state.json"))["format_version"] == migrations.VERSION
         names = set(file.namelist()) - {"state.json"}
         kinds = {np.load(file.open(name), allow_pickle=False).dtype.kind for name in names}
     assert kinds and kinds <= set("fiub")

@@ -14,7 +14,7 @@ from gymnasium import spaces
 from kerasrl.callbacks import Checkpoint
 from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
-from kerasrl.saving import formats
+from kerasrl.saving import migrations
 from tests.cases import observations, toy
 from tests.tiny import STEPS, fit, flat
 from tests.tiny import busy as tiny
@@ -76,4 +76,4 @@ def main(directory):
 
 
 if __name__ == "__main__":
-    main(Path(__file__).parent / f"version_{formats.VERSION}")
+    main(Path(__file__).parent / f"version_{migrations.VERSION}")

@@ -69,12 +69,15 @@ def logs():
     return kerasrl.data.Episodes(values[:, :3], values[:, 3:5], values[:, 5], ends, ends)
 
 
-def write_case(case):
-    program = cases.run_program(case.program) if case.program else {}
+def settings_of(case, program):
     known = case.agent({}, program).config.defaults()
     settings = {key: value for key, value in SMALL.items() if key in known} | case.settings
-    if "team" in program:
-        settings["parts"] = program["team"].config.parts
+    return settings | ({"parts": program["team"].config.parts} if "team" in program else {})
+
+
+def write_case(case):
+    program = cases.run_program(case.program) if case.program else {}
+    settings = settings_of(case, program)
     agent, expected = case.agent(settings, program), {}
     if case.pickled:
         Path("unbuilt.pickle").write_bytes(pickle.dumps(agent))

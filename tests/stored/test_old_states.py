@@ -17,7 +17,7 @@ import pytest
 from kerasrl.callbacks import Checkpoint, SelfPlay
 from kerasrl.multiagent import parts
 from kerasrl.saving import archive
-from tests.stored import cases
+from tests.stored import cases, on_defaults
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(HERE.glob("version_*/states/*.tar.xz"))
@@ -41,6 +41,19 @@ class Stored:
         settings = self.expected["settings"].items()
         settings = {key: keras.saving.deserialize_keras_object(value) for key, value in settings}
         return self.case.agent(settings, self.program, env)
+
+    def loaded(self):
+        loaded = keras.saving.load_model("agent.keras")
+        for group, given in self.case.live().get("groups", {}).items():
+            if inspect.isfunction(given):  # a file holds no code
+                loaded.set_policy(group, given)
+        return loaded
+
+    def expect_failure_on_older_keras(self, request):
+        is_older = "input_axes" not in keras.initializers.GlorotUniform().get_config()
+        if is_older and self.name == "TD3-encoder-rmsprop":
+            reason = "This Keras cannot open the Dense layer that a newer one saved."
+            request.applymarker(pytest.mark.xfail(reason=reason, raises=TypeError, strict=True))
 
     def check(self, agent):
         assert cases.learned(agent) == self.expected["learned"]
@@ -101,19 +114,15 @@ def holding(file):
 def test_every_case_has_its_files():
     found = {path.name for path in HERE.glob("version_*/states/**/*.tar.xz")}
     assert found == {f"{name}.tar.xz" for name in cases.CASES | cases.ON_DEFAULTS}
+    found = {path.name for path in HERE.glob("version_*/on_defaults/*.tar.xz")}
+    assert found == {f"{name}.tar.xz" for name in on_defaults.CASES}
 
 
 @each(ARCHIVES)
 def test_a_keras_file_and_a_weights_file(stored, request):
-    is_older = "input_axes" not in keras.initializers.GlorotUniform().get_config()
-    if is_older and stored.name == "TD3-encoder-rmsprop":
-        reason = "This Keras cannot open the Dense layer that a newer one saved."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=TypeError, strict=True))
+    stored.expect_failure_on_older_keras(request)
     with reading_all(stored.expected["h5 paths"]):
-        loaded = keras.saving.load_model("agent.keras")
-    for group, given in stored.case.live().get("groups", {}).items():
-        if inspect.isfunction(given):  # a file holds no code
-            loaded.set_policy(group, given)
+        loaded = stored.loaded()
     stored.check(loaded)
     agent = stored.agent(stored.case.env())
     with reading_all(stored.expected["h5 paths"]):
@@ -167,21 +176,19 @@ def test_a_teams_checkpoint_keeps_its_former_defaults(stored):
 
 
 @each([HERE / "version_1/states/GroupMADDPG-capacity.tar.xz"])
-def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored):
+def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored, capsys):
     released = stored.agent()
-    history, settings = stored.case.fit(released, cases.STEPS, "run"), stored.expected["settings"]
+    history = stored.case.fit(released, cases.STEPS, "run")
 
     def resumed(limit):
-        given = [limit, parts.InferredPolicies(rows=4)]
-        settings["parts"] = keras.saving.serialize_keras_object(given)
-        agent = stored.agent()
+        agent = stored.case.agent({"parts": [limit, parts.InferredPolicies(rows=4)]}, {})
         assert stored.case.fit(agent, cases.STEPS, "run") == history
         return agent
 
     with pytest.raises(ValueError, match="from another run: parts was"):
         resumed(parts.CapacityLimit(0.5))
-    with pytest.warns(UserWarning, match="other defaults within `parts`"):
-        agent = resumed(parts.CapacityLimit())
+    agent = resumed(parts.CapacityLimit())
+    assert "takes `parts=(CapacityLimit(weight=0.01" in capsys.readouterr().out
     assert agent.config.parts[0].weight == 0.01 != parts.CapacityLimit().weight
     assert cases.learned(agent) == cases.learned(released)
 

@@ -155,7 +155,7 @@ class QMIX(Team):
         """With the team's reward, discount and weight, each [B]. It goes on while anyone does."""
         return dataclasses.replace(
             batch,
-            reward=self._learning.inputs.scaled.summed(batch["reward"]),
+            reward=self._inputs.scaled.summed(batch["reward"]),
             discount=tf.reduce_max(batch.discount * batch.next_observation.present, 1),
             weight=tf.reduce_max(batch.weight, 1),
         )

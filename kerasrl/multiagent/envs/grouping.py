@@ -85,7 +85,9 @@ def _team_task(
         raise ValueError("`use_state=True` needs an env with `state()` and `state_space`.")
     has_neighbours = any(part.key == "neighbours" for part in config.every_part())
     position = _position(env, groups, start) if has_neighbours else None
-    return TeamTask(groups, state, position)
+    task = TeamTask(groups, state, position)
+    task.unused_state = getattr(env, "state_space", None)
+    return task
 
 
 def _state_space(env: Any, start: Callable[[], Result], built: Task | None) -> Space | None:

@@ -1,8 +1,7 @@
 """The fit cycle on a tensor env: collecting, storing and updating, in one compiled call."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -16,34 +15,33 @@ from kerasrl.replay.feeds import Feed, ReplayFeed, RolloutFeed
 from kerasrl.rollouts.endings import Endings
 from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
-from kerasrl.training.cycle import EnvSession
 from kerasrl.training.device.collector import GraphCollector
 from kerasrl.training.diagnostics import NewRows
+from kerasrl.training.env_loop import EnvLoop
 from kerasrl.training.interrupts import DeferredInterrupt
-from kerasrl.training.learning import Learning
+from kerasrl.training.learner import Learner
 from kerasrl.updates.programs import Program
 from kerasrl.updates.rewards import RUNNING_RETURN
-from kerasrl.updates.update import HEADER, Outcome, flat
+from kerasrl.updates.update import HEADER, CompiledUpdate, Outcome, flat
 
 _WINDOW = 256  # the fewest rows that the statistics take in at once
 
 
-def needs_host(learning: Learning, copies: int) -> str | None:
+def needs_host(learner: Learner, copies: int) -> str | None:
     """What keeps an agent's store and updates off the device, if anything does."""
-    model, store, name = learning.model, learning.store, type(learning.model).__name__
+    model, store, name = learner.model, learner.store, type(learner.model).__name__
     steps_between = store.n_step - 1 if isinstance(store, Replay) and store.steps_between else 0
-    reasons = {f"`{option}`": True for option in learning.config.options()} | {
+    reasons = {f"`{option}`": True for option in learner.config.options()} | {
         "`run_eagerly`": model.run_eagerly,
         "a strategy with replicas": is_mirrored(model.distribute_strategy),
-        f"{name}'s own way to store or to draw": learning.has_own_passes
-        or not learning.plan.is_plain,
+        f"{name}'s own way to store or to draw": not learner.is_plain,
         "a `buffer_size` under twice `num_envs`": store.capacity < 2 * copies,
         f"this agent's `n_step` above {MOST_STEPS + 1}": steps_between > MOST_STEPS,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-class DeviceSession(EnvSession):
+class DeviceLoop(EnvLoop):
     """The host still says when updates are due and draws their slots, exactly as for any env.
 
     Rows never leave the device, unless the store is asked for or the fit ends.
@@ -54,22 +52,17 @@ class DeviceSession(EnvSession):
     _rows: DeviceStore | None = None
 
     def prepare(self, feed: Feed) -> int:
+        self.learner.fetch_rows = self._hand_back
         self.collector.use(feed.mode()[0])
         return super().prepare(feed)
 
-    @contextlib.contextmanager
-    def holding_rows_of(self, learning: Learning) -> Iterator[None]:
-        """For the whole fit. However it ends, the agent's store then has every row."""
-        self._annotate = learning.annotate
-        learning.holders.append(self._hand_back)
-        try:
-            yield
-        finally:
-            learning.holders.clear()
-            with DeferredInterrupt():
-                self._hand_back()
-            if self._rows is not None:
-                self._rows.rows.release()
+    def close(self) -> None:
+        """The agent's store then has every row."""
+        self.learner.fetch_rows = None
+        with DeferredInterrupt():
+            self._hand_back()
+        if self._rows is not None:
+            self._rows.rows.release()
 
     def _hand_back(self) -> None:
         if self._rows is not None:
@@ -86,8 +79,16 @@ class DeviceSession(EnvSession):
         self._rows = DeviceStore(store, copies, size)
         self._peak = tf.Variable(self._inputs.scaled.new_peak(store), trainable=False)
         if len(store):
-            self._health.take_in(store, store.latest(0))
-        self._update = self._updaters.one(feed.example, feed.slots_length, self._hooks)
+            self._diagnostics.take_in(store, store.latest(0))
+        updates, hooks = self.learner.updates, list(self._hooks.values())
+        self._update = CompiledUpdate(
+            updates.tools,
+            updates.step,
+            feed.example,
+            feed.slots_length,
+            hooks,
+            updates.reports_errors,
+        )
         shape = (self._update.length, len(feed.example["weight"]))
         self._draws = {"slot": np.zeros(shape, np.int32), "weight": np.zeros(shape, np.float32)}
         specs = [tf.TensorSpec(8 + HEADER, tf.float64), tf.TensorSpec(shape, tf.int32)]
@@ -95,7 +96,7 @@ class DeviceSession(EnvSession):
             tf.TensorSpec(shape),
             *map(tf.TensorSpec.from_tensor, self.collector.carried.values()),
         ]
-        self._program = Program(self._cycle, specs, self._updaters.tools)
+        self._program = Program(self._cycle, specs, self.learner.tools)
         self.means.expect(self._update.log_names)
 
     def _play(self, count: int) -> list[Endings]:
@@ -131,7 +132,7 @@ class DeviceSession(EnvSession):
         updates = 0 if block is None else len(block["slot"])
         for name, array in (block or {}).items():
             self._draws[name][:updates] = array
-        counts = [added, fresh, *self._updaters.tools.seed_of_compute()]
+        counts = [added, fresh, *self.learner.tools.seed_of_compute()]
         numbers = np.array([*collector.order(ticks), *counts, *self._update.header(updates)])
         given = map(tf.constant, (numbers, *self._draws.values()))
         learned, summary, *collected = self._program(*given, *collector.carried.values())
@@ -141,7 +142,7 @@ class DeviceSession(EnvSession):
             self._count(endings)
         if fresh and played == ticks:
             lowest, highest, ends, *actions = summary.numpy().tolist()
-            self._health.note(NewRows(fresh, lowest, highest, ends > 0, np.array(actions)))
+            self._diagnostics.note(NewRows(fresh, lowest, highest, ends > 0, np.array(actions)))
             progress.observed_at = progress.steps
         return played, endings, self._update.outcome(learned.numpy())
 
@@ -191,10 +192,10 @@ class DeviceSession(EnvSession):
         return [*tf.cond(is_due, learn, lambda: _blank(found)), *collected]
 
     def _annotated(self, rollout: Tensors, seed: tf.Tensor) -> Tensors:
-        if self._annotate is None:
+        if self.learner.annotate is None:
             return rollout
-        with self._updaters.tools.clock.at(tf.cast(seed, tf.int32)):
-            notes = self._annotate(self._inputs.prepare(rollout))
+        with self.learner.tools.clock.at(tf.cast(seed, tf.int32)):
+            notes = self.learner.annotate(self._inputs.prepare(rollout))
         return {name: x for name, x in rollout.items() if not name.startswith("next_")} | notes
 
     def _take_in(self, added: tf.Tensor, fresh: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Lets stock callbacks that monitor a figure work on an agent's logs."""
+"""All that a fit must know of Keras's own callbacks, so that they work on an agent."""
 
 import difflib
 import math
@@ -8,7 +8,11 @@ from typing import Any
 import keras
 
 from kerasrl.base.settings import refuse_unknown
+from kerasrl.base.types import State
+from kerasrl.callbacks.base import Callback
 
+# What EarlyStopping, ModelCheckpoint and ReduceLROnPlateau remember between epochs.
+_REMEMBERED = ("best", "wait", "cooldown_counter", "best_epoch", "best_weights")
 _HIGHER_IS_BETTER = ("return", "success_rate", "hit_rate", "explained_variance")
 _ADDED_BY_CALLBACKS = ("learning_rate", "noise_scale", "priority_beta")
 _EPISODE_FIGURES = ("return", "return_std", "episode_length", "success_rate", "hit_rate")
@@ -31,13 +35,23 @@ def monitoring(callbacks: Sequence[Any]) -> list[Any]:
     ]
 
 
-class MonitorSupport(keras.callbacks.Callback):
-    """Tells them which way is better, and keeps a figure's early NaN from staying their best."""
+class StockSupport(Callback):
+    """Tells monitors which way is better, and keeps an early NaN from staying their best.
+
+    It also saves their state, since they cannot.
+    """
 
     def __init__(self, callbacks: Sequence[Any]) -> None:
         super().__init__()
-        self._callbacks = callbacks
-        self._monitoring = monitoring(callbacks)
+
+        def has(kind: type) -> bool:
+            return any(isinstance(callback, kind) for callback in callbacks)
+
+        self.fixes_columns = has(keras.callbacks.CSVLogger)  # at the first epoch
+        self.stops_on_nan = has(keras.callbacks.TerminateOnNaN)
+        self.restores_weights = has(keras.callbacks.BackupAndRestore)  # as the fit begins
+        self._callbacks, self._monitoring = callbacks, monitoring(callbacks)
+        self._resumed: State = {}
         for callback in callbacks:
             if getattr(callback, "mode", None) == "auto" and hasattr(callback, "monitor"):
                 callback.mode = direction(callback.monitor) or "auto"
@@ -60,11 +74,29 @@ class MonitorSupport(keras.callbacks.Callback):
             elif not name.endswith((*logged, *_EPISODE_FIGURES)):
                 _refuse_misspelt(name, [f"val_{key}" for key in _EPISODE_FIGURES], owner)
 
+    def get_state(self) -> State:
+        return {
+            _key(callback): {k: v for k, v in vars(callback).items() if k in _REMEMBERED}
+            for callback in self._monitoring
+        }
+
+    def set_state(self, state: State) -> None:
+        self._resumed = state
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        for callback in self._monitoring:  # no sooner: they reset themselves as the fit begins
+            vars(callback).update(self._resumed.get(_key(callback), {}))
+        self._resumed = {}
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         for callback in self._monitoring:
             best = getattr(callback, "best", None)
             if isinstance(best, float) and math.isnan(best):
                 callback.best = None
+
+
+def _key(callback: Any) -> str:
+    return f"{type(callback).__name__} {callback.monitor}"
 
 
 def _refuse_misspelt(name: str, known: Sequence[str], owner: str) -> None:

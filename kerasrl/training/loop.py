@@ -1,36 +1,36 @@
 """One call of `fit`: the work that `keras.Model.fit` sees as its batches."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import keras
 import tensorflow as tf
 
-from kerasrl.base.types import Logs, Tensors
-from kerasrl.callbacks.base import Callback, overriding
+from kerasrl.base.types import Tensors
+from kerasrl.callbacks.base import Callback, Callbacks, overriding
+from kerasrl.callbacks.stock import StockSupport
 from kerasrl.replay import Replay
-from kerasrl.replay.plan import Store
 from kerasrl.rollouts.means import Means
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.interrupts import DeferredInterrupt
-from kerasrl.updates.update import Hook, Outcome
-from kerasrl.updates.updater import Updater, Updaters
-
-Callbacks = Sequence[keras.callbacks.Callback]
+from kerasrl.training.learner import Learner
+from kerasrl.updates.update import CompiledUpdate, Hook, Outcome, Step
 
 
-class Session(keras.callbacks.Callback):
+class Loop(keras.callbacks.Callback):
     """What a fit on envs and a fit on a dataset share. It is the first of the callbacks."""
 
-    def __init__(self, updaters: Updaters, store: Store, callbacks: Callbacks) -> None:
+    updates_per_call = 1  # as Keras counts them
+
+    def __init__(self, learner: Learner, callbacks: Callbacks) -> None:
         super().__init__()
-        self.set_model(updaters.tools.model)
-        self.store, self.progress, self.callbacks = store, updaters.tools.progress, callbacks
+        self.set_model(learner.model)
+        self.learner, self.store, self.progress = learner, learner.store, learner.progress
+        self.callbacks, self.stock = callbacks, StockSupport(callbacks)
         self.means = Means()
         self.means.expect(["loss"])
         self.diverged = False
         self.interrupt = DeferredInterrupt()
-        self._updaters = updaters
         self._hooks: dict[Hashable, Hook] = {
             (place, (isinstance(hook, Callback) and hook.trace_key()) or object()): hook
             for place, hook in enumerate(overriding(callbacks, "on_update_end"))
@@ -41,7 +41,7 @@ class Session(keras.callbacks.Callback):
         raise NotImplementedError
 
     def on_train_begin(self, logs: object = None) -> None:
-        self.model.optimizer.rates.resuming = self.has(keras.callbacks.BackupAndRestore)
+        self.model.optimizer.rates.resuming = self.stock.restores_weights
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         self.model.optimizer.rates.resuming = False
@@ -61,21 +61,21 @@ class Session(keras.callbacks.Callback):
                 callback.on_interrupt()
             raise KeyboardInterrupt
 
-    def updater(
+    def compiled(
         self,
         example: Arrays,
         length: int,
         policy_variables: Sequence[tf.Variable] = (),
-        step: Callable[[Tensors], Logs] | None = None,
-    ) -> Updater:
-        updater = self._updaters.get(example, length, self._hooks, policy_variables, step)
-        if self.model.run_eagerly and self.has(keras.callbacks.CSVLogger):
-            updater.update.find_log_names()  # it fixes its columns before the first update
-        self.means.expect(updater.update.log_names)
-        return updater
+        step: Step | None = None,
+    ) -> CompiledUpdate:
+        update = self.learner.updates.get(example, length, self._hooks, policy_variables, step)
+        if self.model.run_eagerly and self.stock.fixes_columns:
+            update.find_log_names()  # it fixes its columns before the first update
+        self.means.expect(update.log_names)
+        return update
 
-    def learn(self, updater: Updater, block: Arrays) -> Outcome:
-        return self.take(updater(block), block)
+    def learn(self, update: CompiledUpdate, block: Arrays) -> Outcome:
+        return self.take(update(block), block)
 
     def take(self, outcome: Outcome, block: Arrays) -> Outcome:
         self.means.add(outcome.logs)
@@ -95,12 +95,12 @@ class Session(keras.callbacks.Callback):
         """Leaves out what has not been measured, which `TerminateOnNaN` would take for a fault."""
         return {k: v for k, v in self.means.values.items() if v == v or self.diverged}
 
-    def has(self, kind: type) -> bool:
-        return any(isinstance(callback, kind) for callback in self.callbacks)
+    def close(self) -> None:
+        """Called however the fit ends."""
 
     def _stop_diverged(self) -> None:
         self.diverged = True
-        if not self.has(keras.callbacks.TerminateOnNaN):
+        if not self.stock.stops_on_nan:
             raise FloatingPointError(
                 f"The loss became NaN or infinite by update {self.progress.updates:,}, at step "
                 f"{self.progress.steps:,}. Start again from a new agent or a checkpoint, with a "

@@ -6,59 +6,48 @@ import time
 import warnings
 from collections.abc import Iterator
 
-import keras
 import numpy as np
 
 from kerasrl.base.types import State, Tensors
-from kerasrl.callbacks import Checkpoint
-from kerasrl.callbacks.base import Callback, overriding
+from kerasrl.callbacks.base import Callback, Callbacks, in_order, overriding
 from kerasrl.envs.adapters.metric_names import returns_of
 from kerasrl.replay.feeds import Feed
-from kerasrl.replay.plan import Store
 from kerasrl.rollouts.collector import Collecting
 from kerasrl.rollouts.endings import Endings, numbers_and_figures
 from kerasrl.rollouts.means import warn_of_unseen
 from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.budget import Budget
-from kerasrl.training.diagnostics import Diagnostics
-from kerasrl.training.session import Callbacks, Session
-from kerasrl.updates.inputs import Inputs
-from kerasrl.updates.updater import Updater, Updaters
+from kerasrl.training.learner import Learner
+from kerasrl.training.loop import Loop
+from kerasrl.updates.update import CompiledUpdate
 
 _LONG_EPISODE = 2000
 
 
-class EnvSession(Session):
+class EnvLoop(Loop):
     """One Keras batch is one cycle: the steps up to the next round of updates, and that round.
 
     Rounds fall at fixed step counts. Epochs, cycles and callback intervals only cut the
     collecting into pieces, so none of them changes what is learned.
     """
 
-    def __init__(
-        self,
-        updaters: Updaters,
-        store: Store,
-        callbacks: Callbacks,
-        inputs: Inputs,
-        collector: Collecting,
-        plan: Budget,
-        health: Diagnostics,
-    ) -> None:
-        super().__init__(updaters, store, callbacks)
-        self.collector, self.copies, self.plan = collector, collector.copies, plan
+    budget: Budget  # set before it starts
+
+    def __init__(self, learner: Learner, callbacks: Callbacks, collector: Collecting) -> None:
+        super().__init__(learner, callbacks)
+        self.collector, self.copies, inputs = collector, collector.copies, learner.inputs
         self.means.expect(["return", "episode_length", *collector.info_keys])
         self.means.expect(returns_of(self.copies.task.agents, in_fit=True))
         for extension in inputs.extensions:
-            extension.on_env(self.copies.sources, store)
+            extension.on_env(self.copies.sources, self.store)
             self.means.expect(extension.log_names)
         collector.report(self.means)
-        self._inputs, self._health, self._watch = inputs, health, updaters.tools.watch
+        self._inputs, self._diagnostics = inputs, learner.diagnostics
+        self._watch = learner.tools.watch
         self._watching_episodes = overriding(callbacks, "on_episode_end")
-        self._periodic = [c for c in overriding(callbacks, "on_interval") if _interval(c)]
-        self._periodic.sort(key=lambda c: isinstance(c, Checkpoint))  # it saves what the others do
-        self._by_batch_size: dict[int, Updater] = {}
+        self._periodic = in_order([c for c in overriding(callbacks, "on_interval") if _interval(c)])
+        self._by_batch_size: dict[int, CompiledUpdate] = {}
         self._started = False  # whether the envs have been reset, or restored
         self._is_torn = False  # whether the envs were left in the middle of a step
 
@@ -76,17 +65,17 @@ class EnvSession(Session):
     def prepare(self, feed: Feed) -> int:
         """Traces the update. Returns the cycles in each epoch."""
         self.feed, self._stride = feed, max(feed.period, self.collector.count)
-        self._cycles_per_epoch = -(-self.plan.steps // (self.plan.epochs * self._stride))
+        self._cycles_per_epoch = -(-self.budget.steps // (self.budget.epochs * self._stride))
         self._trace()
         return self._cycles_per_epoch
 
     def _trace(self) -> None:
         self._policy_variables = self.collector.policy_variables
-        self._updater_for(self.feed.example)
+        self._compiled_for(self.feed.example)
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         super().on_epoch_begin(epoch)
-        self._epoch_end, self._cycles = self.plan.begin(epoch), itertools.count(1)
+        self._epoch_end, self._cycles = self.budget.begin(epoch), itertools.count(1)
         self._began = time.perf_counter(), self.progress.steps
         if not self._started:
             self.collector.reset()
@@ -100,19 +89,19 @@ class EnvSession(Session):
         self.means.expect(self.copies.reported_figures)
         if self.copies.reports_success:
             self.means.expect(["success_rate"])
-        elif math.isnan(self.means.values["return"]) and self.has(keras.callbacks.CSVLogger):
+        elif math.isnan(self.means.values["return"]) and self.stock.fixes_columns:
             logs["success_rate"] = math.nan  # an env may tell of it only as an episode ends
         super().on_epoch_end(epoch, logs)
 
     def close_epoch(self, epoch: int) -> None:
         super().close_epoch(epoch)
-        self.plan.end(epoch)
+        self.budget.end(epoch)
         if not self.diverged:
-            self._health.check(self.means.values)
+            self._diagnostics.check(self.means.values)
 
     def on_train_end(self, logs: object = None) -> None:
         if self.model.stop_training and not self.diverged:
-            self.plan.stop_early()
+            self.budget.stop_early()
         if self.progress.steps >= self.progress.total_steps:
             for callback in self._following:
                 callback.on_progress(1.0)
@@ -127,7 +116,7 @@ class EnvSession(Session):
 
     def _warn_of_missing_figures(self) -> None:
         values = self.means.values
-        each = (self.progress.steps - self.plan.origin) // self.collector.count
+        each = (self.progress.steps - self.budget.origin) // self.collector.count
         if not math.isnan(values["return"]):
             warn_of_unseen([key for key in self.collector.info_keys if math.isnan(values[key])])
         elif each > _LONG_EPISODE:
@@ -204,7 +193,7 @@ class EnvSession(Session):
         return endings
 
     def _on_diverged_policy(self, error: PolicyDiverged) -> None:
-        if not self.has(keras.callbacks.TerminateOnNaN):
+        if not self.stock.stops_on_nan:
             raise error
         self.diverged = True
         self.means.add({"loss": (math.nan, 1)})
@@ -216,7 +205,7 @@ class EnvSession(Session):
         for reported in (each for some in endings for each in some.reported):
             self.means.add({name: (value, 1) for name, value in reported.items()})
         if not getattr(getattr(self.copies, "opponents", None), "learn_too", False):
-            self._health.add(numbers, figures)
+            self._diagnostics.add(numbers, figures)
         return numbers
 
     def _round(self) -> None:
@@ -224,15 +213,15 @@ class EnvSession(Session):
         if self.feed.statistics_due():
             slots = self.store.latest(progress.steps - progress.observed_at)
             logs = self._inputs.take_in(self.store, slots)
-            self._health.take_in(self.store, slots)
+            self._diagnostics.take_in(self.store, slots)
             self.means.add({name: (value, 1) for name, value in logs.items()})
             progress.observed_at = progress.steps
         self._inputs.scaled.keep_up(self.store)
         for blocks in self.feed.passes():
             for block in blocks:
-                updater = self._by_batch_size.get(block["weight"].shape[1])
-                updater = updater or self._updater_for({k: rows[0] for k, rows in block.items()})
-                outcome = self.learn(updater, block)
+                update = self._by_batch_size.get(block["weight"].shape[1])
+                update = update or self._compiled_for({k: rows[0] for k, rows in block.items()})
+                outcome = self.learn(update, block)
                 if outcome.halted or self.diverged:
                     break
         self.collector.use("explore")  # whose weights these are, even during `random_steps`
@@ -241,10 +230,10 @@ class EnvSession(Session):
         self.feed.end_round()
         self.report_progress()
 
-    def _updater_for(self, example: Arrays) -> Updater:
+    def _compiled_for(self, example: Arrays) -> CompiledUpdate:
         length = self.feed.block_length(example)
-        updater = self.updater(example, length, self._policy_variables, self.feed.step)
-        return self._by_batch_size.setdefault(len(example["weight"]), updater)
+        update = self.compiled(example, length, self._policy_variables, self.feed.step)
+        return self._by_batch_size.setdefault(len(example["weight"]), update)
 
 
 def _interval(callback: Callback) -> int | None:

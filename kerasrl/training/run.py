@@ -1,0 +1,123 @@
+"""One call of `fit` as its callbacks see it, and the state from which it can go on."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import keras
+
+from kerasrl.base.types import State
+from kerasrl.callbacks.base import Callbacks, overriding
+from kerasrl.envs.adapters.games import Opponents
+from kerasrl.saving import identity, migrations, weights
+from kerasrl.training.env_loop import EnvLoop
+from kerasrl.training.interrupts import DeferredInterrupt
+from kerasrl.training.keras_loop import WholeHistory
+from kerasrl.training.learner import Trainee
+
+
+class Run:
+    """Callbacks attach to it before any env is opened. `begin` then gives it its loop."""
+
+    def __init__(self, trainee: Trainee, callbacks: Callbacks, takes_steps: bool) -> None:
+        self.callbacks, self.takes_steps = callbacks, takes_steps
+        self.opponents: list[Callable[[], Opponents]] = []
+        self.history, self.is_saved = WholeHistory(), False
+        self._trainee, self._model = trainee, trainee.model
+        self._saved: list[tuple[State, str]] = []  # the furthest last
+
+    def resume(self, state: State, source: str) -> None:
+        state = migrations.checkpoint(self._model.Config, state, source)
+        algorithm = state["identity"]["the algorithm"]
+        _require_same({"the algorithm": algorithm}, self._algorithm(), source)
+        self._saved.append((state, source))
+        self._saved.sort(key=lambda saved: saved[0]["progress"]["steps"])
+
+    @contextlib.contextmanager
+    def resuming(self) -> Iterator[None]:
+        """For the block that opens the envs and calls `begin`. A new agent takes the settings that
+        it left out from the saved run, and loses them again if the block fails."""
+        progress = self._model.progress
+        with contextlib.ExitStack() as stack:
+            if self._saved and not (progress.steps or progress.updates):
+                state, source = self._saved[-1]
+                stack.enter_context(self._trainee.resuming(state["settings"], source))
+            yield
+
+    def begin(self, loop: EnvLoop) -> None:
+        self._loop = loop
+        if self.is_saved:
+            loop.collector.keep_journals()
+        for state, source in self._saved:
+            ours = self._model.config.get_config() | self._identity()
+            _require_same(state["settings"] | state["identity"], ours, source)
+        if self._saved:
+            self._restore(*self._saved[-1])
+        self._saved.clear()
+
+    def get_state(self) -> State | None:
+        loop = self._loop
+        if loop.diverged or not weights.is_finite(self._model):
+            return None
+        return {
+            "format_version": migrations.VERSION,
+            "identity": identity.essential(self._identity()),
+            "settings": self._model.config.get_config(),
+            **loop.learner.get_state(),
+            "collector": loop.collector_state(),
+            "means": loop.means.get_state(),
+            **loop.budget.get_state(),
+            "callbacks": {name: each.get_state() for name, each in self._stateful().items()},
+            "history": self.history.history,
+            "epochs": self.history.epoch,
+        }
+
+    def _restore(self, state: State, source: str) -> None:
+        loop, stateful = self._loop, self._stateful()
+        if lacking := [name for name in state["callbacks"] if name not in stateful]:
+            raise ValueError(
+                f"{source} holds the state of a callback, which later checkpoints would lose. Give "
+                f"`fit` a `{lacking[0]}` callback again."
+            )
+        ours, saved = loop.progress, state["progress"]
+        with DeferredInterrupt():
+            # This very agent may have trained on since, and must not lose that.
+            if ours.seed != saved["seed"] or ours.steps <= saved["steps"]:
+                loop.learner.set_state(state)
+                loop.means.set_state(state["means"])
+                for name, own in state["callbacks"].items():
+                    stateful[name].set_state(own)
+                if cut := loop.resume(state["collector"]):
+                    print(
+                        f"Resumed at step {ours.steps:,}; {cut} open episodes count as truncated."
+                    )
+            loop.budget.set_state(state)
+            self.history.history, self.history.epoch = state["history"], state["epochs"]
+
+    def _stateful(self) -> dict[str, keras.callbacks.Callback]:
+        """By the class that defines `get_state`, and from the second of a class on, its number."""
+        found: dict[str, keras.callbacks.Callback] = {}
+        for callback in overriding([self._loop.stock, *self._loop.callbacks], "get_state"):
+            kind = next(c for c in type(callback).__mro__ if "get_state" in vars(c)).__name__
+            earlier = sum(name.split()[0] == kind for name in found)
+            found[f"{kind} {earlier + 1}" if earlier else kind] = callback
+        return found
+
+    def _algorithm(self) -> State:
+        return {"the algorithm": type(self._model).__name__}
+
+    def _identity(self) -> State:
+        model = self._model
+        return {
+            **self._algorithm(),
+            **{f"the env's {key}": value for key, value in model.task.to_json().items()},
+            "the optimizers": [type(optimizer).__name__ for optimizer in model.optimizer.inner],
+            "the weights' shapes": [list(variable.shape) for variable in model.variables],
+        }
+
+
+def _require_same(saved: State, ours: State, source: str) -> None:
+    if differences := identity.differences(saved, ours):
+        raise ValueError(
+            f"{source} is from another run: {'; '.join(differences.values())}. Use the same "
+            "settings and env to resume it, or a new directory to start afresh."
+        )

@@ -1,0 +1,252 @@
+"""Sets up a fit, on envs or on data, and runs it as one call of `keras.Model.fit`."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import keras
+import tensorflow as tf
+
+from kerasrl.base import devices, internals
+from kerasrl.base.settings import warn_unused, whole_number
+from kerasrl.callbacks.base import Callbacks, overriding
+from kerasrl.callbacks.progress_bar import ProgressBar
+from kerasrl.config import OffPolicyConfig
+from kerasrl.distributed.pool import worker_pool
+from kerasrl.distributed.worker import Job
+from kerasrl.distributed.workers import Workers
+from kerasrl.envs.adapters import opening
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.envs.adapters.games import GameCopies
+from kerasrl.envs.adapters.tensor import TensorCopies
+from kerasrl.policies import opponents
+from kerasrl.replay.feeds import Feed, ReplayFeed
+from kerasrl.rollouts.collector import Collecting, Collector, new_seed
+from kerasrl.spaces.columns import Arrays
+from kerasrl.training import filling
+from kerasrl.training.budget import Budget
+from kerasrl.training.device.collector import GraphCollector
+from kerasrl.training.device.loop import DeviceLoop, needs_host
+from kerasrl.training.env_loop import EnvLoop
+from kerasrl.training.keras_loop import enter_keras, placeholders
+from kerasrl.training.learner import Trainee
+from kerasrl.training.loop import Loop
+from kerasrl.training.offline import DatasetLoop, LogsLoop
+from kerasrl.training.run import Run
+from kerasrl.training.validation import Validation
+
+
+class Trainer:
+    """For one call of `fit`. What it opens on the way stays open until that call ends."""
+
+    def __init__(
+        self,
+        trainee: Trainee,
+        callbacks: Callbacks | None = None,
+        validation: Validation | None = None,
+        info_keys: Sequence[str] = (),
+        verbose: int | str = 0,
+    ) -> None:
+        self._trainee, self._model, self._validation = trainee, trainee.model, validation
+        self._info_keys, self._verbose, self._stack = info_keys, verbose, contextlib.ExitStack()
+        self._given = keras.tree.flatten(callbacks) if callbacks else []
+        for each in self._given:
+            if not isinstance(each, keras.callbacks.Callback):
+                raise TypeError(f"`callbacks` must hold Keras callback objects, but got {each!r}.")
+
+    def on_env(
+        self,
+        env: opening.Source,
+        budget: Budget,
+        num_envs: int | None = None,
+        workers: int | Workers | None = None,
+        opponent: opponents.Opponent = None,
+        logs: object = None,
+    ) -> keras.callbacks.History:
+        model, progress = self._model, self._model.progress
+        with self._running(takes_steps=True) as run:
+            if len(run.opponents) + (opponent is not None) > 1:
+                raise ValueError(
+                    "Give one `SelfPlay` callback or one fixed `opponent`, not several."
+                )
+            with run.resuming():
+                num_envs = self._num_envs(env, num_envs)
+                if workers is None:
+                    loop, make_feed = self._here(env, num_envs, run, opponent, logs is not None)
+                else:
+                    loop, make_feed = self._with_workers(env, num_envs, run, opponent, workers)
+                loop.budget = budget
+                self._enter(loop)
+                run.begin(loop)
+            if budget.steps_done >= budget.steps:
+                print(
+                    f"This run of {budget.steps_done:,} steps has already finished. With a "
+                    "`Checkpoint`, `steps` is the total, so ask for more than that to extend it."
+                )
+                model.history = run.history
+                return run.history
+            budget.split(first_epoch=len(run.history.epoch))
+            cycles = loop.prepare(self._with_logs(make_feed(), logs, loop.copies))
+            last = [ProgressBar(progress.steps, progress.total_steps, self._verbose), run.history]
+            data = placeholders(model)
+            return enter_keras(loop, data, budget.epoch_numbers, cycles, self._validation, last)
+
+    def on_data(
+        self, dataset: tf.data.Dataset | None, updates: int | None, epochs: range = range(1)
+    ) -> keras.callbacks.History:
+        """`updates` in each epoch, on a dataset's batches, or without one on the replay's."""
+        learner, model = self._trainee.learner, self._model
+        with self._running(takes_steps=False) as run:
+            if run.opponents:
+                raise ValueError("Leave out `SelfPlay` and `opponent`: a dataset is no game.")
+            self._warn_of_env_settings()
+            if dataset is None:
+                loop: Loop = (logged := LogsLoop(learner, self._callbacks(run), updates))
+                dataset, updates = placeholders(model), logged.updates_per_epoch
+            elif updates is None and dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
+                raise ValueError(
+                    "This dataset is endless. Say how many updates with `steps_per_epoch`."
+                )
+            else:
+                loop = DatasetLoop(learner, self._callbacks(run))
+            self._enter(loop)
+            return enter_keras(loop, dataset, epochs, updates, self._validation, (), self._verbose)
+
+    def on_batch(self, batch: Arrays) -> dict[str, float]:
+        loop = DatasetLoop(self._trainee.learner, self._callbacks())
+        with loop.interrupt:
+            loop.update(batch)
+        return loop.batch_logs()
+
+    @contextlib.contextmanager
+    def _running(self, takes_steps: bool) -> Iterator[Run]:
+        if self._model.train_function is not None:
+            raise RuntimeError(
+                "This agent is already in `fit`. Call it again once that has returned."
+            )
+        run = Run(self._trainee, self._given, takes_steps)
+        with self._stack:
+            for callback in overriding(self._given, "attached"):
+                self._stack.enter_context(callback.attached(run))
+            yield run
+
+    def _callbacks(self, run: Run | None = None) -> Callbacks:
+        """The agent's defaults, less those of a kind that the user gave, and then the user's."""
+        defaults = self._model.default_callbacks()
+        defaults = [d for d in defaults if not any(isinstance(c, type(d)) for c in self._given)]
+        for callback in overriding(defaults, "attached") if run else ():
+            self._stack.enter_context(callback.attached(run))
+        for callback in (found := [*defaults, *self._given]):
+            callback.set_model(self._model)
+        return found
+
+    def _enter(self, loop: Loop) -> None:
+        """Makes the loop the model's `train_function`."""
+        model, stack, trainee = self._model, self._stack, self._trainee
+        rates = model.optimizer.rates
+
+        def leave() -> None:
+            model.train_function, model.steps_per_execution = None, 1
+            rates.resuming = False
+            internals.forget_initial_epoch(model)
+
+        stack.callback(leave)
+        model.train_function, model.steps_per_execution = loop.train_function, loop.updates_per_call
+        rates.at_start = model.optimizer.plain_rates()
+        if len(tf.config.list_logical_devices()) > 1:  # a tensor env's rows go there too
+            stack.enter_context(devices.beside_weights(model))
+        if self._validation:
+            stack.enter_context(self._validation.opened(trainee.open, trainee.policy, loop))
+        stack.callback(loop.close)
+
+    def _num_envs(self, env: opening.Source, asked: int | None) -> int | None:
+        config = self._model.config
+        if asked is None and (opening.is_shared(env) or not opening.is_instance(env)):
+            return config.num_envs
+        if asked is None and "num_envs" in config.chosen():
+            warn_unused("num_envs", "copies are made only from an id or a function")
+        return asked
+
+    def _here(
+        self,
+        env: opening.Source,
+        num_envs: int | None,
+        run: Run,
+        opponent: opponents.Opponent,
+        has_logs: bool,
+    ) -> tuple[EnvLoop, Callable[[], Feed]]:
+        """Collects in this process, and for a tensor env on its device."""
+        progress, trainee = self._model.progress, self._trainee
+        first_seed = new_seed(progress.rng("collect"))  # as the collector will draw it
+        copies = self._stack.enter_context(trainee.open(env, num_envs, first_seed))
+        learner, callbacks = trainee.learner, self._callbacks(run)
+        opponents.seat(opponent, copies)
+        for make in run.opponents:
+            if not isinstance(copies, GameCopies):
+                raise ValueError(
+                    "Leave out `SelfPlay` and `opponent`: this is no single agent on a turn-based "
+                    "PettingZoo env."
+                )
+            copies.opponents = make()
+        keys, gamma = self._info_keys, learner.config.scaling_gamma
+        collector: Collecting
+        kind = EnvLoop
+        if not isinstance(copies, TensorCopies):
+            rng = progress.rng("collect")
+            collector = Collector(trainee.policy, copies, progress, rng, keys, gamma)
+        else:
+            collector = GraphCollector(trainee.policy, copies, learner.tools, keys, gamma)
+            if reason := "`logs`" if has_logs else needs_host(learner, copies.count):
+                _warn_of_fallback(reason, "storing and drawing there, as for a Gymnasium env")
+            else:
+                kind = DeviceLoop
+        make_feed = functools.partial(learner.plan.feed, learner.store, progress, copies.count)
+        return kind(learner, callbacks, collector), make_feed
+
+    def _with_workers(
+        self,
+        env: opening.Source,
+        num_envs: int | None,
+        run: Run,
+        opponent: opponents.Opponent,
+        workers: int | Workers,
+    ) -> tuple[EnvLoop, Callable[[], Feed]]:
+        if not isinstance(workers, Workers):
+            workers = Workers(whole_number(workers, "workers"))
+        if run.opponents or opponent is not None:
+            raise ValueError(
+                "Leave out `SelfPlay` and `opponent`: with `workers`, each plays its latest self."
+            )
+        trainee = self._trainee
+        copies = self._stack.enter_context(trainee.open(env))  # which only show the spaces
+        if isinstance(copies, TensorCopies):
+            _warn_of_fallback("`workers`", "its `as_gymnasium()` form")
+        job = Job(trainee.twin(), env, num_envs, self._info_keys)
+        pool, make_feed = self._stack.enter_context(worker_pool(trainee, copies, job, workers))
+        return EnvLoop(trainee.learner, self._callbacks(run), pool), make_feed
+
+    def _with_logs(self, feed: Feed, logs: object, copies: Copies) -> Feed:
+        config = self._model.config
+        if logs is not None:
+            logged = filling.as_replay(logs, self._trainee.learner, copies.sources)
+            assert isinstance(feed, ReplayFeed) and isinstance(config, OffPolicyConfig)
+            feed.mix_in(logged, config.log_share)
+        elif "log_share" in config.chosen():
+            warn_unused("log_share", "this fit has no `logs`")
+        return feed
+
+    def _warn_of_env_settings(self) -> None:
+        if self._info_keys and self._validation is None:
+            warn_unused("info_keys", "with no env and no `validation_data`, no episode is played")
+        for hook in ("on_episode_end", "on_interval", "on_progress"):
+            for callback in overriding(self._given, hook):
+                warn_unused(f"{type(callback).__name__}.{hook}", "this fit takes no env steps")
+
+
+def _warn_of_fallback(reason: str, instead: str) -> None:
+    warnings.warn(
+        f"This tensor env could stay on the device, but {reason} needs the host. So the fit falls "
+        f"back to {instead}, which is slower.",
+        stacklevel=6,
+    )

@@ -1,0 +1,208 @@
+"""Any default may change: every stored file still opens, and acts as it did."""
+
+import copy
+import dataclasses
+import typing
+from pathlib import Path
+
+import keras
+import pytest
+
+import kerasrl
+from kerasrl import heads, multiagent
+from kerasrl.base.settings import Settings
+from kerasrl.experiments import choosing
+from kerasrl.multiagent import parts
+from kerasrl.options import RND, Inheritance, Recurrent
+from tests.stored import cases, make_states, on_defaults
+from tests.stored.test_old_states import ARCHIVES, HERE, Stored, assert_acts, reading_all
+
+ON_DEFAULTS = sorted(HERE.glob("version_*/on_defaults/*.tar.xz"))
+WEIGHTS_ALONE = sorted(HERE.glob("version_*/states/defaults/*.tar.xz"))
+QUICK = "SAC COMA IBMAC QMIX DQN-switches MADDPG-groups TD3-table auto-team MATD3-groups"
+OURS = {
+    name: kind
+    for name, kind in keras.saving.get_custom_objects().items()
+    if name.startswith("kerasrl>") and "_Fitted" not in name
+}
+KINDS = [kind for kind in OURS.values() if issubclass(kind, Settings)]
+AGENTS = {kind.Config: kind for kind in OURS.values() if issubclass(kind, kerasrl.Agent)}
+# For a default that suggests no other value by its type.
+OTHERS = {
+    "bound": 1.0,
+    "convolutions": ((3, 2, 1),),
+    "critic_hidden_units": (5,),
+    "curiosity": RND(),
+    "deviation": 0.01,
+    "distances": lambda seen: {agent: x[:, :2] for agent, x in seen.items()},
+    "encoder": keras.Sequential([keras.layers.Identity()]),
+    "ent_coef": 0.3,
+    "goal_dims": (0,),
+    "goal_range": 0.3,
+    "groups": {"red": {"hidden_units": (3,)}},
+    "head": heads.Quantile(7),
+    "inheritance": Inheritance(),
+    "manager_hidden_units": (5,),
+    "members": {"red": ["red_0", "red_1"]},
+    "needs": (),
+    "parts": (parts.TwinCritics(),),
+    "plain": (parts.DeterministicActor(), parts.CentralCritic(), parts.Variance()),
+    "position": (0,),
+    "preset": (parts.History(),),
+    "recurrent": Recurrent(units=5),
+    "smallest_image": 7,
+    "squash": False,
+    "use_state": False,
+}
+
+
+def other_value(kind, name, default):
+    annotation = typing.get_type_hints(kind)[name]
+    if name == "activation":
+        return "selu"
+    if name == "needs":  # with which the settings of the needed parts change too
+        return tuple(dataclasses.replace(part, **other_values(type(part))) for part in default)
+    if name == "use_state" and default is False:
+        return None
+    if name in OTHERS:
+        return OTHERS[name]
+    if typing.get_origin(annotation) is typing.Literal:
+        return next(each for each in typing.get_args(annotation) if each != default)
+    if isinstance(default, bool):
+        return not default
+    if isinstance(default, int):
+        return 2 * default + 2
+    if isinstance(default, float):
+        return default / 2 or 0.05
+    return tuple(each // 8 + 1 for each in default) if isinstance(default, tuple) else default
+
+
+def other_values(kind):
+    """Another value of each setting, as far as the class takes them together."""
+    found = {}
+    for name, default in kind.defaults().items():
+        if default is dataclasses.MISSING:
+            return {}
+        if name in ("action_masks", "hindsight", "max_items"):  # which say what env it can take
+            continue
+        trial = found | {name: other_value(kind, name, default)}
+        try:
+            AGENTS.get(kind, kind)(**trial)
+        except (ValueError, TypeError):
+            continue
+        found = trial
+    return {name: value for name, value in found.items() if value != kind.defaults()[name]}
+
+
+@pytest.fixture(scope="module")
+def changes():
+    found = {kind: other_values(kind) for kind in KINDS}
+    del found[kerasrl.DQN.Config]["noisy"]  # it excludes the other `body`. Rainbow's changes
+    found[parts.Neighbours].pop("distances")  # it needs the team's size, and excludes `position`
+    found[parts.Neighbours]["position"] = OTHERS["position"]
+    for kind in (k for k in KINDS if k.__qualname__.startswith(("GraphMADDPG", "GroupMADDPG"))):
+        found[kind].pop("preset")  # only an env can tell a team where its agents are
+    return found
+
+
+@pytest.fixture
+def change_defaults(changes, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def choose(situation, plain=choosing.choose):
+        choice = plain(situation)
+        others = {"normalize_rewards": False, "body": "residual", "hidden_units": (9,)}
+        return dataclasses.replace(choice, settings=choice.settings | others)
+
+    def change():
+        for kind, values in changes.items():
+            fields = {name: copy.copy(field) for name, field in kind.__dataclass_fields__.items()}
+            for name, value in values.items():
+                fields[name].default = value
+            monkeypatch.setattr(kind, "__dataclass_fields__", fields)
+            known = [f for f in dataclasses.fields(kind) if f.default is not dataclasses.MISSING]
+            in_order = tuple(f.default for f in known if not f.kw_only)
+            by_name = {f.name: f.default for f in known if f.kw_only}
+            monkeypatch.setattr(kind.__init__, "__defaults__", in_order)
+            monkeypatch.setattr(kind.__init__, "__kwdefaults__", by_name)
+        monkeypatch.setitem(kerasrl.DDPG.table_defaults, "hidden_units", (9,))
+        monkeypatch.setattr(choosing, "choose", choose)
+
+    return change
+
+
+def each(paths):
+    def case(path):
+        name = path.name.removesuffix(".tar.xz")
+        marks = [] if name in QUICK.split() else [pytest.mark.slow]
+        return pytest.param(path, id=f"{path.relative_to(HERE).parts[0]}/{name}", marks=marks)
+
+    return pytest.mark.parametrize("path", list(map(case, paths)))
+
+
+def test_every_setting_that_belongs_to_the_weights_gets_another_default(changes, change_defaults):
+    def declared(kind, name):
+        bases = [base for base in kind.__mro__ if name in vars(base).get("_declared", ())]
+        return f"{bases[-1].__qualname__}.{name}"
+
+    marked = {declared(kind, name) for kind in KINDS for name in kind.marked("shapes", "meaning")}
+    changed = {declared(kind, name) for kind in KINDS for name in changes[kind]}
+    assert marked - changed == {"Neighbours.distances"}
+    change_defaults()
+    config = multiagent.COMA().config
+    assert (config.body, config.hidden_units, config.given) == ("normalized", (9, 9), ())
+    assert heads.Categorical().atoms == 104
+
+
+@each(ON_DEFAULTS)
+def test_the_files_of_an_agent_that_left_its_settings_out(path, change_defaults):
+    stored = Stored(path)
+    case = on_defaults.CASES[stored.name]
+    change_defaults()
+    loaded = keras.saving.load_model("agent.keras")
+    stored.check(loaded)
+    loaded.save_weights("today.weights.h5")
+    for file, entries in ("agent", stored.expected["h5 paths"]), ("today", ["/vars/record"]):
+        agent = case.agent()
+        with reading_all(entries):
+            agent.load_weights(f"{file}.weights.h5")
+        assert cases.learned(agent)["weights"] == stored.expected["learned"]["weights"]
+        assert_acts(agent, stored.expected)
+    if Path("run").exists():
+        case.fit(agent := case.agent())
+        stored.check(agent)
+        assert agent.config == loaded.config or "groups" in case.settings()
+
+
+@each(WEIGHTS_ALONE)
+def test_weights_alone(path, change_defaults):
+    stored = Stored(path)
+    change_defaults()
+    agent = cases.on_defaults(stored.name)
+    agent.load_weights("agent.weights.h5")
+    assert cases.learned(agent)["weights"] == stored.expected["learned"]["weights"]
+    assert_acts(agent, stored.expected)
+
+
+@each(ARCHIVES)
+def test_the_files_of_a_trained_agent(path, change_defaults, request):
+    stored = Stored(path)
+    stored.expect_failure_on_older_keras(request)
+    case, settings = stored.case, make_states.settings_of(stored.case, stored.program)
+    change_defaults()
+    stored.check(stored.loaded())
+    agent = case.agent(settings, stored.program, case.env())
+    agent.load_weights("agent.weights.h5")
+    assert cases.learned(agent)["weights"] == stored.expected["learned"]["weights"]
+    assert_acts(agent, stored.expected)
+    if Path("run").exists():
+        agent = case.agent({}, stored.program)
+        assert case.fit(agent, cases.STEPS, "run") == stored.expected["history"]
+        stored.check(agent)
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("version_*/*.keras")), ids=lambda p: p.stem)
+def test_the_settings_of_further_saved_agents(path, change_defaults):
+    before = keras.saving.load_model(path).get_config()
+    change_defaults()
+    assert keras.saving.load_model(path).get_config() == before
