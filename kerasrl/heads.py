@@ -1,6 +1,4 @@
-"""What a DQN predicts of the return: its mean, or its whole distribution."""
-
-from typing import Any
+"""What a critic predicts of the return: its mean, or its whole distribution."""
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +8,8 @@ from kerasrl.base.settings import Settings, setting
 from kerasrl.ops.batch import Batch
 
 __all__ = ["Categorical", "Head", "Mean", "Quantile"]
+
+Losses = tuple[tf.Tensor, tf.Tensor]
 
 
 class Head(Settings):
@@ -23,7 +23,7 @@ class Head(Settings):
         """The expected return, from [..., Z]."""
         return tf.reduce_mean(outputs, -1)
 
-    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> tuple[Any, Any]:
+    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> Losses:
         """Each row's loss and replay priority, from the outputs [B, Z] now and next."""
         raise NotImplementedError
 
@@ -40,7 +40,7 @@ class Mean(Head):
     def value(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.squeeze(outputs, -1)
 
-    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> tuple[Any, Any]:
+    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> Losses:
         q, target = self.value(taken), batch.td_target(self.value(following))
         return ops.huber_loss(q, target, self.huber_delta), target - q
 
@@ -72,7 +72,7 @@ class Categorical(Head):
     def value(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, -1)
 
-    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> tuple[Any, Any]:
+    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> Losses:
         atoms = batch.target_atoms(self.support)
         target = ops.project(atoms, tf.nn.softmax(following), self.support)
         cross_entropy = -tf.reduce_sum(target * tf.nn.log_softmax(taken), -1)
@@ -89,7 +89,7 @@ class Quantile(Head):
     def size(self) -> int:
         return self.quantiles
 
-    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> tuple[Any, Any]:
+    def loss(self, taken: tf.Tensor, following: tf.Tensor, batch: Batch) -> Losses:
         samples = batch.target_atoms(following)
         loss = ops.quantile_loss(taken, samples, self.huber_delta)
         return loss, loss

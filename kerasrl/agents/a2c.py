@@ -46,9 +46,6 @@ class A2C(Agent):
         self.actor = make.stochastic_actor()
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
-
     def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor | None:
         return None if self.config.critic == "none" else self.critic(observation)
 

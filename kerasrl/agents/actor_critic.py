@@ -29,9 +29,6 @@ class ActorCritic(Agent):
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
-
     def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
         return self.critic(observation)
 

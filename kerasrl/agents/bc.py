@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.agents.imitation import imitation_loss
-from kerasrl.base.types import Logs, Mask, Observation
+from kerasrl.agents.deterministic import imitation_loss
+from kerasrl.base.types import Logs
 from kerasrl.config import OffPolicyConfig, Rate
 from kerasrl.networks import Builder
 from kerasrl.ops.batch import Batch
@@ -37,9 +37,6 @@ class BC(Agent):
     def build_networks(self, make: Builder) -> None:
         self.actor = make.actor(squash=self.actions.bounded, spread=None)
         self.add_role("actor", self.actor)
-
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:

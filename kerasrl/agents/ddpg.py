@@ -2,33 +2,29 @@
 preset that switches on twin critics, delayed policy updates and target smoothing.
 
 Exploration is Gaussian, as in TD3. Discrete choices reach the critic one-hot: the target takes a
-hard Gumbel sample, and the actor is trained straight-through.
+hard Gumbel sample, and the actor is trained straight-through. Targets move when the actor does.
 """
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import ClassVar
 
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.agents.imitation import imitation_loss
-from kerasrl.base.types import Logs, Mask, Observation
-from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
+from kerasrl.agents.deterministic import (
+    DeterministicConfig,
+    imitation_loss,
+    saturation,
+    smoothed_target_action,
+)
+from kerasrl.agents.settings import gumbel_setting
+from kerasrl.base.types import Logs, Observation
+from kerasrl.config import Rate, setting
 from kerasrl.exploration import Gaussian, Noise
-from kerasrl.networks import ActionDistribution, Builder, Target
+from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Linear
-from kerasrl.spaces.actions import Actions
-
-_TANH_FLAT_BEYOND = 2.5
-
-
-def saturation(policy: ActionDistribution) -> tf.Tensor:
-    """[B]. Where tanh or softmax is flat, no gradient of Q would lead an action back."""
-    values, logits = policy.actions.split(policy.outputs)
-    excess = None if values is None else tf.nn.relu(tf.abs(values) - _TANH_FLAT_BEYOND)
-    return tf.add_n([tf.reduce_mean(tf.square(x), -1) for x in (excess, logits) if x is not None])
 
 
 class DDPG(Agent):
@@ -37,7 +33,9 @@ class DDPG(Agent):
     Built from a `LabelledRows`, it takes the settings that you leave out from `table_defaults`.
     """
 
-    class Config(CriticConfig, OffPolicyConfig):
+    takes = "bounded"
+
+    class Config(DeterministicConfig):
         learning_rate: Rate = 1e-3
         hidden_units: tuple[int, ...] = (128, 128)
         batch_size: int = 128
@@ -46,24 +44,11 @@ class DDPG(Agent):
         twin_critics: bool = setting(
             False, "The target takes the lower of two critics.", shapes=True
         )
-        policy_delay: int = setting(1, "Critic updates per actor and target update.", low=1)
-        target_noise: float = setting(
-            0.0, "The deviation of the target action's noise.", low=0, needs="values"
-        )
-        target_noise_clip: float = setting(0.5, "The bound of that noise.", above=0, needs="values")
-        gumbel_temperature: float = setting(
-            1.0, "Softens the gradient of choices.", above=0, needs="choices"
-        )
+        gumbel_temperature: float = gumbel_setting()
         bc_alpha: float | None = setting(None, "TD3+BC: Q's weight against imitation.", low=0)
-        logit_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", low=0)
-
-        def unused(self) -> Iterator[tuple[str, str]]:
-            yield from super().unused()
-            if not self.target_noise:
-                yield "`target_noise` is 0", "target_noise_clip"
 
     # A rare label is a weak signal: replay each row less often, and keep the networks smooth.
-    table_defaults: ClassVar[Mapping[str, Any]] = {
+    table_defaults: ClassVar[Mapping[str, object]] = {
         "learning_rate": Linear(3e-3, 1e-4),
         "weight_decay": 0.3,
         "hidden_units": (64, 64),
@@ -72,9 +57,6 @@ class DDPG(Agent):
         "tau": 0.005,
         "exploration": Gaussian(0.5),
     }
-
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.bounded else "tanh needs finite bounds"
 
     def build_networks(self, make: Builder) -> None:
         config = self.config
@@ -85,21 +67,14 @@ class DDPG(Agent):
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor)
 
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
-
     def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self.critic(observation, action), 0)
 
     def target_action(self, batch: Batch) -> tf.Tensor:
         config = self.config
         policy = self.actor.distribution(self.target_actor(batch.next_observation), batch.next_mask)
-        values, choices = self.actions.split(policy.sample(self.next_seed()))
-        if config.target_noise and values is not None:
-            values = ops.smooth(
-                values, config.target_noise, config.target_noise_clip, self.next_seed()
-            )
-        return self.actions.join(values, choices)
+        noise = config.target_noise or None, config.target_noise_clip
+        return smoothed_target_action(policy, *noise, self.next_seed)
 
     def td_target(self, batch: Batch) -> tf.Tensor:
         next_q = self.target_critic(batch.next_observation, self.target_action(batch))  # [K, B]

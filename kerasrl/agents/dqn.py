@@ -6,8 +6,9 @@ target softly. The dueling value and advantages share their hidden layers.
 """
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
+import keras
 import tensorflow as tf
 
 from kerasrl import heads, ops
@@ -19,13 +20,13 @@ from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
-from kerasrl.spaces.actions import Actions
 
 
 class DQN(Agent):
     """Deep Q-learning, for one discrete choice."""
 
     is_greedy = True
+    takes = "one choice"
 
     class Config(OffPolicyConfig):
         # Both seats must go on trying odd moves, and a sum over steps would count those mistakes.
@@ -57,9 +58,6 @@ class DQN(Agent):
             """A soft step that seldom comes would leave the target far behind."""
             return {"tau": 1.0} if self.target_update_interval != 1 else {}
 
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.single_choice else "it needs a single discrete choice"
-
     def build_networks(self, make: Builder) -> None:
         config = self.config
         shape = [self.actions.size + config.dueling, config.head.size]
@@ -70,8 +68,8 @@ class DQN(Agent):
         self.add_role("q_network", self.q_network)
 
     def outputs(
-        self, network: Any, observation: Observation, noise: bool = True, **options: Any
-    ) -> Any:
+        self, network: keras.Layer, observation: Observation, noise: bool = True, **options: object
+    ) -> tf.Tensor:
         """[B, A, Z] for the head to read, from the network or its target."""
         if noise and self.config.noisy:
             options["seed"] = self.next_seed()

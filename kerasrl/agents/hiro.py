@@ -6,7 +6,7 @@ Gaussian noise, the manager sometimes tries a uniformly random goal, which the p
 """
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal
 
 import keras
 import numpy as np
@@ -15,6 +15,7 @@ from gymnasium import spaces
 
 from kerasrl import ops
 from kerasrl.agent import Agent
+from kerasrl.agents.deterministic import smoothed_target_action
 from kerasrl.base.types import Logs, Mask, Mode, Observation, Tensors
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import Gaussian, Noise
@@ -52,7 +53,7 @@ class Level(keras.Layer):
         return self.actor.distribution((network or self.actor)(observation, goal), mask)
 
     def q(
-        self, network: keras.Layer, situation: Situation, action: tf.Tensor, **options: Any
+        self, network: keras.Layer, situation: Situation, action: tf.Tensor, **options: int
     ) -> tf.Tensor:
         observation, goal, _ = situation
         return network(
@@ -68,12 +69,9 @@ class Level(keras.Layer):
         weight: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """`outcome` is (reward, discount). Returns the loss and the TD errors."""
-        tools, actions = self.tools, self.actor.actions
-        values, choices = actions.split(
-            self.policy(then, self.target_actor).sample(tools.next_seed())
-        )
-        values = None if values is None else ops.smooth(values, 0.2, 0.5, tools.next_seed())
-        next_q = self.q(self.target_critic, then, actions.join(values, choices))
+        tools, policy = self.tools, self.policy(then, self.target_actor)
+        next_action = smoothed_target_action(policy, 0.2, 0.5, tools.next_seed)
+        next_q = self.q(self.target_critic, then, next_action)
         target = ops.td_target(outcome[0], outcome[1], tf.reduce_min(next_q, 0))
         with tf.GradientTape() as tape:
             q = self.q(self.critic, now, action, training=True)
@@ -97,6 +95,7 @@ class HIRO(Agent):
     """Two-level hierarchy with off-policy goal relabelling, for a vector observation."""
 
     refused_options = ("recurrent", "hindsight", "inheritance")
+    takes = "bounded"
 
     class Config(CriticConfig, OffPolicyConfig):
         learning_rate: Rate = 1e-3
@@ -153,9 +152,6 @@ class HIRO(Agent):
                 raise ValueError("Priorities span the replay. Leave out `worker_buffer_size`.")
             if self.n_step != 1:
                 raise ValueError("HIRO's manager already spans `goal_steps`. Leave `n_step` at 1.")
-
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.bounded else "tanh needs finite bounds"
 
     def build_networks(self, make: Builder) -> None:
         config, space = self.config, self.task.observation_space

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.agents.imitation import imitation_loss
+from kerasrl.agents.deterministic import imitation_loss
 from kerasrl.base import replicas
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
@@ -42,9 +42,6 @@ class IQL(Agent):
         self.add_role("critic", self.critic)
         self.add_role("value_critic", self.value_network)
         self.add_role("actor", self.actor)
-
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self.critic(observation, action), 0)

@@ -15,7 +15,7 @@ from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import Rate, huber_setting
 from kerasrl.networks import ActionDistribution, Builder, Network, Target, run_together
 from kerasrl.ops.batch import Batch
-from kerasrl.spaces.actions import Actions, masked
+from kerasrl.spaces.actions import masked
 
 
 class Twins(keras.Layer):
@@ -33,6 +33,8 @@ class Twins(keras.Layer):
 class MaxSQN(Agent):
     """Twin Q-networks and the policy softmax(Q₁ / α), for one discrete choice."""
 
+    takes = "one choice"
+
     class Config(EntropyConfig):
         learning_rate: Rate = 1e-3
         hidden_units: tuple[int, ...] = (128, 128)
@@ -42,9 +44,6 @@ class MaxSQN(Agent):
         tau: float = 0.02
         target_entropy_fraction: float = 0.1
         huber_delta: float | None = huber_setting()
-
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.single_choice else "it needs a single discrete choice"
 
     def build_networks(self, make: Builder) -> None:
         self.q_network = Twins(make.critic([self.actions.size]), make.critic([self.actions.size]))

@@ -41,9 +41,6 @@ class PPG(Agent):
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor, self.auxiliary_value)
 
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
-
     def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
         return self.critic(observation)
 

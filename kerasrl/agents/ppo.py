@@ -5,17 +5,19 @@ way to the env. Actor and critic have an optimizer each, and their gradients are
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.base.types import Logs, Mask, Observation, Tensors
+from kerasrl.base.types import Logs, Mask, Observation, Scalar, Tensors
 from kerasrl.config import ClippedConfig
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
 from kerasrl.ops.batch import Batch
-from kerasrl.schedules import Linear
+from kerasrl.schedules import Linear, Schedule
+
+Scheduled = Callable[[float | Schedule], Scalar]
 
 
 class PPO(Agent):
@@ -35,9 +37,6 @@ class PPO(Agent):
         self.actor = make.stochastic_actor()
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor)
-
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor:
         return self.critic(observation)
@@ -77,10 +76,10 @@ def advantages(config: ClippedConfig, actor: Actor, critic: Network, rollout: Ba
 
 def actor_loss(
     config: ClippedConfig,
-    scheduled: Callable[[Any], Any],
+    scheduled: Scheduled,
     policy: ActionDistribution,
     action: tf.Tensor,
-    notes: Any,
+    notes: Batch | Tensors,
     weight: tf.Tensor,
 ) -> tuple[tf.Tensor, Logs]:
     """The clipped objective with an entropy bonus, and its logs."""
@@ -98,9 +97,9 @@ def actor_loss(
 
 def critic_loss(
     config: ClippedConfig,
-    scheduled: Callable[[Any], Any],
+    scheduled: Scheduled,
     value: tf.Tensor,
-    notes: Any,
+    notes: Batch | Tensors,
     weight: tf.Tensor,
 ) -> tuple[tf.Tensor, Logs]:
     old_value, target = notes["value"], notes["value_target"]

@@ -14,13 +14,14 @@ from kerasrl.exploration import EpsilonGreedy, Noise
 from kerasrl.networks import Builder
 from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Linear
-from kerasrl.spaces.actions import Actions, masked
+from kerasrl.spaces.actions import masked
 
 
 class PQN(Agent):
     """Q-learning from the latest rollout, for one discrete choice. It suits many env copies."""
 
     is_greedy = True
+    takes = "one choice"
 
     class Config(OnPolicyConfig):
         learning_rate: Rate = Linear(1e-3, 0.0)
@@ -35,9 +36,6 @@ class PQN(Agent):
         )
         huber_delta: float | None = huber_setting()
         td_lambda: float = setting(0.9, "0 is one-step Q-learning.", low=0, high=1)
-
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.single_choice else "it needs a single discrete choice"
 
     def build_networks(self, make: Builder) -> None:
         self.q_network = make.critic([self.actions.size])

@@ -12,17 +12,15 @@ from kerasrl.agents.soft import ExactSoftConfig, SoftPolicy
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
-from kerasrl.spaces.actions import Actions
 
 
 class SACV(Agent):
     """SAC whose twin Q-functions bootstrap from a learned soft value."""
 
+    takes = "bounded"
+
     class Config(ExactSoftConfig):
         pass
-
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.bounded else "tanh needs finite bounds"
 
     def build_networks(self, make: Builder) -> None:
         self.soft = SoftPolicy(self)
@@ -32,9 +30,6 @@ class SACV(Agent):
         self.add_role("critic", self.critic)
         self.add_role("value_critic", self.value_network)
         self.actor, self.temperature = self.soft.make_actor(make)
-
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
         return self.soft.of_twins(self.soft.of_action(self.critic, observation, action))

@@ -1,21 +1,24 @@
 """What the maximum-entropy actor-critics share: the temperature, and expectations under π."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal
 
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
+from kerasrl.agents.settings import gumbel_setting
 from kerasrl.base.settings import warn_unused
-from kerasrl.base.types import Logs, Mask, Observation
+from kerasrl.base.types import Logs, Mask, Observation, Scalar
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.columns import Column
+
+Critics = Callable[..., tf.Tensor]  # the network, or a function with the same inputs
 
 
 class EntropyConfig(OffPolicyConfig):
@@ -52,9 +55,7 @@ class SoftConfig(CriticConfig, EntropyConfig):
     log_std_range: tuple[float, float] = setting(
         (-20.0, 2.0), "The bounds on log σ.", needs="values", meaning=True
     )
-    gumbel_temperature: float = setting(
-        1.0, "Softens the gradient of sampled choices.", above=0, needs="choices"
-    )
+    gumbel_temperature: float = gumbel_setting()
 
     def check(self) -> None:
         if self.log_std_range[0] >= self.log_std_range[1]:
@@ -80,12 +81,12 @@ class Entropy:
             self.agent.add_role("temperature", self._temperature)
         return self._temperature
 
-    def alpha(self) -> Any:
+    def alpha(self) -> Scalar:
         if self._temperature is None:
             return self.agent.scheduled(self.config.ent_coef)
         return self._temperature.value()
 
-    def target_entropy(self, mask: Mask) -> Any:
+    def target_entropy(self, mask: Mask) -> Scalar:
         if self.config.target_entropy is not None:
             return self.config.target_entropy
         most = sum(map(math.log, self.actions.choice_sizes))
@@ -132,11 +133,11 @@ class SoftPolicy(Entropy):
         return make.critic(shape, takes_action=True, copies=2)
 
     def taken(self, critic: Network, batch: Batch) -> tf.Tensor:
-        """The twin critics' values of the stored actions, [2, B]."""
+        """The twin critics' values of the stored actions."""
         return self.of_action(critic, batch.observation, batch.action, training=True)
 
     def of_action(
-        self, critic: Any, observation: Observation, action: tf.Tensor, **options: bool
+        self, critic: Critics, observation: Observation, action: tf.Tensor, **options: bool
     ) -> tf.Tensor:
         """[2, B], or with a head [2, B, Z]."""
         if not self.exact:
@@ -155,8 +156,8 @@ class SoftPolicy(Entropy):
         return self.alpha() * entropy
 
     def value(
-        self, critic: Any, observation: Observation, policy: ActionDistribution
-    ) -> tuple[Any, Any]:
+        self, critic: Critics, observation: Observation, policy: ActionDistribution
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """E[min Q − α log π] under `policy`, and its entropy. Both are [B] and differentiable."""
         if self.exact:
             q = tf.reduce_sum(policy.probabilities() * self.of_twins(critic(observation)), -1)
@@ -167,7 +168,7 @@ class SoftPolicy(Entropy):
             entropy = -log_prob
         return q + self.alpha() * entropy, entropy
 
-    def mean_value(self, critic: Any, observation: Observation, mask: Mask) -> tf.Tensor:
+    def mean_value(self, critic: Critics, observation: Observation, mask: Mask) -> tf.Tensor:
         """`value` under the actor, over enough samples to be looked at."""
         policy, count = self.agent.actor.policy(observation, mask), 1 if self.exact else 64
         return tf.reduce_mean([self.value(critic, observation, policy)[0] for _ in range(count)], 0)

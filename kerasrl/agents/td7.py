@@ -13,16 +13,15 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.agents.ddpg import saturation
+from kerasrl.agents.deterministic import DeterministicConfig, saturation, smoothed_target_action
 from kerasrl.base import replicas
-from kerasrl.base.types import Logs, Mask, Observation
-from kerasrl.config import CriticConfig, OffPolicyConfig, setting
+from kerasrl.base.types import Logs, Observation
+from kerasrl.config import setting
 from kerasrl.exploration import Gaussian, Noise
 from kerasrl.networks import Builder, Target, embedded
 from kerasrl.networks.dense import add_weight
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
-from kerasrl.spaces.actions import Actions
 
 
 class ValueRange(keras.Layer):
@@ -44,26 +43,23 @@ class ValueRange(keras.Layer):
 class TD7(Agent):
     """TD3 with learned state and action embeddings, for continuous control."""
 
-    class Config(CriticConfig, OffPolicyConfig):
+    takes = "bounded"
+
+    class Config(DeterministicConfig):
         hidden_units: tuple[int, ...] = (256, 256)
         activation: str = "elu"
         tau: float = 1.0
         exploration: Noise | None = Gaussian(0.1)
         prioritized: bool | Prioritized = Prioritized(alpha=0.4, beta=0.0)
         huber_delta: float | None = 1.0
+        policy_delay: int = 2
+        target_noise: float = 0.2
         embedding_size: int = setting(256, "The size of z, and of z_a.", low=1, shapes=True)
         target_update_interval: int = setting(250, "Updates between moves of the targets.", low=1)
-        policy_delay: int = setting(2, "Critic updates per actor update.", low=1)
-        target_noise: float = setting(0.2, "Smooths the target action.", low=0, needs="values")
-        target_noise_clip: float = setting(0.5, "The bound of that.", above=0, needs="values")
-        logit_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", low=0)
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
             yield "TD7 takes over no other's actor", "squash inheritance"
-
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.bounded else "tanh needs finite bounds"
 
     def build_networks(self, make: Builder) -> None:
         config, size = self.config, self.config.embedding_size
@@ -81,9 +77,6 @@ class TD7(Agent):
         self.add_role("actor", self.actor)
         self.add_role("embeddings", self.embeddings)
 
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
-
     def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_min(self.critic(observation, action), 0)
 
@@ -97,11 +90,9 @@ class TD7(Agent):
         """r + γ clip(min Q′(s′, π′(s′) + ε))."""
         config = self.config
         policy = self.actor.distribution(self.target_actor(batch.next_observation), batch.next_mask)
-        values, choices = self.actions.split(policy.sample(self.next_seed()))
-        if values is not None:
-            noise = config.target_noise, config.target_noise_clip
-            values = ops.smooth(values, *noise, self.next_seed())
-        next_q = self.target_critic(batch.next_observation, self.actions.join(values, choices))
+        noise = config.target_noise, config.target_noise_clip
+        action = smoothed_target_action(policy, *noise, self.next_seed)
+        next_q = self.target_critic(batch.next_observation, action)
         return batch.td_target(self.target_range(tf.reduce_min(next_q, 0)))
 
     def update_actor(self, batch: Batch) -> Logs:

@@ -13,11 +13,12 @@ from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import setting
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
-from kerasrl.spaces.actions import Actions
 
 
 class TQC(Agent):
     """SAC with an ensemble of quantile critics."""
+
+    takes = "bounded"
 
     class Config(SoftConfig):
         huber_delta: float = 1.0
@@ -30,9 +31,6 @@ class TQC(Agent):
             if self.top_quantiles_to_drop_per_net >= self.n_quantiles:
                 raise ValueError("`top_quantiles_to_drop_per_net` must be below `n_quantiles`.")
 
-    def refusal(self, actions: Actions) -> str | None:
-        return None if actions.bounded else "tanh needs finite bounds"
-
     def build_networks(self, make: Builder) -> None:
         config = self.config
         self.critic = make.critic([config.n_quantiles], takes_action=True, copies=config.n_critics)
@@ -40,9 +38,6 @@ class TQC(Agent):
         self.add_role("critic", self.critic)
         self.soft = SoftPolicy(self)
         self.actor, self.temperature = self.soft.make_actor(make)
-
-    def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        return self.actor.policy(observation, mask).choose(explore, self.next_seed())
 
     def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(self.critic(observation, action), [0, 2])

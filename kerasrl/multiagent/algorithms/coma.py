@@ -7,19 +7,21 @@ gradient is summed over all its actions, not taken at the sampled one: the mean 
 further epochs cannot go on pushing down an action that the policy has already left.
 """
 
-from typing import Any
-
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.config import Rate, setting
-from kerasrl.multiagent.algorithms import on_policy
-from kerasrl.multiagent.algorithms.on_policy import OnPolicyLearner, OnPolicyTeamConfig
+from kerasrl.multiagent.algorithms.on_policy import (
+    OnPolicyLearner,
+    OnPolicyTeam,
+    OnPolicyTeamConfig,
+)
 from kerasrl.multiagent.critic import GroupCritic
 from kerasrl.multiagent.networks import Features
 from kerasrl.multiagent.site import GroupActor, Site
-from kerasrl.multiagent.team import GroupLearner, Team
+from kerasrl.multiagent.team import GroupLearner
+from kerasrl.networks import ActionDistribution
 from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Schedule
 from kerasrl.spaces.actions import Actions
@@ -60,7 +62,7 @@ class CounterfactualLearner(OnPolicyLearner):
         target = q + ops.gae(reward, discount, q, next_q, continues, self.config.td_lambda)
         return {"q_target": tf.transpose(target)}
 
-    def advantages(self, q: tf.Tensor, policy: Any) -> tf.Tensor:
+    def advantages(self, q: tf.Tensor, policy: ActionDistribution) -> tf.Tensor:
         """A_i = Q_i − Σ π_i Q_i, for each of agent i's actions, [n, B, A]."""
         return tf.stop_gradient(q - tf.reduce_sum(q * policy.probabilities(), -1, keepdims=True))
 
@@ -79,7 +81,7 @@ class CounterfactualLearner(OnPolicyLearner):
         return actor_loss + self.config.vf_coef * critic_loss, logs
 
 
-class COMA(Team):
+class COMA(OnPolicyTeam):
     """Policy gradients with a counterfactual baseline, for one discrete choice per agent."""
 
     class Config(OnPolicyTeamConfig):
@@ -99,9 +101,3 @@ class COMA(Team):
 
         def learner(self, site: Site) -> GroupLearner:
             return CounterfactualLearner(site)
-
-    def annotate(self, rollout: Batch) -> Tensors:
-        return on_policy.annotate(self, rollout)
-
-    def train_step(self, batch: Batch) -> Logs:
-        return on_policy.train_step(self, batch)

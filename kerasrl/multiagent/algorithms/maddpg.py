@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
+from kerasrl.agents.settings import gumbel_setting
 from kerasrl.base.types import Logs
 from kerasrl.config import OffPolicyConfig, Rate, setting
 from kerasrl.exploration import Gaussian, Noise
@@ -189,9 +190,7 @@ class MADDPG(Team):
         n_step: int = 2
         tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)
-        gumbel_temperature: float = setting(
-            1.0, "Softens the gradient of choices.", above=0, needs="choices"
-        )
+        gumbel_temperature: float = gumbel_setting()
         parts: tuple[Part, ...] = setting(
             (), "Changes to the update, from `multiagent.parts`.", shapes=True
         )

@@ -1,0 +1,55 @@
+"""What the agents with a deterministic actor share: TD3's target action, and terms of the loss."""
+
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from kerasrl import ops
+from kerasrl.agents.settings import delay_setting
+from kerasrl.config import CriticConfig, OffPolicyConfig, setting
+from kerasrl.exploration import Seeds
+from kerasrl.networks import ActionDistribution
+
+_TANH_FLAT_BEYOND = 2.5
+
+
+class DeterministicConfig(CriticConfig, OffPolicyConfig):
+    policy_delay: int = delay_setting()
+    target_noise: float = setting(
+        0.0, "The deviation of the target action's noise.", low=0, needs="values"
+    )
+    target_noise_clip: float = setting(0.5, "The bound of that noise.", above=0, needs="values")
+    logit_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", low=0)
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        yield from super().unused()
+        if not self.target_noise:
+            yield "`target_noise` is 0", "target_noise_clip"
+
+
+def smoothed_target_action(
+    policy: ActionDistribution, deviation: float | None, clip: float, seed: Seeds
+) -> tf.Tensor:
+    """A hard sample of the choices, and the values with clipped noise. None draws no noise."""
+    values, choices = policy.actions.split(policy.sample(seed()))
+    if values is not None and deviation is not None:
+        values = ops.smooth(values, deviation, clip, seed())
+    return policy.actions.join(values, choices)
+
+
+def saturation(policy: ActionDistribution) -> tf.Tensor:
+    """[B]. Where tanh or softmax is flat, no gradient of Q would lead an action back."""
+    values, logits = policy.actions.split(policy.outputs)
+    excess = None if values is None else tf.nn.relu(tf.abs(values) - _TANH_FLAT_BEYOND)
+    return tf.add_n([tf.reduce_mean(tf.square(x), -1) for x in (excess, logits) if x is not None])
+
+
+def imitation_loss(policy: ActionDistribution, action: tf.Tensor) -> tf.Tensor:
+    """[B]: the mean squared error of the values, plus the mean cross-entropy of the choices."""
+    values, choices = policy.actions.split(action)
+    terms = []
+    if values is not None:
+        terms.append(tf.reduce_mean(tf.square(policy.actions.split(policy.mode())[0] - values), -1))
+    if choices is not None:
+        terms.append(-policy.log_prob(action) / len(policy.actions.choice_sizes))
+    return tf.add_n(terms)
