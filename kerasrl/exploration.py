@@ -4,8 +4,8 @@ Noise acts on actions rescaled to [-1, 1], so a `scale` of 0.1 is a twentieth of
 range. `scale` may be a schedule, which the `NoiseDecay` callback follows.
 """
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -28,7 +28,18 @@ __all__ = [
 ]
 
 Seeds = Callable[[], tf.Tensor]
+Choose = Callable[[], tf.Tensor]
 Explored = tuple[tf.Tensor, Tensors]  # an action [..., A], and what to carry to the next step
+
+
+class Step(NamedTuple):
+    """Where an agent, or a group of a team, is about to act."""
+
+    actions: Actions
+    rows: Sequence[int | tf.Tensor]  # [B], or a group's [n, B]
+    mask: Mask
+    view: Tensors  # with "noise_scale", "progress" and the noise's `memory`
+    seed: Seeds
 
 
 class Noise(Settings):
@@ -42,44 +53,37 @@ class Noise(Settings):
         """The arrays, shaped as the action, that each env copy carries within an episode."""
         return ("noise",) if self.persists and mode == "explore" else ()
 
-    def warm_up(
-        self, actions: Actions, uniform: tf.Tensor, mask: Mask, view: Tensors, seed: Seeds
-    ) -> Explored:
+    def warm_up(self, step: Step, uniform: tf.Tensor) -> Explored:
         """What is played before learning starts, given a uniformly random action."""
         return uniform, {}
 
-    def explore(
+    def explore(self, step: Step, choose: Choose) -> Explored:
+        """Lets the policy `choose`, and perturbs its action."""
+        actions, action, seed = step.actions, choose(), step.seed()
+        if not actions.continuous_size:
+            return action, {"noise": step.view["noise"]} if self.persists else {}
+        values, choices = actions.split(action)
+        previous, unused = actions.split(step.view["noise"]) if self.persists else (None, None)
+        normal = tf.random.stateless_normal(tf.shape(values), seed)
+        offset = self._offset(step, values, normal, previous)
+        noisy = actions.join(tf.clip_by_value(values + offset, -1.0, 1.0), choices)
+        return noisy, {"noise": actions.join(offset, unused)} if self.persists else {}
+
+    def offset(
         self,
         actions: Actions,
-        choose: Callable[[], tf.Tensor],
-        mask: Mask,
-        view: Tensors,
-        seed: Seeds,
-    ) -> Explored:
-        """Lets the policy `choose`, and perturbs its action."""
-        return self.perturb(actions, choose(), mask, view, seed())
-
-    def offset(self, actions: Actions, values: Any, normal: Any, scale: Any, previous: Any) -> Any:
+        values: tf.Tensor,
+        normal: tf.Tensor,
+        scale: tf.Tensor,
+        previous: tf.Tensor,
+    ) -> tf.Tensor:
         """What to add to `values`, given standard normal draws and this episode's last offset."""
         raise NotImplementedError
 
     def _offset(
-        self, actions: Actions, values: Any, normal: Any, inputs: Tensors, previous: Any
-    ) -> Any:
-        return self.offset(actions, values, normal, inputs["noise_scale"], previous)
-
-    def perturb(
-        self, actions: Actions, action: Any, mask: Any, inputs: dict[str, Any], seed: Any
-    ) -> tuple[Any, dict[str, Any]]:
-        """Returns the noisy action [..., A], and what to carry into the next step's `inputs`."""
-        if not actions.continuous_size:
-            return action, {"noise": inputs["noise"]} if self.persists else {}
-        values, choices = actions.split(action)
-        previous, unused = actions.split(inputs["noise"]) if self.persists else (None, None)
-        normal = tf.random.stateless_normal(tf.shape(values), seed)
-        offset = self._offset(actions, values, normal, inputs, previous)
-        noisy = actions.join(tf.clip_by_value(values + offset, -1.0, 1.0), choices)
-        return noisy, {"noise": actions.join(offset, unused)} if self.persists else {}
+        self, step: Step, values: tf.Tensor, normal: tf.Tensor, previous: tf.Tensor
+    ) -> tf.Tensor:
+        return self.offset(step.actions, values, normal, step.view["noise_scale"], previous)
 
 
 class Gaussian(Noise):
@@ -87,7 +91,14 @@ class Gaussian(Noise):
 
     clip: float | None = setting(None, "The largest offset.", above=0)
 
-    def offset(self, actions: Actions, values: Any, normal: Any, scale: Any, previous: Any) -> Any:
+    def offset(
+        self,
+        actions: Actions,
+        values: tf.Tensor,
+        normal: tf.Tensor,
+        scale: tf.Tensor,
+        previous: tf.Tensor,
+    ) -> tf.Tensor:
         noise = scale * normal
         return noise if self.clip is None else tf.clip_by_value(noise, -self.clip, self.clip)
 
@@ -98,7 +109,14 @@ class OrnsteinUhlenbeck(Noise):
     persists: ClassVar[bool] = True
     theta: float = setting(0.15, "How fast the noise returns to zero.", low=0, high=1)
 
-    def offset(self, actions: Actions, values: Any, normal: Any, scale: Any, previous: Any) -> Any:
+    def offset(
+        self,
+        actions: Actions,
+        values: tf.Tensor,
+        normal: tf.Tensor,
+        scale: tf.Tensor,
+        previous: tf.Tensor,
+    ) -> tf.Tensor:
         return (1 - self.theta) * previous + scale * normal
 
 
@@ -113,15 +131,23 @@ class PriorPull(Noise):
         0.15, "The strength of the pull: one, one for each dimension, or a schedule.", low=0, high=1
     )
 
-    def offset(self, actions: Actions, values: Any, normal: Any, scale: Any, previous: Any) -> Any:
+    def offset(
+        self,
+        actions: Actions,
+        values: tf.Tensor,
+        normal: tf.Tensor,
+        scale: tf.Tensor,
+        previous: tf.Tensor,
+    ) -> tf.Tensor:
         return self._pulled(actions, values, normal * scale, 0.0)
 
     def _offset(
-        self, actions: Actions, values: Any, normal: Any, inputs: Tensors, previous: Any
-    ) -> Any:
+        self, step: Step, values: tf.Tensor, normal: tf.Tensor, previous: tf.Tensor
+    ) -> tf.Tensor:
         if not isinstance(self.theta, Schedule):
-            return super()._offset(actions, values, normal, inputs, previous)
-        return self._pulled(actions, values, normal * inputs["noise_scale"], inputs["progress"])
+            return super()._offset(step, values, normal, previous)
+        noise = normal * step.view["noise_scale"]
+        return self._pulled(step.actions, values, noise, step.view["progress"])
 
     def _pulled(
         self, actions: Actions, values: tf.Tensor, noise: tf.Tensor, progress: Scalar
@@ -145,14 +171,12 @@ class EpsilonGreedy(Noise):
     changes_choices: ClassVar[bool] = True
     scale: float | Schedule = setting(0.1, "ε, the chance of a random action.", low=0, high=1)
 
-    def perturb(
-        self, actions: Actions, action: Any, mask: Any, inputs: dict[str, Any], seed: Any
-    ) -> tuple[Any, dict[str, Any]]:
-        coin_seed, action_seed = tf.unstack(tf.random.split(seed))
-        rows = tf.shape(action)[:-1]
-        coin = tf.random.stateless_uniform(tf.concat([rows, [1]], 0), coin_seed)
-        random = actions.uniform(rows, mask, action_seed)
-        return tf.where(coin < inputs["noise_scale"], random, action), {}
+    def explore(self, step: Step, choose: Choose) -> Explored:
+        action = choose()
+        coin_seed, action_seed = tf.unstack(tf.random.split(step.seed()))
+        coin = tf.random.stateless_uniform([*step.rows, 1], coin_seed)
+        random = step.actions.uniform(step.rows, step.mask, action_seed)
+        return tf.where(coin < step.view["noise_scale"], random, action), {}
 
 
 class _Held(Noise):
@@ -166,21 +190,22 @@ class _Held(Noise):
     def memory(self, mode: Mode) -> tuple[str, ...]:
         return () if mode == "best" else ("noise", "noise_steps")
 
-    def warm_up(
-        self, actions: Actions, uniform: tf.Tensor, mask: Mask, view: Tensors, seed: Seeds
-    ) -> Explored:
-        return self._hold(uniform, _repeatable(actions, mask, view), view, seed())
+    def warm_up(self, step: Step, uniform: tf.Tensor) -> Explored:
+        return self._hold(step, uniform, _repeatable(step))
 
-    def _hold(self, new: tf.Tensor, goes_on: tf.Tensor, view: Tensors, seed: tf.Tensor) -> Explored:
+    def _hold(self, step: Step, new: tf.Tensor, goes_on: tf.Tensor) -> Explored:
         """The held draw where a run `goes_on`, and elsewhere `new`, which starts one."""
-        lengths = holding.run_lengths(tf.shape(goes_on), self.longest, seed)
-        kept = tf.where(goes_on, view["noise"], new)
-        left = tf.where(goes_on, view["noise_steps"], lengths) - 1
+        lengths = holding.run_lengths(tf.shape(goes_on), self.longest, step.seed())
+        kept = tf.where(goes_on, step.view["noise"], new)
+        left = tf.where(goes_on, step.view["noise_steps"], lengths) - 1
         return kept, {"noise": kept, "noise_steps": left}
 
-    def _held_normal(self, view: Tensors, seed: Seeds) -> Explored:
-        normal = tf.random.stateless_normal(tf.shape(view["noise"]), seed())
-        return self._hold(normal, view["noise_steps"][..., :1] > 0, view, seed())
+    def _held_normal(self, step: Step) -> Explored:
+        """The continuous part of the held draw, times the scale."""
+        normal = tf.random.stateless_normal(tf.shape(step.view["noise"]), step.seed())
+        normal, carried = self._hold(step, normal, step.view["noise_steps"][..., :1] > 0)
+        values = step.actions.split(normal)[0]
+        return None if values is None else step.view["noise_scale"] * values, carried
 
 
 class HeldEpsilonGreedy(_Held):
@@ -192,19 +217,12 @@ class HeldEpsilonGreedy(_Held):
     changes_choices: ClassVar[bool] = True
     scale: float | Schedule = setting(0.1, "ε, the chance that a run starts.", low=0, high=1)
 
-    def explore(
-        self,
-        actions: Actions,
-        choose: Callable[[], tf.Tensor],
-        mask: Mask,
-        view: Tensors,
-        seed: Seeds,
-    ) -> Explored:
-        action, goes_on = choose(), _repeatable(actions, mask, view)
-        uniform = actions.uniform(tf.shape(action)[:-1], mask, seed())
-        random, carried = self._hold(uniform, goes_on, view, seed())
-        coin = tf.random.stateless_uniform(tf.shape(goes_on), seed())
-        is_random = goes_on | (coin < view["noise_scale"])
+    def explore(self, step: Step, choose: Choose) -> Explored:
+        action, goes_on = choose(), _repeatable(step)
+        uniform = step.actions.uniform(step.rows, step.mask, step.seed())
+        random, carried = self._hold(step, uniform, goes_on)
+        coin = tf.random.stateless_uniform(tf.shape(goes_on), step.seed())
+        is_random = goes_on | (coin < step.view["noise_scale"])
         carried["noise_steps"] *= tf.cast(is_random, tf.float32)
         return tf.where(is_random, random, action), carried
 
@@ -212,22 +230,12 @@ class HeldEpsilonGreedy(_Held):
 class HeldGaussian(_Held):
     """Normal noise that is kept for some steps."""
 
-    def explore(
-        self,
-        actions: Actions,
-        choose: Callable[[], tf.Tensor],
-        mask: Mask,
-        view: Tensors,
-        seed: Seeds,
-    ) -> Explored:
-        (values, choices), (normal, carried) = (
-            actions.split(choose()),
-            self._held_normal(view, seed),
-        )
+    def explore(self, step: Step, choose: Choose) -> Explored:
+        values, choices = step.actions.split(choose())
+        noise, carried = self._held_normal(step)
         if values is not None:
-            values += view["noise_scale"] * actions.split(normal)[0]
-            values = tf.clip_by_value(values, -1.0, 1.0)
-        return actions.join(values, choices), carried
+            values = tf.clip_by_value(values + noise, -1.0, 1.0)
+        return step.actions.join(values, choices), carried
 
 
 class HeldSampling(_Held):
@@ -239,18 +247,11 @@ class HeldSampling(_Held):
     scale: float | Schedule = setting(1.0, "The deviation of ξ.", low=0)
     longest: int = 16
 
-    def explore(
-        self,
-        actions: Actions,
-        choose: Callable[[], tf.Tensor],
-        mask: Mask,
-        view: Tensors,
-        seed: Seeds,
-    ) -> Explored:
-        normal, carried = self._held_normal(view, seed)
-        if not actions.continuous_size:
+    def explore(self, step: Step, choose: Choose) -> Explored:
+        noise, carried = self._held_normal(step)
+        if noise is None:
             return choose(), carried
-        with holding.offering(view["noise_scale"] * actions.split(normal)[0]) as untaken:
+        with holding.offering(noise) as untaken:
             action = choose()
         if untaken:
             raise ValueError(
@@ -260,10 +261,18 @@ class HeldSampling(_Held):
         return action, carried
 
 
-def _repeatable(actions: Actions, mask: Mask, view: Tensors) -> tf.Tensor:
+def _repeatable(step: Step) -> tf.Tensor:
     """[..., 1]: whether a run has steps left, and its action is still legal."""
-    has_steps = view["noise_steps"][..., :1] > 0
-    if mask is None:
+    has_steps = step.view["noise_steps"][..., :1] > 0
+    if step.mask is None:
         return has_steps
-    codes = actions.split(view["noise"])[1]
-    return has_steps & ~tf.reduce_any((codes > 0) & ~mask, -1, keepdims=True)
+    codes = step.actions.split(step.view["noise"])[1]
+    return has_steps & ~tf.reduce_any((codes > 0) & ~step.mask, -1, keepdims=True)
+
+
+def explore(noise: Noise | None, mode: Mode, step: Step, choose: Choose) -> Explored:
+    """What is played in this `mode`. The warm-up does not ask the policy to `choose`."""
+    if mode == "random":
+        uniform = step.actions.uniform(step.rows, step.mask, step.seed())
+        return noise.warm_up(step, uniform) if noise else (uniform, {})
+    return noise.explore(step, choose) if noise and mode == "explore" else (choose(), {})

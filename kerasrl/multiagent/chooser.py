@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from kerasrl.base.progress import Clock
 from kerasrl.base.types import Mode, Tensors
-from kerasrl.exploration import Noise
+from kerasrl.exploration import Noise, Step, explore
 from kerasrl.multiagent.networks import Moment, Reading, joint_action
 from kerasrl.multiagent.site import GroupActor, Site
 from kerasrl.multiagent.task import Group, TeamTask, side_by_side, swap
@@ -59,21 +59,15 @@ class TeamChooser:
             return moment.fixed_actions[group.name], {}, Reading(moment, None, None)
         # The actor runs during the warm-up too, for the sake of its memory.
         policy, reading = self.actors[group.name].decide(moment, sampled=mode != "best")
-        mask, noise = moment.masks[group.name], self.noises.get(group.name)
-        own, carried = (
-            view | {name: group.actions_in(view[name]) for name in self._memory(mode)},
-            Tensors(),
+        own = view | {name: group.actions_in(view[name]) for name in self._memory(mode)}
+        rows = [group.size, tf.shape(view["present"])[0]]
+        step = Step(actions, rows, moment.masks[group.name], own, seed)
+        action, carried = explore(
+            self.noises.get(group.name),
+            mode,
+            step,
+            lambda: policy.choose(mode == "explore", seed()),
         )
-        if mode == "random":
-            action = actions.uniform([group.size, tf.shape(view["present"])[0]], mask, seed())
-            if noise:
-                action, carried = noise.warm_up(actions, action, mask, own, seed)
-        elif mode == "explore" and noise:
-            action, carried = noise.explore(
-                actions, lambda: policy.choose(True, seed()), mask, own, seed
-            )
-        else:
-            action = policy.choose(mode == "explore", seed())
         return action, carried, reading
 
     def _memory(self, mode: Mode) -> tuple[str, ...]:

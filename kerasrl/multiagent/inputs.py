@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from kerasrl.base.types import Mask, Observation, Tensors
 from kerasrl.multiagent.networks import Moment
-from kerasrl.multiagent.replay import POSITIONS, as_rows
+from kerasrl.multiagent.replay import LATEST, SEQUENCE
 from kerasrl.multiagent.task import Group, TeamTask, swap
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
+from kerasrl.replay import windows
 from kerasrl.replay.plan import Store
 from kerasrl.updates.inputs import Inputs
 from kerasrl.updates.rewards import RewardScale
@@ -44,7 +45,11 @@ class TeamInputs(Inputs):
         return moment, None
 
     def prepare(self, columns: Tensors) -> Batch:
-        batch = super().prepare(as_rows(columns) if POSITIONS in columns else columns)
+        if f"{SEQUENCE}state" in columns:
+            latest = {k: v for k, v in columns.items() if k.startswith(LATEST)}
+            rest = {k: v for k, v in columns.items() if k not in latest}
+            columns = windows.flattened(rest, lambda name: name.startswith(SEQUENCE)) | latest
+        batch = super().prepare(columns)
         present = batch.observation.present
         action, weight = batch.action * self._task.acting(present), batch.weight[:, None] * present
         return dataclasses.replace(batch, action=action, weight=weight)

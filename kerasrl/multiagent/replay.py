@@ -16,19 +16,18 @@ from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays
 from kerasrl.updates.tools import UpdateTools
 
-SEQUENCE, POSITIONS = "sequence/", "positions"
+SEQUENCE, LATEST = "sequence/", "latest_"
 
 
 def latest_prefix(count: int) -> str:
-    return f"latest_{count}/"
+    return f"{LATEST}{count}/"
 
 
 class TeamReplay(Replay):
     """A row also has the policy's `next_state`, and the notes that `annotate` makes of it.
 
-    With a `window` of (burn-in, length), a batch is [windows, steps, ...], with no weight on steps
-    of burn-in or padding. It also has each window as one `SEQUENCE`, long enough to hold every next
-    observation. For each count in `latest`, a batch has as many rows again from that many newest.
+    With a `window` of (burn-in, length), a batch is one of `windows`. For each count in `latest`, it
+    has as many rows again from that many newest.
     """
 
     def __init__(
@@ -52,7 +51,9 @@ class TeamReplay(Replay):
 
     def batch_at(self, slots: np.ndarray, weight: np.ndarray, rng: np.random.Generator) -> Arrays:
         if self.window:
-            batch = self._windows(slots, weight, windows.Window(*self.window), rng)
+            batch = _with_sequences(
+                self, *windows.Window(*self.window).draw(self, slots, weight, rng)
+            )
         else:
             batch = super().batch_at(slots, weight, rng)
         for count in self.latest_counts:
@@ -62,28 +63,17 @@ class TeamReplay(Replay):
             batch |= {latest_prefix(count) + name: array for name, array in now.items()}
         return batch
 
-    def _windows(
-        self,
-        slots: np.ndarray,
-        weight: np.ndarray,
-        window: windows.Window,
-        rng: np.random.Generator,
-    ) -> Arrays:
-        rows, steps, ahead = window.draw(self, slots, weight, rng)
-        return rows | _sequences(self, steps, ahead)
-
 
 class TeamRollout(SequenceRollout):
-    def with_sequences(self, rows: Arrays, steps: np.ndarray, ahead: np.ndarray) -> Arrays:
-        return rows | _sequences(self, steps, ahead)
+    def with_sequences(self, rows: Arrays, steps: np.ndarray) -> Arrays:
+        return _with_sequences(self, rows, steps)
 
 
-def _sequences(store: Storage, steps: np.ndarray, ahead: np.ndarray) -> Arrays:
-    found = {POSITIONS: windows.positions(ahead.shape), f"next_{POSITIONS}": ahead}
-    for name in ("present", *(name for name in store.columns if name.startswith("observation"))):
-        found[SEQUENCE + name] = windows.sequence(store, name, steps)
-    found[f"{SEQUENCE}action"] = store.read("action", np.append(steps, steps[..., -1:], -1))
-    return found | {f"{SEQUENCE}state": store.read("state", steps[..., 0])}
+def _with_sequences(store: Storage, rows: Arrays, steps: np.ndarray) -> Arrays:
+    """They go beside the rows' own views, which every stage but the memory reads."""
+    found = windows.sequences(store, steps, "present")
+    found["action"] = store.read("action", np.append(steps, steps[..., -1:], -1))
+    return rows | {SEQUENCE + name: array for name, array in found.items()}
 
 
 def plan_for_memory(plan: StorePlan, sites: Sequence[Site]) -> StorePlan:
@@ -128,14 +118,3 @@ def plan_for_parts(
     return plan.stored_in(
         TeamReplay, annotate=annotate if notes else None, window=window, latest=latest
     )
-
-
-def as_rows(columns: Tensors) -> Tensors:
-    """A batch of windows as one of rows. Both its views get the sequences."""
-    sequences = {k: v for k, v in columns.items() if k.startswith(SEQUENCE)}
-    places = POSITIONS, f"next_{POSITIONS}", windows.BETWEEN_POSITIONS
-    whole = {k: v for k, v in columns.items() if k.startswith("latest_") or k in places}
-    whole |= sequences
-    if "next_present" in columns:  # an on-policy update has no next view
-        whole |= {f"next_{name}": column for name, column in sequences.items()}
-    return {k: windows.as_rows(v) for k, v in columns.items() if k not in whole} | whole

@@ -20,7 +20,7 @@ from kerasrl.replay import windows
 from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.sequences import SequenceReplay, SequenceRollout
 from kerasrl.replay.storage import LONGEST_SPAN
-from kerasrl.replay.windows import BETWEEN_POSITIONS, as_rows
+from kerasrl.replay.windows import BETWEEN_POSITION, NEXT_POSITION, POSITION, as_rows
 from kerasrl.updates.extension import Extension, Host
 
 
@@ -120,20 +120,15 @@ class _Memory(Extension):
         return plan.stored_in(kind, length=self.option.length, burn_in=self.option.burn_in)
 
     def before_prepare(self, columns: Tensors) -> Tensors:
-        sequences = {k: v for k, v in columns.items() if k.startswith("observation")}
-        whole = {k: v for k, v in columns.items() if k in ("state", "next_position")}
-        rows = {k: as_rows(v) for k, v in columns.items() if k not in (*sequences, *whole)}
-        following = {f"next_{k}": v for k, v in sequences.items() if "next_position" in columns}
-        return rows | whole | sequences | following | {"windows": columns["weight"]}
+        return windows.flattened(columns, lambda k: k == "state" or k.startswith("observation"))
 
     def after_prepare(self, batch: Batch) -> Batch:
-        steps = tf.range(batch["windows"].shape[1], dtype=tf.float32)
-        now = Window(batch.observation, batch["state"], steps + tf.zeros_like(batch["windows"]))
-        ahead = batch.columns.get("next_position")
+        now = Window(batch.observation, batch["state"], batch[POSITION])
+        ahead = batch.columns.get(NEXT_POSITION)
         following = None if ahead is None else now._replace(positions=ahead)
         between = batch.between
         if between is not None:
-            inside = tf.reshape(batch[BETWEEN_POSITIONS], [batch["windows"].shape[0], -1])
+            inside = tf.reshape(batch[BETWEEN_POSITION], [batch[POSITION].shape[0], -1])
             between = between._replace(observation=now._replace(positions=inside))
         return dataclasses.replace(
             batch, observation=now, next_observation=following, between=between

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from kerasrl.base.progress import Clock
 from kerasrl.base.types import Mask, Mode, Observation, Tensors
-from kerasrl.exploration import Noise
+from kerasrl.exploration import Noise, Step, explore
 from kerasrl.spaces.task import Task
 
 
@@ -41,7 +41,7 @@ class SingleChooser:
     state_size: int
 
     def __call__(self, view: Tensors, mode: Mode) -> Choice:
-        actions, seed, remembered = self.task.actions, self.clock.next_seed, Tensors()
+        actions, remembered = self.task.actions, Tensors()
         observation, mask = self.observe(view)
 
         def choose() -> tf.Tensor:
@@ -56,15 +56,9 @@ class SingleChooser:
                 )
             return action
 
-        noise = Tensors()
-        if mode == "random":
-            if self.state_size:  # the memory runs during the warm-up too
-                choose()
-            action = actions.uniform(tf.shape(view[self.task.leaves[0].name])[:1], mask, seed())
-            if self.noise is not None:
-                action, noise = self.noise.warm_up(actions, action, mask, view, seed)
-        elif mode == "explore" and self.noise is not None:
-            action, noise = self.noise.explore(actions, choose, mask, view, seed)
-        else:
-            action = choose()
+        if mode == "random" and self.state_size:  # the memory runs during the warm-up too
+            choose()
+        rows = [tf.shape(view[self.task.leaves[0].name])[0]]
+        step = Step(actions, rows, mask, view, self.clock.next_seed)
+        action, noise = explore(self.noise, mode, step, choose)
         return Choice(action, actions.decode(action), remembered | noise)

@@ -11,14 +11,10 @@ from kerasrl.replay.storage import Storage
 from kerasrl.spaces.columns import Arrays
 
 
-def _with_sequences(store: Storage, rows: Arrays, steps: np.ndarray, ahead: np.ndarray) -> Arrays:
-    names = [name for name in store.columns if name.startswith("observation")]
-    return {
-        **{name: array for name, array in rows.items() if "observation" not in name},
-        **{name: windows.sequence(store, name, steps) for name in names},
-        "state": store.read("state", steps[..., 0]),
-        "next_position": ahead,
-    }
+def _with_sequences(store: Storage, rows: Arrays, steps: np.ndarray) -> Arrays:
+    """They take the place of the rows' own observations and states."""
+    rest = {name: array for name, array in rows.items() if "observation" not in name}
+    return rest | windows.sequences(store, steps)
 
 
 class SequenceReplay(Replay):
@@ -50,7 +46,7 @@ class SequenceRollout(Rollout):
         rows = super().rows_at(steps)
         rows["continues"] = (rows["continues"].T * real.T).T  # a team's has a further axis
         rows["weight"] = (real / real.mean()).astype(np.float32)
-        return self.with_sequences(rows, steps, windows.positions(real.shape, 1))
+        return self.with_sequences(rows | windows.next_positions(real.shape, 1), steps)
 
-    def with_sequences(self, rows: Arrays, steps: np.ndarray, ahead: np.ndarray) -> Arrays:
-        return _with_sequences(self, rows, steps, ahead)
+    def with_sequences(self, rows: Arrays, steps: np.ndarray) -> Arrays:
+        return _with_sequences(self, rows, steps)

@@ -1,7 +1,7 @@
 """Parts that let actors and critics remember earlier steps."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -9,11 +9,12 @@ from kerasrl.base.settings import setting
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.networks import Reading, Stage, encode_members, per_member
 from kerasrl.multiagent.parts.base import Part, Slots
-from kerasrl.multiagent.replay import POSITIONS, SEQUENCE
+from kerasrl.multiagent.replay import SEQUENCE
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import side_by_side, swap
 from kerasrl.options import Recurrent
 from kerasrl.replay.storage import LONGEST_SPAN
+from kerasrl.replay.windows import POSITION
 from kerasrl.spaces.actions import concat, reshape_last
 
 
@@ -163,7 +164,7 @@ class _Memory(Stage):
 
     def read(self, features: tf.Tensor, reading: Reading) -> tf.Tensor:
         site, moment = self.site(), reading.moment
-        if POSITIONS in moment.view:
+        if POSITION in moment.view:
             return concat([features, self._over_windows(reading)])
         present = site.group.of(moment.present)[..., None]
         memory = self.step(_by_member(site, site.state(self.part, moment)), reading.plain, present)
@@ -195,7 +196,7 @@ class _Memory(Stage):
         else:
             first = tf.tile(tf.zeros_like(present[0]), [1, 1, self.part.units + self.fed])
 
-        def advance(carried: tf.Tensor, inputs: Any) -> tf.Tensor:
+        def advance(carried: tf.Tensor, inputs: tuple[tf.Tensor, ...]) -> tf.Tensor:
             seen, action, present = inputs
             return self.carry(self.step(carried, seen, present), action, present)
 
@@ -206,6 +207,6 @@ class _Memory(Stage):
             error = tf.reduce_mean(error * present[1 : steps + 1], -1)
             error = tf.reshape(tf.transpose(error, [1, 2, 0]), [group.size, -1])
             reading.losses["prediction_loss"] = self.part.prediction, error
-        chosen = tf.one_hot(tf.cast(tf.reshape(view[POSITIONS], [count, -1]), tf.int32), length)
+        chosen = tf.one_hot(tf.cast(tf.reshape(view[POSITION], [count, -1]), tf.int32), length)
         memory = tf.einsum("wtl,lnwu->nwtu", chosen, memory)
         return tf.reshape(memory, [group.size, -1, self.part.units])
