@@ -15,9 +15,7 @@ from kerasrl.base.types import Logs, Mask, Observation, Scalar, Tensors
 from kerasrl.config import ClippedConfig
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
 from kerasrl.ops.batch import Batch
-from kerasrl.schedules import Linear, Schedule
-
-Scheduled = Callable[[float | Schedule], Scalar]
+from kerasrl.schedules import Linear
 
 
 class PPO(Agent):
@@ -76,7 +74,7 @@ def advantages(config: ClippedConfig, actor: Actor, critic: Network, rollout: Ba
 
 def actor_loss(
     config: ClippedConfig,
-    scheduled: Scheduled,
+    scheduled: Callable[..., Scalar],
     policy: ActionDistribution,
     action: tf.Tensor,
     notes: Batch | Tensors,
@@ -97,7 +95,7 @@ def actor_loss(
 
 def critic_loss(
     config: ClippedConfig,
-    scheduled: Scheduled,
+    scheduled: Callable[..., Scalar],
     value: tf.Tensor,
     notes: Batch | Tensors,
     weight: tf.Tensor,

@@ -18,10 +18,83 @@ from kerasrl.base import replicas
 from kerasrl.base.types import Logs, Observation
 from kerasrl.config import setting
 from kerasrl.exploration import Gaussian, Noise
-from kerasrl.networks import Builder, Target, embedded
+from kerasrl.networks import Actor, Builder, Network, Target
+from kerasrl.networks.builder import for_critic
 from kerasrl.networks.dense import add_weight
+from kerasrl.networks.encoder import flatten
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
+
+
+def unit(values: tf.Tensor) -> tf.Tensor:
+    """Divided by their mean size, so that an embedding can neither grow nor collapse."""
+    return values / tf.maximum(tf.reduce_mean(tf.abs(values), -1, keepdims=True), 1e-8)
+
+
+class Embeddings(keras.Layer):
+    """z = unit(f(s)) from an observation, or z_a = g(z, a) from `z` and an action."""
+
+    def __init__(self, make: Builder, size: int) -> None:
+        super().__init__(autocast=False)
+        (encoder, features), hidden = make.encoder(), make.config.hidden_units
+        self.state = Network(encoder, make.mlp([features, *hidden, size]), [size])
+        self.pair = make.mlp([size + make.actions.size, *hidden, size])
+        self.size, self.built = size, True
+
+    def call(self, inputs: Observation, action: tf.Tensor | None = None) -> tf.Tensor:
+        if action is None:
+            return unit(self.state(inputs))
+        return self.pair(tf.concat([inputs, action], -1))
+
+
+class _WithZ(keras.Layer):
+    """An encoder's features, and then the frozen z."""
+
+    def __init__(self, encoder: keras.Layer, frozen: Target) -> None:
+        super().__init__(autocast=False)
+        self.encoder, self.frozen, self.built = encoder, frozen, True
+
+    def call(self, observation: Observation, training: bool = False) -> tf.Tensor:
+        # First, since a memory keeps its last call's state.
+        z = tf.stop_gradient(self.frozen(observation))
+        features = flatten(self.encoder(observation, training=training))
+        return tf.concat([tf.cast(features, tf.float32), z], -1)
+
+
+class _Head(keras.Layer):
+    """A body on [unit(Dense(s)), z], or with an action on [unit(Dense(s, a)), z, z_a]."""
+
+    def __init__(
+        self, make: Builder, frozen: Target, sizes: tuple[int, int, int], critics: int | None
+    ) -> None:
+        super().__init__(autocast=False)
+        (features, size, action), self.frozen, self._sizes = sizes, frozen, tf.TensorShape(sizes)
+        hidden = for_critic(make.config, "hidden_units") if critics else make.config.hidden_units
+        self.first = make.mlp([features + action, size], copies=critics)
+        inputs, outputs = (3 * size, 1) if critics else (2 * size, make.actions.size)
+        self.body, self.built = make.body([inputs, *hidden, outputs], copies=critics), True
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        features, z, action = tf.split(inputs, self._sizes.as_list(), -1)
+        if self.body.copies is None:
+            return self.body(tf.concat([unit(self.first(features)), z], -1))
+        embedded = tf.stack([tf.concat([z, self.frozen(z, action)], -1)] * self.body.copies)
+        return self.body(
+            tf.concat([unit(self.first(tf.concat([features, action], -1))), embedded], -1)
+        )
+
+
+def critic_over(make: Builder, frozen: Target, size: int) -> Network:
+    """Twins. `frozen` is among its weights, so its target holds a copy one generation older."""
+    encoder, features = make.encoder()
+    head = _Head(make, frozen, (features, size, make.actions.size), critics=2)
+    return Network(_WithZ(encoder, frozen), head, ())
+
+
+def actor_over(make: Builder, frozen: Target, size: int) -> Actor:
+    encoder, features = make.encoder()
+    head = _Head(make, frozen, (features, size, 0), critics=None)
+    return Actor(_WithZ(encoder, frozen), head, make.actions, squash=True, spread=None)
 
 
 class ValueRange(keras.Layer):
@@ -67,10 +140,10 @@ class TD7(Agent):
         def target(network: keras.Layer) -> Target:
             return Target(network, config.tau, every=config.target_update_interval)
 
-        self.embeddings, self.value_range = embedded.Embeddings(make, size), ValueRange()
+        self.embeddings, self.value_range = Embeddings(make, size), ValueRange()
         self.frozen = target(self.embeddings)
-        self.critic = embedded.critic_over(make, self.frozen, size)
-        self.actor = embedded.actor_over(make, self.frozen, size)
+        self.critic = critic_over(make, self.frozen, size)
+        self.actor = actor_over(make, self.frozen, size)
         self.target_critic, self.target_actor = target(self.critic), target(self.actor)
         self.target_range = Target(self.value_range, 1.0, every=config.target_update_interval)
         self.add_role("critic", self.critic)

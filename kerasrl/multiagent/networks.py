@@ -12,7 +12,7 @@ from kerasrl.base import replicas
 from kerasrl.base.types import Mask, Observation, Tensors
 from kerasrl.multiagent.task import Group, TeamTask, side_by_side
 from kerasrl.networks import Builder
-from kerasrl.networks.body import Body
+from kerasrl.networks.dense import MLP
 from kerasrl.networks.encoder import flatten
 from kerasrl.spaces.actions import concat
 
@@ -53,8 +53,8 @@ def encode_members(encoder: keras.Layer, observation: Observation, training: boo
     return tf.reshape(features, [members, -1, features.shape[-1]])
 
 
-def per_member(mlp: Body, inputs: tf.Tensor) -> tf.Tensor:
-    """Runs [n, B, ..., I] through a `Body` with a copy for each member, or one that they share."""
+def per_member(mlp: MLP, inputs: tf.Tensor) -> tf.Tensor:
+    """Runs [n, B, ..., I] through an `MLP` with a copy for each member, or one that they share."""
     outputs = mlp(tf.reshape(inputs, [*[mlp.copies] * bool(mlp.copies), -1, inputs.shape[-1]]))
     return tf.reshape(outputs, [inputs.shape[0], -1, *inputs.shape[2:-1], outputs.shape[-1]])
 

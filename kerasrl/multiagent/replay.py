@@ -26,8 +26,8 @@ def latest_prefix(count: int) -> str:
 class TeamReplay(Replay):
     """A row also has the policy's `next_state`, and the notes that `annotate` makes of it.
 
-    With a `window` of (burn-in, length), a batch is one of `windows`. For each count in `latest`, it
-    has as many rows again from that many newest.
+    With a `window` of (burn-in, length), a batch is one of `windows`. For each count in `latest`,
+    it has as many rows again from that many newest.
     """
 
     def __init__(

@@ -10,12 +10,10 @@ import keras
 import numpy as np
 
 from kerasrl.base.memory import require_room
-from kerasrl.networks.body import Body
 from kerasrl.networks.cloning import clone
-from kerasrl.networks.dense import MLP, NoisyMLP
+from kerasrl.networks.dense import MLP, NoisyMLP, NormalizedMLP, ResidualMLP
 from kerasrl.networks.encoder import Encoder, Trunk, flatten
 from kerasrl.networks.network import Actor, Network
-from kerasrl.networks.normalized import NormalizedMLP, ResidualMLP
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.spaces.actions import Actions
 
@@ -112,7 +110,7 @@ class Builder:
         sizes = [inputs, *self._hidden_units[1], math.prod(output_shape)]
         return Network(encoder, self.body(sizes, **options), output_shape)
 
-    def body(self, sizes: Sequence[int], **options: Any) -> Body:
+    def body(self, sizes: Sequence[int], **options: Any) -> MLP:
         """Of an actor or a critic, a team's too. `sizes` run from its inputs to its outputs."""
         name = self.config.body if len(sizes) > 2 else "plain"
         if name == "plain":

@@ -1,18 +1,23 @@
-"""Dense layers, alone or as a stack of independent copies."""
+"""Dense layers, plain, noisy or normalized: the bodies between an encoder and the outputs."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kerasrl.networks.body import Arrange, Body
+# Lays out a weight [copies, ...] as [ensemble, members or 1, ...].
+Arrange = Callable[[keras.Variable], tf.Tensor]
+Dense = Callable[[int, tf.Tensor], tf.Tensor]  # applies the layer of that number
+_EXPANSION = 4
 
 
-def initial_kernel(rng: np.random.Generator, shape: Sequence[int], gain: float | None) -> Any:
+def initial_kernel(
+    rng: np.random.Generator, shape: Sequence[int], gain: float | None
+) -> np.ndarray:
     """Orthogonal times `gain`, or without one uniform in ±1/√inputs. The shape ends (in, out)."""
     *stack, inputs, outputs = shape
     if gain is None:
@@ -32,8 +37,12 @@ def add_weight(layer: keras.Layer, name: str, value: Any, **options: Any) -> ker
     )
 
 
-class MLP(Body):
-    """Dense layers, with no activation at the end."""
+class MLP(keras.Layer):
+    """Dense layers from [B, in] to [B, out], with no activation at the end.
+
+    With `copies`, that many independent networks run as one batched product, from [B, in] or
+    [copies, B, in] to [copies, B, out], and `copy=0` runs the first alone.
+    """
 
     def __init__(
         self,
@@ -75,16 +84,18 @@ class MLP(Body):
         return self.biases[-1]
 
     def first_layer(self) -> tuple[keras.Variable, keras.Variable]:
+        """Its kernel and bias, which a team's critic applies itself so as not to copy inputs."""
         return self.kernels[0], self.biases[0]
 
     def after_first(self, hidden: tf.Tensor, arrange: Arrange) -> tf.Tensor:
+        """The rest, from the first layer's outputs [ensemble, members, B, H]."""
         for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
             kernel = tf.broadcast_to(arrange(kernel), [*hidden.shape[:2], *kernel.shape[1:]])
             hidden = tf.matmul(self.activation(hidden), kernel) + arrange(bias)[:, :, None]
         return hidden
 
 
-def affine(inputs: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
+def affine(inputs: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
     kernel, bias = tf.convert_to_tensor(kernel), tf.convert_to_tensor(bias)
     inputs = tf.cast(inputs, kernel.dtype)
     if len(kernel.shape) == 2:
@@ -100,7 +111,7 @@ class NoisyMLP(MLP):
     Each row draws its own noise. Without a `seed` there is none.
     """
 
-    def __init__(self, sizes: Sequence[int], activation: Any, rng: np.random.Generator) -> None:
+    def __init__(self, sizes: Sequence[int], activation: str, rng: np.random.Generator) -> None:
         super().__init__(sizes, activation, rng)
         self.kernel_scales, self.bias_scales = [], []
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
@@ -122,3 +133,53 @@ class NoisyMLP(MLP):
             offset = affine(inputs * before, *spread) * after
             inputs = tf.matmul(inputs, kernel) + (bias + offset)  # oneDNN misfuses bias, then sum
         return inputs
+
+
+def layer_norm(inputs: tf.Tensor) -> tf.Tensor:
+    """With no gain or offset: they cost a third of a small update, and dense layers have both."""
+    inputs = tf.cast(inputs, tf.float32)
+    centred = inputs - tf.reduce_mean(inputs, -1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-5)
+
+
+class NormalizedMLP(MLP):
+    """Dense layers with a LayerNorm before each activation, as in PQN (arXiv:2407.04811).
+
+    That keeps values in bounds far from the data.
+    """
+
+    def call(self, inputs: tf.Tensor, copy: int | None = None) -> tf.Tensor:
+        def pick(weight: keras.Variable) -> tf.Tensor:
+            return tf.convert_to_tensor(weight) if copy is None else weight[copy]
+
+        return self.after_first(affine(inputs, *map(pick, self.first_layer())), pick)
+
+    def after_first(self, hidden: tf.Tensor, arrange: Arrange) -> tf.Tensor:
+        def dense(depth: int, inputs: tf.Tensor) -> tf.Tensor:
+            kernel, bias = arrange(self.kernels[depth]), arrange(self.biases[depth])
+            return tf.matmul(tf.cast(inputs, kernel.dtype), kernel) + tf.expand_dims(bias, -2)
+
+        return self.layers_after_first(hidden, dense)
+
+    def layers_after_first(self, hidden: tf.Tensor, dense: Dense) -> tf.Tensor:
+        for depth in range(1, len(self.kernels)):
+            hidden = dense(depth, self.activation(layer_norm(hidden)))
+        return hidden
+
+
+class ResidualMLP(NormalizedMLP):
+    """SimBa's (arXiv:2410.09754): a block x + Dense(act(Dense(LayerNorm x))) for each hidden size.
+
+    A block is four times as wide inside. The last is followed by a LayerNorm.
+    """
+
+    @staticmethod
+    def dense_sizes(sizes: Sequence[int]) -> Sequence[int]:
+        inputs, *hidden, outputs = sizes
+        return [inputs, hidden[0], *(n for w in hidden for n in (_EXPANSION * w, w)), outputs]
+
+    def layers_after_first(self, hidden: tf.Tensor, dense: Dense) -> tf.Tensor:
+        last = len(self.kernels) - 1
+        for depth in range(1, last, 2):
+            hidden += dense(depth + 1, self.activation(dense(depth, layer_norm(hidden))))
+        return dense(last, layer_norm(hidden))

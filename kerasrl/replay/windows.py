@@ -75,7 +75,7 @@ def sequences(store: Storage, steps: np.ndarray, *more: str) -> Arrays:
 
 
 def flattened(columns: Tensors, is_sequence: Callable[[str], bool]) -> Tensors:
-    """A batch of windows as one of rows. Each view has the whole sequences, and [B, L] positions."""
+    """A batch of windows as one of rows. Each view has the sequences, and positions [B, L]."""
     whole, weight = {k: v for k, v in columns.items() if is_sequence(k)}, columns["weight"]
     if NEXT_POSITION in columns:  # an on-policy update has no next view
         whole |= {f"next_{k}": v for k, v in whole.items()} | {

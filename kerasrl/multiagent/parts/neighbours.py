@@ -16,8 +16,8 @@ from kerasrl.multiagent.parts.base import Part, Slots, needing
 from kerasrl.multiagent.parts.rules import ask
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import POSITION, TeamTask, swap
-from kerasrl.networks.body import Body
 from kerasrl.networks.builder import for_critic
+from kerasrl.networks.dense import MLP
 from kerasrl.spaces.actions import concat, reshape_last
 
 
@@ -170,7 +170,7 @@ class _NearCritic(keras.Layer):
         token = self.feature_size + len(groups) + self.action_size
         inputs = token * (1 + site.parts["neighbours"].size(site.task))
 
-        def each(*sizes: int, make: Callable[..., Body] = site.make.mlp) -> list[keras.Layer]:
+        def each(*sizes: int, make: Callable[..., MLP] = site.make.mlp) -> list[keras.Layer]:
             return [make(sizes, copies=site.copies) for _ in range(ensemble)]
 
         if attention:
