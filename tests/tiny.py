@@ -135,6 +135,14 @@ def prepared(agent, batch=None):
     return agent.prepare({name: tf.constant(array) for name, array in batch.items()})
 
 
+def td_target(agent, batch):
+    """What the critics are trained toward on a prepared batch. SAC leaves the sum to its head."""
+    if not isinstance(agent, kerasrl.SAC):
+        return agent.td_target(batch).numpy()
+    following, batch = agent.bootstrap(batch)
+    return batch.td_target(agent.config.critic_head.value(following)).numpy()
+
+
 def fixed_batch(agent):
     """A batch for `train_on_batch`, from an agent that has been fitted for `STEPS`."""
     replay = agent.replay

@@ -78,12 +78,11 @@ class SAC(Agent):
         head, (following, batch) = self.config.critic_head, self.bootstrap(batch)
         with tf.GradientTape() as tape:
             taken = self.soft.taken(self.critic, batch)  # [2, B, Z]
-            (first, errors), (second, _) = (
-                head.loss(z, following, batch) for z in tf.unstack(taken)
-            )
-            loss = ops.mean(first + second, batch.weight)
+            twins = [head.loss(outputs, following, batch) for outputs in tf.unstack(taken)]
+            losses, errors = zip(*twins, strict=True)
+            loss = ops.mean(tf.add_n(losses), batch.weight)
         self.minimize(tape, loss, "critic")
-        return {"critic_loss": loss, **ops.q_figures(head.value(taken)), "td_error": errors}
+        return {"critic_loss": loss, **ops.q_figures(head.value(taken)), "td_error": errors[0]}
 
     def mean_q(self, *inputs: Observation) -> tf.Tensor:
         return self.config.critic_head.value(self.critic(*inputs))

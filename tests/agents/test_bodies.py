@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from kerasrl.networks.dense import MLP
-from kerasrl.networks.normalized import NormalizedMLP, ResidualMLP
+from kerasrl.networks.dense import MLP, NormalizedMLP, ResidualMLP
 from kerasrl.policies.numpy_graph import NumpyGraph
 from tests.cases import observations, toy
 from tests.files import assert_files_act_alike

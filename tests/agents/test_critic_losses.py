@@ -8,7 +8,7 @@ import pytest
 from kerasrl import heads
 from kerasrl.exploration import Gaussian
 from kerasrl.schedules import Linear
-from tests.tiny import bias, flat, linear, near, prepared, rows, set_outputs
+from tests.tiny import bias, flat, linear, near, prepared, rows, set_outputs, td_target
 from tests.toys.envs import Recurring, Sampler
 from tests.toys.spaces import box
 
@@ -99,7 +99,7 @@ def test_sac_on_continuous_actions():
     set_outputs(agent.critic, [[2], [1]], target=agent.target_critic)
     set_outputs(agent.critic, [[5], [7]])
     batch = rows(agent, 40_000, reward=1, discount=0.5)
-    y = agent.td_target(prepared(agent, batch))
+    y = td_target(agent, prepared(agent, batch))
     assert np.mean(y) == near(1 + 0.5 * (1 + 0.5 * NARROW_ENTROPY), 0.005)
     assert agent.train_on_batch(batch)["actor_loss"] == near(-5 - 0.5 * NARROW_ENTROPY, 0.01)
 

@@ -51,7 +51,7 @@ def shown(label, *figures):
 def soft_figures(agent):
     """The lower critic's Q of the best action, that action's probability, and α."""
     if agent.soft.exact:
-        q = agent.critic(STATE)[..., 0]
+        q = agent.critic(STATE)[:, :, 0]
     else:
         q = agent.critic(STATE, np.float32([[1, 0]]))
     chance = agent.actor.policy(STATE, None).probabilities()[0, 0]

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from tests.cases import AGENTS, NAMES
 from tests.marks import slow_except
-from tests.tiny import STEPS, busy, fit, flat, linear, near, prepared, rows, set_outputs
+from tests.tiny import STEPS, busy, fit, flat, linear, near, prepared, rows, set_outputs, td_target
 from tests.toys.spaces import box
 
 
@@ -80,7 +80,7 @@ def test_a_soft_target_neither_values_nor_counts_an_illegal_option(name):
     for critic in critics:
         set_outputs(critic, [2, 100, 2], target=agent.targets[0])
     batch = prepared(agent, rows(agent, discount=1, next_mask=[1, 0, 1]))
-    assert agent.td_target(batch).numpy() == near([2 + np.log(2)])
+    assert td_target(agent, batch) == near([2 + np.log(2)])
 
 
 def test_the_target_entropy_counts_legal_options_only():

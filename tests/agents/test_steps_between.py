@@ -11,7 +11,7 @@ import kerasrl
 from kerasrl import multiagent
 from kerasrl.options import Hindsight, Recurrent
 from kerasrl.replay.between import chosen_steps
-from tests.tiny import collect, fit, near, prepared, tiny
+from tests.tiny import collect, fit, near, prepared, td_target, tiny
 from tests.toys.envs import Climb, Counter
 from tests.toys.spaces import box
 
@@ -54,7 +54,7 @@ def targets(agent, rows):
     batch = prepared(agent, rows)
     if isinstance(agent, kerasrl.TQC):
         return np.mean(agent.target_atoms(batch), 1)
-    return agent.td_target(batch).numpy()
+    return td_target(agent, batch)
 
 
 @pytest.mark.parametrize("name", SOFT)
