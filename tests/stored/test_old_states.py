@@ -188,7 +188,7 @@ def test_a_checkpoint_keeps_a_changed_default_within_a_part(stored, capsys):
     with pytest.raises(ValueError, match="from another run: parts was"):
         resumed(parts.CapacityLimit(0.5))
     agent = resumed(parts.CapacityLimit())
-    assert "takes `parts=(CapacityLimit(weight=0.01" in capsys.readouterr().out
+    assert "`parts=(CapacityLimit(weight=0.01" in capsys.readouterr().out
     assert agent.config.parts[0].weight == 0.01 != parts.CapacityLimit().weight
     assert cases.learned(agent) == cases.learned(released)
 
