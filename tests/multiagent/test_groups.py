@@ -105,7 +105,8 @@ def test_a_built_agent_is_refused_as_a_group():
         tiny("MADDPG", Landmarks, groups={"partner": abs}).set_policy("partner", built)
 
 
-def test_a_group_with_the_former_default_of_a_team_setting_only_warns():
-    with pytest.warns(UserWarning, match="`n_step` holds for the whole team"):
-        team = MADDPG(n_step=1, groups={"a": MATD3(n_step=3)})
+def test_a_groups_algorithm_may_leave_out_a_team_setting_but_not_give_another():
+    with pytest.raises(ValueError, match="`n_step` holds for the whole team"):
+        MADDPG(n_step=1, groups={"a": MATD3(n_step=3)})
+    team = MADDPG(n_step=1, groups={"a": MATD3()})
     assert team.config.n_step == 1

@@ -9,18 +9,17 @@ import keras
 import tensorflow as tf
 
 from kerasrl.callbacks import Checkpoint
-from tests import cases as discovery
+from tests import cases
 from tests.agents import elsewhere
 from tests.cases import toy
-from tests.tiny import STEPS, assert_same_actions
-from tests.tiny import busy as tiny
+from tests.tiny import STEPS, assert_same_actions, busy
 
 CASES = {"Rainbow": {}, "SAC": {}, "PPO": {"recurrent": True}, "MADDPG": {}}
 
 
 def write(name, folder):
     shutil.rmtree(folder, ignore_errors=True)
-    agent, seen = tiny(name, **CASES[name]), discovery.observations(toy(name), 3)
+    agent, seen = busy(name, **CASES[name]), cases.observations(toy(name), 3)
     agent.fit(toy(name), STEPS, callbacks=[Checkpoint(folder / "run", 16)], verbose=0)
     agent.save(folder / "agent.keras")
     agent.save_weights(folder / "agent.weights.h5")
@@ -32,7 +31,7 @@ def write(name, folder):
 def read(name, folder):
     seen, actions, rows = pickle.loads((folder / "expected.pickle").read_bytes())
     loaded = keras.saving.load_model(folder / "agent.keras")
-    filled, resumed = (tiny(name, toy(name), **CASES[name]) for _ in range(2))
+    filled, resumed = (busy(name, toy(name), **CASES[name]) for _ in range(2))
     filled.load_weights(folder / "agent.weights.h5")
     resumed.fit(toy(name), STEPS, callbacks=[Checkpoint(folder / "run", 16)], verbose=0)
     for agent in (loaded, filled, resumed):

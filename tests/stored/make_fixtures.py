@@ -16,8 +16,7 @@ from kerasrl.multiagent import parts
 from kerasrl.options import RND, Recurrent
 from kerasrl.saving import migrations
 from tests.cases import observations, toy
-from tests.tiny import STEPS, fit, flat
-from tests.tiny import busy as tiny
+from tests.tiny import STEPS, busy, fit, flat
 
 CASES = {name: (name, {}) for name in ("Rainbow", "TD3", "SAC", "PPG", "MATD3", "COMA")} | {
     "recurrent": (
@@ -59,7 +58,7 @@ def actions(agent, inputs):
 def main(directory):
     expected = {}
     for case, (name, settings) in CASES.items():
-        agent, env = tiny(name, hidden_units=(3,), **settings), toy(name)
+        agent, env = busy(name, hidden_units=(3,), **settings), toy(name)
         fit(agent, env, STEPS)
         agent.save(directory / f"{case}.keras")
         inputs = observations(env, 2)
@@ -68,7 +67,7 @@ def main(directory):
             "actions": actions(agent, inputs),
             "fingerprint": fingerprint(agent),
         }
-    agent = tiny("DQN", prioritized=True, encoder=encoder())
+    agent = busy("DQN", prioritized=True, encoder=encoder())
     fit(agent, toy("DQN", CHECKPOINT_SPACE), 24, Checkpoint(directory / "run"))
     expected["run"] = {"fingerprint": fingerprint(agent)}
     (directory / "run" / ".checkpoint.lock").unlink(missing_ok=True)

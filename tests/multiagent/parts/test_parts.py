@@ -335,7 +335,7 @@ def test_a_team_shows_just_the_settings_that_it_takes(kind):
     shown = set(inspect.signature(kind).parameters) - {"env", "name"}
     hidden = set(kind.Config.defaults()) - shown
     refused = {"curiosity", "hindsight", "inheritance"}
-    refused |= {"recurrent"} if issubclass(kind, MADDPG) else set()
+    refused |= {"recurrent", "plain", "preset"} if issubclass(kind, MADDPG) else set()
     assert hidden == refused & set(kind.Config.defaults())
     assert not any(f"{name}:" in kind.__doc__ for name in hidden)
     if "recurrent" in shown:

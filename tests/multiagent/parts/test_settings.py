@@ -113,4 +113,4 @@ def test_a_setting_reaches_what_it_claims_and_nothing_before(part, name, value, 
 def test_every_setting_has_a_claim():
     claimed = {(type(part).__name__, name) for part, changes, _ in CLAIMS for name in changes}
     kinds = set(parts.__all__) - TESTED_WITH_MADDPG - {"Stage"}  # a layer, and no part
-    assert claimed == {(kind, name) for kind in kinds for name in getattr(parts, kind).defaults()}
+    assert claimed == {(kind, name) for kind in kinds for name in getattr(parts, kind).docs()}
