@@ -49,6 +49,14 @@ def huber_setting() -> float | None:
     )
 
 
+def delay_setting() -> int:
+    return setting(1, "Critic updates per actor update.", low=1)
+
+
+def gumbel_setting() -> float:
+    return setting(1.0, "Softens the gradient of sampled choices.", above=0, needs="choices")
+
+
 class Config(Settings):
     """Settings of every agent."""
 

@@ -18,9 +18,8 @@ from kerasrl.agents.deterministic import (
     saturation,
     smoothed_target_action,
 )
-from kerasrl.agents.settings import gumbel_setting
 from kerasrl.base.types import Logs, Observation
-from kerasrl.config import Rate, setting
+from kerasrl.config import Rate, gumbel_setting, setting
 from kerasrl.exploration import Gaussian, Noise
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch

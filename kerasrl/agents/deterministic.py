@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from kerasrl import ops
-from kerasrl.agents.settings import delay_setting
-from kerasrl.config import CriticConfig, OffPolicyConfig, setting
+from kerasrl.config import CriticConfig, OffPolicyConfig, delay_setting, setting
 from kerasrl.exploration import Seeds
 from kerasrl.networks import ActionDistribution
 

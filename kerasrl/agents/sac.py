@@ -12,10 +12,9 @@ import tensorflow as tf
 
 from kerasrl import heads, ops
 from kerasrl.agent import Agent
-from kerasrl.agents.settings import delay_setting
 from kerasrl.agents.soft import ExactSoftConfig, SoftPolicy
 from kerasrl.base.types import Logs, Mask, Observation
-from kerasrl.config import setting
+from kerasrl.config import delay_setting, setting
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
 

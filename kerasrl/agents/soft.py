@@ -8,10 +8,9 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.agents.settings import gumbel_setting
 from kerasrl.base.settings import warn_unused
 from kerasrl.base.types import Logs, Mask, Observation, Scalar
-from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
+from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, gumbel_setting, setting
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import RolloutHooks, StorePlan

@@ -14,9 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
-from kerasrl.agents.settings import gumbel_setting
 from kerasrl.base.types import Logs
-from kerasrl.config import OffPolicyConfig, Rate, setting
+from kerasrl.config import OffPolicyConfig, Rate, gumbel_setting, setting
 from kerasrl.exploration import Gaussian, Noise
 from kerasrl.multiagent import parts as library
 from kerasrl.multiagent.config import TeamConfig
