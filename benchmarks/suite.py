@@ -23,7 +23,7 @@ import kerasrl
 from benchmarks import keeping
 from benchmarks.suite_tasks import SUITES, Task
 from kerasrl.base.settings import refuse_unknown
-from kerasrl.experiments import statistics
+from kerasrl.evaluation import statistics
 
 # The episodes behind a scale. A rule's lead over random play can be small beside their noise.
 RANDOM_EPISODES, RULE_EPISODES = 30, 300

@@ -21,18 +21,18 @@ from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, Stat
 from kerasrl.callbacks import NoiseDecay, PriorityAnnealing, TargetUpdate
 from kerasrl.data import minari_files
 from kerasrl.distributed.workers import Workers
-from kerasrl.envs.adapters import opening
+from kerasrl.envs.adapters import opening, opponents
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.labelled_rows import is_table, table_scores
 from kerasrl.inspection import summary
 from kerasrl.inspection.values import Inspection
 from kerasrl.networks import ActionDistribution, Actor, Builder, Target
 from kerasrl.ops.batch import Batch
-from kerasrl.policies import export, opponents
+from kerasrl.policies import export
 from kerasrl.policies.chooser import SingleChooser
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
-from kerasrl.rollouts import trial as scoring
+from kerasrl.rollouts import playing
 from kerasrl.saving import files, migrations, restoring
 from kerasrl.saving import weights as saved
 from kerasrl.schedules import Schedule
@@ -295,7 +295,7 @@ class Agent(keras.Model):
                 agent plays itself, and is validated against random play.
             logs: Logged episodes, which make up `log_share` of every batch.
         """
-        keys, validation = scoring.names(info_keys), None
+        keys, validation = playing.names(info_keys), None
         if validation_data is not None:
             validation = Validation(validation_data, validation_episodes, keys, opponent)
         elif validation_episodes != 10:
@@ -331,7 +331,7 @@ class Agent(keras.Model):
         seed: int | None = None,
         num_envs: int | None = None,
         deterministic: bool = True,
-        max_episode_steps: int = scoring.STEP_CAP,
+        max_episode_steps: int = playing.STEP_CAP,
         info_keys: Sequence[str] = (),
         opponent: opponents.Opponent = None,
     ) -> dict[str, float]:
@@ -342,10 +342,10 @@ class Agent(keras.Model):
         from each seat in turn against `opponent`: "random" (the default), an agent, or a function
         of the observation. It also gives `win_rate`, `draw_rate` and `loss_rate`.
         """
-        trial = scoring.Trial.checked(episodes, seed, deterministic, max_episode_steps, info_keys)
+        trial = playing.Trial.checked(episodes, seed, deterministic, max_episode_steps, info_keys)
         with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
             opponents.seat(opponent, copies)
-            return trial.figures(self.policy, self.progress, copies)
+            return playing.score(self.policy, copies, trial)
 
     def act(
         self,
@@ -412,7 +412,7 @@ class Agent(keras.Model):
             warn_unused("verbose", "`predict` prints nothing")
         if is_table(x):
             with self.open(x):
-                return table_scores(x, scoring.on_views(self.policy, self.progress, "best"))
+                return table_scores(x, playing.on_views(self.policy, self.progress, "best"))
         return self.policy.predict(x, mask, whole_number(batch_size, "batch_size"))
 
     def call(self, observation: Nest, mask: Nest = None) -> Nest:
@@ -461,10 +461,10 @@ class Agent(keras.Model):
 
         `metadata`, such as `author` or `description`, goes to Minari.
         """
-        trial, played = scoring.Trial.checked(episodes, seed, deterministic), list[Arrays]()
+        trial = playing.Trial.checked(episodes, seed, deterministic)
         minari_files.unused_path(dataset_id)
         with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
-            trial.play(self.policy, self.progress, copies, played)
+            played = playing.record(self.policy, copies, trial)
             metadata = {"algorithm_name": type(self).__name__} | metadata
             return minari_files.write(dataset_id, played, copies.task, copies.sources[0], metadata)
 

@@ -12,7 +12,7 @@ from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import State
 from kerasrl.callbacks.base import Callback, Run
 from kerasrl.envs.adapters.games import Turn
-from kerasrl.policies.opponents import Itself
+from kerasrl.envs.adapters.opponents import Itself
 from kerasrl.policies.runners import Runner
 from kerasrl.policies.traced import TracedPolicy
 

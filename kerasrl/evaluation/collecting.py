@@ -2,15 +2,18 @@
 
 import numpy as np
 
+from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Nest
 from kerasrl.data import Episodes
 from kerasrl.envs.adapters import opening
-from kerasrl.evaluation.scoring import Playable, loaded, playing, seeded_globals
+from kerasrl.evaluation.opening import opened
+from kerasrl.policies.players import Playable, RandomPlayer
+from kerasrl.policies.policy import Player
 from kerasrl.rollouts.collector import joined
-from kerasrl.rollouts.trial import Trial
+from kerasrl.rollouts.playing import Trial, record
 from kerasrl.spaces import tree
-from kerasrl.spaces.columns import Arrays
+from kerasrl.spaces.task import Task
 
 
 def collect(
@@ -33,13 +36,14 @@ def collect(
     """
     if not 0 <= random_share <= 1:
         raise ValueError(f"`random_share` must be from 0 to 1, but got {random_share}.")
-    trial, played = Trial.checked(episodes, whole_number(seed, "seed", low=0), True), list[Arrays]()
-    with seeded_globals(seed), playing(loaded(policy), env, None, seed, random_share) as parts:
-        task = parts[2].task
+    trial = Trial.checked(episodes, whole_number(seed, "seed", low=0))
+    with opened(policy, env, None, seed) as (player, envs):
+        task = envs.task
         if task.agents:
             raise TypeError("These logs are of a single agent. For a team, use `team.record`.")
-        trial.play(*parts, played)
-    rows = joined(played)
+        if random_share:
+            player = _PartlyRandom(player, task, random_share, Progress(seed).rng("random share"))
+        rows = joined(record(player, envs, trial))
 
     def observations(side: str) -> Nest:
         return tree.assemble(task.observation_space, [rows[side + x.name] for x in task.leaves])
@@ -57,3 +61,19 @@ def collect(
         observation_space=task.observation_space,
         action_space=task.action_space,
     )
+
+
+class _PartlyRandom(Player):
+    def __init__(self, player: Player, task: Task, share: float, rng: np.random.Generator) -> None:
+        super().__init__(task)
+        self._player, self._random = player, RandomPlayer(task, rng)
+        self._share, self._rng = share, rng
+
+    def initial_state(self) -> Nest:
+        return self._player.initial_state()
+
+    def act_one(self, observation: Nest, mask: Nest, state: Nest) -> tuple[Nest, Nest]:
+        action, state = self._player.act_one(observation, mask, state)
+        if self._rng.random() < self._share:
+            action = self._random.act_one(observation, mask, None)[0]
+        return action, state

@@ -11,13 +11,13 @@ from kerasrl.agent import Agent
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import BodyName, OffPolicyConfig
-from kerasrl.evaluation.scoring import Playable, loaded, player_of, seeded_globals
-from kerasrl.evaluation.stand_in import StandIn
+from kerasrl.evaluation.opening import seeded_globals
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
+from kerasrl.policies.players import Playable, as_policy, loaded
 from kerasrl.replay.plan import StorePlan
-from kerasrl.rollouts import trial
 from kerasrl.rollouts.collector import joined
+from kerasrl.rollouts.playing import on_views
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 from kerasrl.training import filling
@@ -110,16 +110,10 @@ def estimate_return(
 
 def _choices(policy: Playable, task: Task, rows: Arrays, seed: int) -> list[np.ndarray]:
     """The policy's flat actions for each row's observation, and for its next one."""
-    if isinstance(policy, Agent):
-        act, state_size = (
-            trial.on_views(policy.policy, policy.progress, "best"),
-            policy.state_size,
-        )
-    else:
-        player = player_of(policy, task, np.random.default_rng(seed))
-        act, state_size = StandIn(player, task).on_view, player.state_size
-    if state_size:
+    player = as_policy(policy, task, rng=np.random.default_rng(seed))
+    if player.state_size:
         raise ValueError("This policy has a memory, and logs do not hold its states.")
+    act = on_views(player, player.progress, "best")
 
     def flat(view: Arrays) -> np.ndarray:
         if task.mask_source:  # an episode's last mask may allow nothing

@@ -7,9 +7,7 @@ import inspect
 from collections.abc import Callable
 
 from kerasrl.agent import Agent
-from kerasrl.evaluation.players import Export
-from kerasrl.evaluation.scoring import Playable, loaded
-from kerasrl.policies.players import accepts
+from kerasrl.policies.players import Export, Playable, accepts, loaded
 
 HOW_TO_TELL = (
     "A factory takes `(seed)`, by that name, or nothing, and returns an agent. A fixed policy "

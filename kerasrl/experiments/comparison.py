@@ -14,7 +14,7 @@ import keras
 from kerasrl.agent import Agent
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters.opening import Source
-from kerasrl.evaluation.scoring import RANDOM, Playable, playing, seeded_globals
+from kerasrl.evaluation.opening import opened, seeded_globals
 from kerasrl.experiments import candidates as kinds
 from kerasrl.experiments import store
 from kerasrl.experiments.candidates import Factory, Unsuitable
@@ -22,7 +22,8 @@ from kerasrl.experiments.choosing import auto
 from kerasrl.experiments.processes import Processes, affordable, packed
 from kerasrl.experiments.result import Comparison
 from kerasrl.experiments.runs import Outcome, Run, Terms
-from kerasrl.rollouts.trial import STEP_CAP, Trial
+from kerasrl.policies.players import RANDOM, Playable
+from kerasrl.rollouts.playing import STEP_CAP, Trial
 from kerasrl.saving import files
 
 Key: TypeAlias = tuple[str, int]  # a candidate's name, and a seed
@@ -90,7 +91,7 @@ def compare(
     samples = {
         n: _sample(n, each, not count) for n, each in named.items() if isinstance(each, Factory)
     }
-    with playing(RANDOM, env, terms.num_envs, 0):
+    with opened(RANDOM, env, terms.num_envs, 0):
         pass  # a fault of the env is no one run's
     with contextlib.ExitStack() as stack:
         slots = {}

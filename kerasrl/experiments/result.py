@@ -7,6 +7,7 @@ import html
 import io
 import itertools
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -14,9 +15,9 @@ import numpy as np
 
 from kerasrl.base.extras import require
 from kerasrl.base.settings import refuse_unknown
-from kerasrl.experiments import drawing, statistics
+from kerasrl.evaluation import statistics
+from kerasrl.evaluation.statistics import Estimate
 from kerasrl.experiments.runs import Outcome
-from kerasrl.experiments.statistics import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,9 +82,9 @@ class Comparison:
         """Draws the curves in their bands, with a level line for each fixed policy."""
         ax = ax or require("matplotlib.pyplot", "notebooks").subplots(layout="constrained")[1]
         if self._curves:
-            drawing.curves(ax, self._curves, self._estimates, list(self.scores))
+            _draw_curves(ax, self._curves, self._estimates, list(self.scores))
         else:
-            drawing.scores(ax, self.scores, self._estimates)
+            _draw_scores(ax, self.scores, self._estimates)
         return ax
 
     def failures(self) -> list[str]:
@@ -153,7 +154,7 @@ class Comparison:
         if self._curves:
             left, right = figure.subplots(1, 2, width_ratios=(2, 1))
             self.plot(left)
-            drawing.scores(right, self.scores, self._estimates)
+            _draw_scores(right, self.scores, self._estimates)
         else:
             self.plot(figure.subplots())
         figure.savefig(picture := io.BytesIO(), format="png")
@@ -187,3 +188,41 @@ def _as_html(cells: Cells) -> str:
 
     body = "".join(row(texts, "td") for texts in cells[1:])
     return f"<table><thead>{row(cells[0], 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def _draw_curves(
+    ax: "Axes",
+    by_name: Mapping[str, np.ndarray],
+    estimates: Mapping[str, Estimate],
+    names: Sequence[str],
+) -> None:
+    """A candidate has the same colour here as in `_draw_scores`."""
+    lines = {}
+    for name, estimate in estimates.items():
+        colour = f"C{names.index(name)}"
+        if name in by_name:
+            steps, middle, low, high = by_name[name].T
+            (lines[name],) = ax.plot(steps, middle, color=colour)
+            ax.fill_between(steps, low, high, color=colour, alpha=0.15, linewidth=0)
+        elif not math.isnan(estimate.value):
+            lines[name] = ax.axhline(estimate.value, color=colour, linestyle="--")
+            ax.axhspan(estimate.low, estimate.high, color=colour, alpha=0.1, linewidth=0)
+    ax.set(xlabel="steps", ylabel="return in training (IQM, 95% band)")
+    for text in ax.legend(lines.values(), map(_label, lines)).get_texts():
+        text.set_parse_math(False)
+
+
+def _draw_scores(
+    ax: "Axes", by_name: Mapping[str, np.ndarray], estimates: Mapping[str, Estimate]
+) -> None:
+    for row, (name, (value, low, high)) in enumerate(estimates.items()):
+        colour, runs = f"C{list(by_name).index(name)}", by_name[name]
+        ax.plot([low, high], [row, row], color=colour, alpha=0.3, lw=12, solid_capstyle="butt")
+        ax.plot(runs, np.full(len(runs), row), ".", color=colour)
+        ax.plot(value, row, "|", color="black", markersize=16)
+    ax.set_yticks(range(len(estimates)), list(map(_label, estimates)), parse_math=False)
+    ax.set(xlabel="final return (runs, IQM, 95% interval)", ylim=(len(estimates) - 0.5, -0.5))
+
+
+def _label(name: str) -> str:
+    return textwrap.fill(name, 24, max_lines=3, placeholder="…")

@@ -10,8 +10,10 @@ import keras
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.envs.adapters.opening import Source
-from kerasrl.evaluation.scoring import Playable, evaluate, seeded_globals
+from kerasrl.evaluation.opening import seeded_globals
+from kerasrl.evaluation.scoring import evaluate
 from kerasrl.experiments.candidates import Factory
+from kerasrl.policies.players import Playable
 from kerasrl.saving import files
 
 FIRST_EPISODE = 10_000

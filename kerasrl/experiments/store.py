@@ -13,10 +13,11 @@ import gymnasium as gym
 from kerasrl.agent import Agent
 from kerasrl.base.types import State
 from kerasrl.envs.adapters import opening
-from kerasrl.evaluation.scoring import RANDOM, playing, seeded_globals
+from kerasrl.evaluation.opening import opened
 from kerasrl.experiments.fingerprint import fingerprint
 from kerasrl.experiments.runs import Outcome, Run
-from kerasrl.rollouts.collector import Collector
+from kerasrl.policies.players import RANDOM
+from kerasrl.rollouts.playing import Trial, play
 from kerasrl.saving import files, migrations
 from kerasrl.spaces.columns import Arrays
 
@@ -29,16 +30,17 @@ def env_fingerprint(env: opening.Source) -> str:
     return fingerprint([env, kind, first if fingerprint(first) == fingerprint(second) else None])
 
 
-def _probe(env: opening.Source) -> tuple[Arrays, object]:
-    with seeded_globals(0), playing(RANDOM, env, None, 0) as (policy, progress, copies):
-        collector = Collector(policy, copies, progress, progress.rng("probe"))
-        collector.reset(0)
-        collector.use("best")
-        for _ in range(_PROBE_STEPS):
-            collector.step()
-        made = copies.sources[0]
+def _probe(env: opening.Source) -> tuple[list[Arrays], object]:
+    with opened(RANDOM, env, None, 0) as (policy, envs):
+        rows, left = list[Arrays](), _PROBE_STEPS
+        while left > 0:
+            trial = Trial(envs.count, len(rows), step_cap=left, warns_of_cap=False)
+            played = play(policy, envs, trial, keep_rows=True)
+            rows += [each.rows for each in played]
+            left -= max(1, *(int(each.figures["episode_length"]) for each in played))
+        made = envs.sources[0]
         spec = made.spec if isinstance(made, gym.Env) else None
-        return collector.drain(), (type(getattr(made, "unwrapped", made)), spec)
+        return rows, (type(getattr(made, "unwrapped", made)), spec)
 
 
 def identity(run: Run, env: str, sample: Agent | None) -> dict[str, object]:

@@ -46,7 +46,7 @@ class TeamPolicy(TracedPolicy):
     def fixed_state_sizes(self) -> dict[str, int]:
         """Of the fixed members that have a memory."""
         fixed = (agent for agent, (group, _) in self.task.places.items() if not group.learns)
-        return {a: size for a in fixed if (size := self._fixed_policy(a).state_size(a))}
+        return {a: size for a in fixed if (size := self._fixed_policy(a).policy(a).state_size)}
 
     def act(self, observation: Nest, state: Nest, mask: Nest, mode: Mode) -> Nest:
         if state is None or not (sizes := self.fixed_state_sizes()):
@@ -155,8 +155,8 @@ def _ask(
     mask: Nest,
 ) -> Nest:
     """A fixed member's action for one row. Its state is updated in place."""
-    if not policy.state_size(name):
-        return policy(name, observation, mask)
+    if not policy.policy(name).state_size:
+        return policy(name, observation, mask, {})
     if name not in states:
         raise ValueError(
             f"The fixed member {name} has a memory. Use `actions, state = team.act(observations, "

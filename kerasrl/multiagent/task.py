@@ -188,7 +188,7 @@ class TeamTask(Task):
                 view[name][:, member] = array
         return view, batched
 
-    def options_from(self, agents: Any, infos: Any) -> dict[str, Any]:
+    def masks_from(self, agents: Any, infos: Any) -> dict[str, Any]:
         """What `act` needs of imagined infos. A model gives none, and then everything is legal."""
         masks = {}
         for agent in agents:
@@ -196,7 +196,7 @@ class TeamTask(Task):
             if task.mask_source == "info":
                 everything = np.ones(task.actions.discrete_size, np.int8)
                 masks[agent] = (infos.get(agent) or {}).get(MASK_KEY, everything)
-        return {"mask": masks}
+        return masks
 
     def by_group(self, leaves: list[Any]) -> list[list[Any]]:
         """Splits the leaves of a team's action."""

@@ -31,7 +31,7 @@ from kerasrl.ops.batch import Batch
 from kerasrl.policies import export
 from kerasrl.replay.between import MOST_STEPS
 from kerasrl.replay.plan import StorePlan
-from kerasrl.rollouts.trial import Trial
+from kerasrl.rollouts import playing
 from kerasrl.saving import files
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
@@ -122,10 +122,10 @@ class Team(Agent):
 
         They are named "<agent>/observation", "<agent>/action", "<agent>/reward" and so on.
         """
-        trial, played = Trial.checked(episodes, seed, deterministic), list[Arrays]()
+        trial = playing.Trial.checked(episodes, seed, deterministic)
         target = recording.unused_path(path)
         with self.open(env, num_envs, trial.first_seed(self.progress)) as copies:
-            trial.play(self.policy, self.progress, copies, played)
+            played = playing.record(self.policy, copies, trial)
         return recording.write(target, played, self.task)
 
     def initial_state(self, batch_size: int | None = None) -> np.ndarray | None:

@@ -3,20 +3,21 @@
 import contextlib
 import functools
 import io
+import keyword
 import logging
+import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from kerasrl.base import replicas
 from kerasrl.base.extras import require
 from kerasrl.base.types import Nest, Tensors
-from kerasrl.policies import export_names
 from kerasrl.saving import files
 from kerasrl.spaces import keys, tree
 
@@ -54,15 +55,6 @@ class Serving(NamedTuple):
         return lambda observation: serve(observation, None, None), self.inputs
 
 
-def batch_of_one(spec: Nest, value: Nest) -> Nest:
-    """One observation or mask as an export takes it: with its keys and types, and no text."""
-    if isinstance(spec, Mapping):
-        return {key: batch_of_one(part, tree.pick(value, (key,))) for key, part in spec.items()}
-    if isinstance(spec, tuple | list):
-        return tuple(batch_of_one(part, tree.pick(value, (i,))) for i, part in enumerate(spec))
-    return np.asarray(value, tf.as_dtype(spec.dtype).as_numpy_dtype)[None]
-
-
 def write(
     serving: Serving, all_weights: list[keras.Variable], path: files.PathLike, format: str | None
 ) -> None:
@@ -91,8 +83,8 @@ def write(
     unnamed = [tf.TensorSpec(spec.shape, spec.dtype) for spec in wanted]
     traced = tf.function(by_text, autograph=False).get_concrete_function(*nested(unnamed))
     weights = [(weight, weight.numpy()) for weight in replicas.read_by(traced, all_weights)]
-    outputs = export_names.flat_outputs(traced.structured_outputs, bool(state_size), format)
-    names = export_names.of_inputs([spec.name for spec in wanted], list(outputs), format)
+    outputs = _flat_outputs(traced.structured_outputs, bool(state_size), format)
+    names = _input_names([spec.name for spec in wanted], list(outputs), format)
     specs = [tf.TensorSpec(s.shape, s.dtype, name) for s, name in zip(wanted, names, strict=True)]
 
     @functools.wraps(serve)
@@ -109,12 +101,38 @@ def write(
 
     def flat(*inputs: tf.Tensor) -> Tensors:
         """Runtimes outside Python take and give flat, named tensors."""
-        return export_names.flat_outputs(module.serve(*nested(inputs)), bool(state_size), format)
+        return _flat_outputs(module.serve(*nested(inputs)), bool(state_size), format)
 
     if format == "tf_saved_model":
         _write_saved_model(module, flat, specs, Path(path).expanduser())
     else:
         _convert(flat, specs, path, format)
+
+
+def _input_names(wanted: list[str], outputs: list[str], format: str) -> list[str]:
+    """Each runtime has its own rules for them."""
+    if format == "onnx":  # where inputs and outputs share one set of names
+        return keys.distinct([name.replace(":", "_") for name in wanted], reserved=outputs)
+    return keys.distinct([_as_argument(name) for name in wanted], str.lower)
+
+
+def _flat_outputs(outputs: Nest, has_state: bool, format: str) -> Tensors:
+    """`outputs` is the action, or with a memory {"action", "state"}."""
+    action = tree.pick(outputs, ("action",) * has_state)
+    state = "state" if format == "tf_saved_model" else "next_state"
+    paths, values = zip(*keras.tree.flatten_with_path(action)[::-1], strict=True)
+    names = keys.distinct(["_".join(["action", *map(keys.text, path)]) for path in paths])
+    flat = dict(zip(names, values, strict=True))
+    if format == "litert":  # whose runner raises at an empty output
+        flat = {name: value for name, value in flat.items() if 0 not in value.shape[1:].as_list()}
+    return flat | ({state: tree.pick(outputs, ("state",))} if has_state else {})
+
+
+def _as_argument(name: str) -> str:
+    """TensorFlow needs a name that suits both a Python argument and a node of a graph."""
+    letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    name = re.sub(r"\W", "_", "".join(c if c.isascii() else f"u{ord(c):04x}" for c in letters))
+    return f"arg_{name}" if name.startswith("_") or keyword.iskeyword(name) else name
 
 
 def _write_saved_model(

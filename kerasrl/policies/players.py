@@ -1,88 +1,299 @@
-"""Functions, agents and random play, as ways to choose an action for one observation."""
+"""`as_policy`, and the `Player` that it makes of each kind of policy that a user may give."""
 
 import inspect
-import warnings
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+import os
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
+import keras
 import numpy as np
-from gymnasium import Space, spaces
+import tensorflow as tf
+from gymnasium import spaces
 
-from kerasrl.base.types import Nest
+from kerasrl.base.progress import Progress
+from kerasrl.base.settings import refuse_unknown
+from kerasrl.base.types import Mode, Nest
+from kerasrl.policies.policy import Group, Player, Run, groups_of
 from kerasrl.policies.traced import TracedPolicy
-from kerasrl.spaces import tree
+from kerasrl.saving.files import PathLike
+from kerasrl.spaces import keys, tree
+from kerasrl.spaces.columns import Arrays, Column
 from kerasrl.spaces.task import Task
 
 RANDOM = "random"
-# From an observation, a mask or None, and the state, to the action and the next state. For a team,
-# observations, masks and actions are dicts by agent.
-Choose: TypeAlias = Callable[[Nest, Nest, np.ndarray], tuple[Nest, np.ndarray]]
+# When a function is given `mask=`: if it has an argument of that name and the task has masks; if
+# it accepts one, as through `**kwargs`, and the caller has one; or never.
+MaskRule: TypeAlias = Literal["named", "accepted", "never"]
 
 
-class Player(NamedTuple):
-    choose: Choose
-    state_size: int = 0
+class Actor(Protocol):
+    """With a memory, it also has `initial_state()`, and `act` takes and returns the state."""
+
+    @property
+    def act(self) -> Callable[..., Nest]: ...
+
+
+@runtime_checkable
+class Trained(Actor, Protocol):
+    """An agent or a team."""
+
+    def require_built(self) -> None: ...
+
+
+@runtime_checkable
+class Export(Protocol):
+    """What `tf.saved_model.load` makes of `agent.export`'s directory."""
+
+    serve: tf.types.experimental.PolymorphicFunction
+
+
+Playable: TypeAlias = "Trained | Export | PathLike | Callable[..., object] | Mapping[str, Playable]"
+
+
+def as_policy(
+    source: Playable,
+    task: Task | None = None,
+    *,
+    masks: MaskRule = "named",
+    rng: np.random.Generator | None = None,
+    agents: Iterable[Hashable] = (),
+) -> Player:
+    """The best actions of an agent, a path, an export, a function, a dict by agent, or "random".
+
+    Args:
+        source: Only an agent, an export or a function can do without a `task`.
+        task: What it is to play, and is checked against.
+        masks: When a function is given the mask.
+        rng: For random play.
+        agents: A team env's `possible_agents`, which need not be strings.
+    """
+    source = loaded(source)
+    if isinstance(source, Trained):
+        player: Player = AgentPlayer(source, task)
+    elif isinstance(source, Export):
+        player = ExportPlayer(source, task)
+    elif callable(source):
+        player = FunctionPlayer(source, task, masks)
+    else:
+        assert task is not None
+        rng = np.random.default_rng(rng)
+        if isinstance(source, Mapping):
+            player = Members(source, task, masks, rng)
+        elif task.agents:
+            player = Members(dict.fromkeys(task.agents, RANDOM), task, masks, rng)
+        else:
+            player = RandomPlayer(task, rng)
+    player.agents = agents
+    return player
+
+
+def loaded(source: object) -> Playable:
+    """Opens any path, and refuses what is no policy."""
+    if isinstance(owner := getattr(source, "__self__", None), Trained) and source == owner.act:
+        return owner
+    if isinstance(source, Mapping):
+        return {name: loaded(each) for name, each in source.items()}
+    if isinstance(source, str | os.PathLike):
+        return RANDOM if source == RANDOM else _from_file(Path(source).expanduser())
+    if isinstance(source, type) or not (callable(source) or isinstance(source, Export)):
+        raise TypeError(
+            "A policy is an agent, a saved or exported one, a function of the observation, or "
+            f'"{RANDOM}", but got {source!r:.100}.'
+        )
+    return source
+
+
+def _from_file(path: Path) -> Trained | Export:
+    if not path.exists():
+        raise FileNotFoundError(f"There is no saved policy at {path}.")
+    found = None
+    if (path / "saved_model.pb").is_file():
+        found = tf.saved_model.load(str(path))
+    elif path.suffix == ".keras":
+        found = keras.saving.load_model(path)
+    if not isinstance(found, Trained | Export):
+        raise ValueError(
+            f"{path} is neither an agent's `.keras` file nor its SavedModel export. Wrap any other "
+            "model in a function from observation to action."
+        )
+    return found
+
+
+class ActorPlayer(Player):
+    def __init__(self, actor: Actor, task: Task | None = None) -> None:
+        super().__init__(task)
+        self.actor = actor
+
+    def initial_state(self) -> Nest:
+        return self.actor.initial_state() if hasattr(self.actor, "initial_state") else None
+
+    def act_one(self, observation: Nest, mask: Nest, state: Nest) -> tuple[Nest, Nest]:
+        is_apart = self.task is None or self.task.mask_source != "observation"
+        options = {"mask": mask} if is_apart and mask is not None else {}
+        if state is None:
+            return self.actor.act(observation, **options), None
+        action, state = self.actor.act(observation, state, **options)
+        return action, state
+
+
+class AgentPlayer(ActorPlayer):
+    """Batches go to the agent's traced policy."""
+
+    def __init__(self, agent: Trained, task: Task | None) -> None:
+        super().__init__(agent, task)
+        if task is not None:
+            agent.require_built()
+            self._traced.task.require_same(task)
+
+    @property
+    def _traced(self) -> TracedPolicy:
+        return getattr(self.actor, "policy")  # noqa: B009  # only a built one has it
+
+    @property
+    def progress(self) -> Progress:
+        return self._traced.progress
+
+    def memory(self, mode: Mode) -> dict[str, Column]:
+        return self._traced.memory(mode)
+
+    def runner(self, mode: Mode, rows: int | None) -> Run:
+        return self._traced.runner(mode, rows)
+
+    def leaves(self, outputs: Arrays) -> list[np.ndarray]:
+        return self._traced.leaves(outputs)
+
+
+class FunctionPlayer(Player):
+    def __init__(self, function: Callable[..., Nest], task: Task | None, masks: MaskRule) -> None:
+        super().__init__(task)
+        self._function = function
+        if masks == "named":
+            self._takes_mask = _names_mask(function, task is not None and _has_masks(task))
+        else:
+            self._takes_mask = masks == "accepted" and accepts(function, None, mask=None)
+
+    def act_one(self, observation: Nest, mask: Nest, state: Nest) -> tuple[Nest, Nest]:
+        if self._takes_mask and mask is not None:
+            return self._function(observation, mask=mask), None
+        return self._function(observation), None
 
 
 def accepts(function: Callable[..., object], *args: object, **kwargs: object) -> bool:
     try:
         inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
+    except (TypeError, ValueError):  # the second for a built-in that shows no signature
         return False
     return True
 
 
-def of_function(function: Callable[..., Nest], has_masks: bool) -> Player:
-    names_mask = "mask" in inspect.signature(function).parameters
-    passes_mask = names_mask and has_masks
-    if not accepts(function, None, **({"mask": None} if passes_mask else {})):
-        if names_mask and not passes_mask:
-            raise TypeError(
-                "The policy needs a `mask`, but this env gives no `action_mask`. Give the "
-                "argument a default, as in `mask=None`."
-            )
+def _group_by_agent(task: Task) -> dict[str, Group]:
+    return {agent: group for group in groups_of(task) for agent in group.agents}
+
+
+def _has_masks(task: Task) -> bool:
+    return bool(task.mask_source) or any(group.task.mask_source for group in groups_of(task))
+
+
+def _names_mask(function: Callable[..., object], has_masks: bool) -> bool:
+    """Whether to pass the mask. It refuses a function that could not be called."""
+    is_named = "mask" in inspect.signature(function).parameters
+    if accepts(function, None, **({"mask": None} if is_named and has_masks else {})):
+        return is_named and has_masks
+    if is_named and not has_masks:
         raise TypeError(
-            "A policy function takes `(observation)` or `(observation, mask)`, but this one takes "
-            f"`{inspect.signature(function)}`."
+            "The policy needs a `mask`, but this env gives no `action_mask`. Give the argument a "
+            "default, as in `mask=None`."
         )
-
-    def choose(observation: Nest, mask: Nest, state: np.ndarray) -> tuple[Nest, np.ndarray]:
-        return function(observation, **({"mask": mask} if passes_mask else {})), state
-
-    return Player(choose)
-
-
-def of_policy(policy: TracedPolicy, task: Task) -> Player:
-    """An agent's best actions."""
-    policy.task.require_same(task)
-
-    def choose(observation: Nest, mask: Nest, state: np.ndarray) -> tuple[Nest, np.ndarray]:
-        mask = mask if task.mask_source == "info" else None
-        if not policy.state_size:
-            return policy.act(observation, None, mask, "best"), state
-        action, following = policy.act(observation, state, mask, "best")
-        return action, np.asarray(following)
-
-    return Player(choose, policy.state_size)
+    raise TypeError(
+        "A policy function takes `(observation)` or `(observation, mask)`, but this one takes "
+        f"`{inspect.signature(function)}`."
+    )
 
 
-def at_random(task: Task, rng: np.random.Generator) -> Player:
+class ExportPlayer(Player):
+    def __init__(self, export: Export, task: Task | None) -> None:
+        super().__init__(task)
+        self._export, specs = export, export.serve.input_signature
+        self._size = export.initial_state(1).shape[1] if hasattr(export, "initial_state") else 0
+        self._seen, self._masks = specs[0], specs[2 if self._size else 1 :]
+        if task is not None:
+            self._require_fitting(task)
+
+    def _require_fitting(self, task: Task) -> None:
+        if task.agents:
+            ours = {agent: group.task.signature() for agent, group in _group_by_agent(task).items()}
+            offered = [{a: own[i] for a, own in ours.items() if len(own) > i} for i in (0, 1)]
+        else:
+            offered = task.signature()
+        needs, has = _shapes([self._seen, *self._masks]), _shapes(offered[: 1 + len(self._masks)])
+        if needs != has:
+            advice = " For one member's export, pass {agent: policy}." * bool(task.agents)
+            raise ValueError(
+                f"The export takes {needs}, but this env gives {has}. Use the env and wrappers "
+                f"that it trained with.{advice}"
+            )
+
+    def initial_state(self) -> Nest:
+        return np.zeros(self._size, np.float32) if self._size else None
+
+    def act_one(self, observation: Nest, mask: Nest, state: Nest) -> tuple[Nest, Nest]:
+        if self.task is None:
+            if mask is not None and not self._masks:
+                raise ValueError("The export takes no mask.")
+        elif self.task.agents:
+            observation = _of_all(self._seen, observation, 0)
+            mask = _of_all(self._masks[0], mask, 1) if self._masks else None
+        else:
+            observation = self.task.pad(observation)
+        inputs = [_batch_of_one(self._seen, observation)]
+        inputs += [np.asarray(state)[None]] if self._size else []
+        inputs += [_batch_of_one(spec, mask) for spec in self._masks]
+        served = tf.nest.map_structure(lambda part: part.numpy()[0], self._export.serve(*inputs))
+        return (served["action"], served["state"]) if self._size else (served, None)
+
+
+def _shapes(specs: Sequence[Nest]) -> Nest:
+    return tf.nest.map_structure(lambda s: str(s.shape[1:]), keys.with_text_keys(tuple(specs)))
+
+
+def _of_all(specs: Mapping[str, Nest], present: Nest, fill: int) -> Nest:
+    """A team's export takes every member, present or not."""
+    assert isinstance(present, Mapping)
+    blank = tf.nest.map_structure(lambda spec: np.full(spec.shape[1:], fill), specs)
+    return blank | {str(agent): own for agent, own in present.items() if str(agent) in specs}
+
+
+def _batch_of_one(spec: Nest, value: Nest) -> Nest:
+    """One observation or mask as an export takes it: with its keys and types, and no text."""
+    if isinstance(spec, Mapping):
+        return {key: _batch_of_one(part, tree.pick(value, (key,))) for key, part in spec.items()}
+    if isinstance(spec, tuple | list):
+        return tuple(_batch_of_one(part, tree.pick(value, (i,))) for i, part in enumerate(spec))
+    return np.asarray(value, tf.as_dtype(spec.dtype).as_numpy_dtype)[None]
+
+
+class RandomPlayer(Player):
     """Uniform over the legal actions, and over [-1, 1] where a Box has no bounds."""
 
-    def choose(observation: Nest, mask: Nest, state: np.ndarray) -> tuple[Nest, np.ndarray]:
-        legal = np.asarray(1 if mask is None else mask)
-        draws = rng.uniform(1, 2, task.actions.discrete_size) * legal
-        options = iter(np.split(draws, np.cumsum(task.actions.choice_sizes, dtype=int)))
+    task: Task
+
+    def __init__(self, task: Task, rng: np.random.Generator) -> None:
+        super().__init__(task)
+        self._rng = rng
+
+    def act_one(self, observation: Nest, mask: Nest, state: Nest) -> tuple[Nest, Nest]:
+        actions, legal = self.task.actions, np.asarray(1 if mask is None else mask)
+        draws = self._rng.uniform(1, 2, actions.discrete_size) * legal
+        options = iter(np.split(draws, np.cumsum(actions.choice_sizes, dtype=int)))
         leaves = []
-        for _, space in task.actions.leaves:
+        for _, space in actions.leaves:
             if isinstance(space, spaces.Box):
-                leaves.append(_uniform(space, rng))
+                leaves.append(_uniform(space, self._rng))
             else:
                 chosen = [start + next(options).argmax() for start in tree.choices(space)[1]]
                 leaves.append(np.reshape(chosen, space.shape))
-        return task.nest_action(leaves), state
-
-    return Player(choose)
+        return self.task.nest_action(leaves), None
 
 
 def _uniform(box: spaces.Box, rng: np.random.Generator) -> np.ndarray:
@@ -92,36 +303,39 @@ def _uniform(box: spaces.Box, rng: np.random.Generator) -> np.ndarray:
     return rng.uniform(low, high) if box.dtype.kind == "f" else np.floor(rng.uniform(low, high + 1))
 
 
-class ActionChecks:
-    """For what a user's function returns. It warns of clipping once."""
+class Members(Player):
+    """A team from a policy for each agent or group. Each member has its own view and state."""
 
-    _has_clipped = False
+    def __init__(
+        self, sources: Mapping[str, Playable], task: Task, masks: MaskRule, rng: np.random.Generator
+    ) -> None:
+        super().__init__(task)
+        if not task.agents:
+            raise TypeError("A dict of policies is for a PettingZoo env's agents. Pass one policy.")
+        given, self._members = {str(name): each for name, each in sources.items()}, {}
+        known = dict.fromkeys([*task.agents, *(group.key for group in groups_of(task))])
+        refuse_unknown(given, known, "This env", "agent or group")
+        for agent, group in _group_by_agent(task).items():
+            if (source := given.get(agent, given.get(group.key))) is None:
+                raise ValueError(
+                    f"There is no policy for {agent!r}. Give one, or one for its group."
+                )
+            if isinstance(source, Trained):
+                raise TypeError(
+                    "In a dict by agent, give an agent's export or a function, not the agent."
+                )
+            self._members[agent] = as_policy(source, group.task, masks=masks, rng=rng)
+        self._ends = np.cumsum([member.state_size for member in self._members.values()])
 
-    def leaves(self, task: Task, action: Nest) -> list[np.ndarray]:
-        try:
-            return [self._fitted(tree.pick(action, at), leaf) for at, leaf in task.actions.leaves]
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"The policy returned {action!r:.100}, which is no action of {task.action_space} "
-                f"({error})."
-            ) from None
+    def initial_state(self) -> Nest:
+        return np.zeros(self._ends[-1], np.float32) if self._ends[-1] else None
 
-    def _fitted(self, given: Nest, space: Space) -> np.ndarray:
-        value = np.asarray(given, float).reshape(space.shape or ())
-        if not np.isfinite(value).all():
-            raise ValueError("it is not finite")
-        if np.dtype(space.dtype).kind != "f" and (value % 1).any():
-            raise ValueError("it is not whole")
-        if not isinstance(space, spaces.Box):
-            sizes, starts = tree.choices(space)
-            if ((value.ravel() < starts) | (value.ravel() >= starts + sizes)).any():
-                raise ValueError("it is out of range")
-            return value.astype(space.dtype)
-        inside = value.clip(space.low, space.high)
-        if not self._has_clipped and (abs(inside - value) > 1e-6 * abs(value)).any():
-            self._has_clipped = True
-            warnings.warn(
-                f"The policy chose actions outside {space}. They are clipped, as an agent's are.",
-                stacklevel=1,
-            )
-        return np.asarray(inside, space.dtype)
+    def act_one(self, observation: Nest, mask: Nest, state: Nest) -> tuple[Nest, Nest]:
+        assert isinstance(observation, Mapping) and isinstance(mask, Mapping)
+        parts = np.split(np.zeros(0) if state is None else np.asarray(state), self._ends[:-1])
+        states = dict(zip(self._members, parts, strict=True))
+        actions: dict[Hashable, Nest] = {
+            agent: self._members[str(agent)].act_from(states, str(agent), seen, mask.get(agent))
+            for agent, seen in observation.items()
+        }
+        return actions, None if state is None else np.concatenate(list(states.values()))

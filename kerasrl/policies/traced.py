@@ -14,6 +14,7 @@ from kerasrl.base.types import Mode, Nest, Tensors
 from kerasrl.policies import runners
 from kerasrl.policies.chooser import Choice, Chooser
 from kerasrl.policies.export import Served, Serving
+from kerasrl.policies.policy import scalars
 from kerasrl.policies.weight_watch import WeightWatch
 from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays, Column
@@ -36,16 +37,12 @@ class Owner(Protocol):
 
 
 class TracedPolicy:
-    """A chooser, traced once for each mode and number of env copies.
-
-    A runner maps a view, the `memory` arrays and `scalars` to the flat `action`, the next
-    memory, and `env/0`, `env/1`, ...: the leaves of the env's action.
-    """
+    """An agent's `Policy`: a chooser, traced once for each mode and number of env copies."""
 
     def __init__(self, task: Task, chooser: Chooser, owner: Owner) -> None:
         self.task, self.noise, self.state_size = task, chooser.noise, chooser.state_size
         self._chooser, self._model = chooser, owner.model
-        self._clock, self._progress, self._watch = owner.clock, owner.progress, owner.watch
+        self._clock, self.progress, self._watch = owner.clock, owner.progress, owner.watch
         self._runners: dict[tuple[Mode, int | None], runners.Runner] = {}
         self._stamps: dict[tuple[Mode, int | None], int] = {}
         self._rng = owner.progress.rng("act")
@@ -58,21 +55,13 @@ class TracedPolicy:
 
     # For a collector.
 
-    @staticmethod
-    def scalars(progress: Progress) -> dict[str, np.float32]:
-        return {
-            "noise_scale": np.float32(progress.noise_scale),
-            "progress": np.float32(progress.fraction),
-        }
-
     def memory(self, mode: Mode) -> dict[str, Column]:
-        """What each env copy carries from step to step. It is zero when an episode begins."""
         noises = self.noise.memory(mode) if self.noise else ()
         sizes = dict.fromkeys(noises, self.task.action_size) | {"state": self.state_size}
         return {name: Column((size,), np.dtype(np.float32)) for name, size in sizes.items() if size}
 
     def runner(self, mode: Mode, rows: int | None) -> runners.Runner:
-        """A runner with current weights. `rows=None` takes batches of any size."""
+        """With current weights."""
         with self._clock.lock:
             if (mode, rows) not in self._runners:
                 make = runners.fastest if rows else runners.CompiledGraph
@@ -88,7 +77,7 @@ class TracedPolicy:
         return self._runners[mode, rows]
 
     def current_scalars(self) -> dict[str, np.float32]:
-        return self.scalars(self._progress)
+        return scalars(self.progress)
 
     def frozen(self, values: Sequence[tuple[keras.Variable, np.ndarray]]) -> runners.Runner:
         """Explores for one row, with these values in place of the weights."""
@@ -108,7 +97,7 @@ class TracedPolicy:
         signature = {name: tf.TensorSpec((rows, *c.shape), c.dtype) for name, c in columns.items()}
         signature |= {
             "seed": tf.TensorSpec([2], tf.int32),
-            **dict.fromkeys(self.scalars(self._progress), tf.TensorSpec([])),
+            **dict.fromkeys(scalars(self.progress), tf.TensorSpec([])),
         }
 
         def policy(inputs: Tensors) -> Tensors:

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import Mode, State
+from kerasrl.envs.adapters import opponents
 from kerasrl.envs.adapters.copies import Copies
-from kerasrl.policies import opponents
+from kerasrl.policies.policy import Policy, Run, scalars
 from kerasrl.policies.runners import Runner
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.rollouts.endings import Endings, Episode
@@ -49,7 +50,7 @@ class Collector:
 
     def __init__(
         self,
-        policy: TracedPolicy,
+        policy: Policy,
         copies: Copies,
         progress: Progress,
         rng: np.random.Generator,
@@ -61,7 +62,7 @@ class Collector:
         self.info_keys, self.count = info_keys, copies.count
         opponents.seat_by_default(copies, policy, in_fit)
         self.pending = 0  # transitions not yet drained
-        self.runner: Runner
+        self.runner: Run
         self._mode: Mode | None = None
         self._rows: list[Arrays] = []
         self._view = copies.blank_view()
@@ -76,7 +77,7 @@ class Collector:
 
     def use(self, mode: Mode, refresh: bool = False) -> None:
         """Chooses how to act, at the current progress. `refresh` also rereads the weights."""
-        self._scalars = self.policy.scalars(self.progress)
+        self._scalars = scalars(self.progress)
         if refresh or mode != self._mode:
             self._mode, self.runner = mode, self.policy.runner(mode, self.copies.count)
             for name, column in self.policy.memory(mode).items():
@@ -85,9 +86,11 @@ class Collector:
     @property
     def policy_variables(self) -> Sequence[tf.Variable]:
         """Those whose values `load` takes, flattened and joined."""
+        assert isinstance(self.policy, TracedPolicy)
         return self.policy.runner("explore", self.count).variables
 
     def load(self, weights: np.ndarray) -> None:
+        assert isinstance(self.runner, Runner)
         self.runner.load(weights)
 
     def step(self) -> list[Episode]:

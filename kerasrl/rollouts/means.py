@@ -72,7 +72,7 @@ class Means:
             self._totals[new] = self._totals.pop(old, [0.0, 0.0])
 
 
-def warn_of_unseen(names: list[str]) -> None:
+def warn_of_unseen(names: Iterable[str]) -> None:
     if info_keys := [getattr(name, "key", name) for name in names]:
         warnings.warn(
             f"No episode's last `info` held {', '.join(map(repr, info_keys))}, so that is logged "

@@ -16,11 +16,10 @@ from kerasrl.config import OffPolicyConfig
 from kerasrl.distributed.pool import worker_pool
 from kerasrl.distributed.worker import Job
 from kerasrl.distributed.workers import Workers
-from kerasrl.envs.adapters import opening
+from kerasrl.envs.adapters import opening, opponents
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.tensor import TensorCopies
-from kerasrl.policies import opponents
 from kerasrl.replay.feeds import Feed, ReplayFeed
 from kerasrl.rollouts.collector import Collecting, Collector, new_seed
 from kerasrl.spaces.columns import Arrays

@@ -1,7 +1,6 @@
 """Evaluates at each epoch's end, for `validation_data`."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -11,12 +10,12 @@ import numpy as np
 from kerasrl.base.settings import whole_number
 from kerasrl.callbacks.base import Callbacks
 from kerasrl.callbacks.stock import monitoring
+from kerasrl.envs.adapters import opponents
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.labelled_rows import RowCopies
 from kerasrl.envs.adapters.opening import Source
-from kerasrl.policies import opponents
 from kerasrl.policies.traced import TracedPolicy
-from kerasrl.rollouts.trial import Trial
+from kerasrl.rollouts.playing import Trial, score
 from kerasrl.training.loop import Loop
 
 
@@ -79,11 +78,11 @@ class Validation(keras.callbacks.Callback):
             logs.update({f"val_{name}_{key}": v for key, v in figures.items() if name != ""})
 
     def _play(self) -> dict[str, dict[str, float]]:
-        interrupt, progress = self._loop.interrupt, self._loop.progress
-        trial = dataclasses.replace(self._trial, before_step=interrupt.raise_if_requested)
+        interrupt = self._loop.interrupt
+        check = interrupt.raise_if_requested
         interrupt.is_waiting = True
         try:
-            return {k: trial.figures(self._policy, progress, c) for k, c in self._copies.items()}
+            return {k: score(self._policy, c, self._trial, check) for k, c in self._copies.items()}
         except KeyboardInterrupt:
             interrupt.requested = True  # the loop raises it, once the callbacks are done
             return {}

@@ -4,9 +4,8 @@ import base64
 import contextlib
 import dataclasses
 import functools
-import inspect
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,11 @@ import numpy as np
 from kerasrl.agent import Agent
 from kerasrl.base.extras import require
 from kerasrl.base.settings import whole_number
+from kerasrl.envs.adapters import opponents
 from kerasrl.envs.adapters.games import GameCopies
-from kerasrl.envs.adapters.opening import is_instance
-from kerasrl.policies import opponents
-from kerasrl.rollouts.collector import Collector
+from kerasrl.envs.adapters.opening import Env, Source, is_instance
+from kerasrl.policies.players import accepts
+from kerasrl.rollouts.playing import Trial, play
 from kerasrl.saving import files
 
 _TAGS = {
@@ -42,7 +42,7 @@ class Video:
 
 def watch(
     agent: Agent,
-    env: Any,
+    env: Source,
     path: files.PathLike | None = None,
     *,
     episodes: int = 1,
@@ -68,56 +68,41 @@ def watch(
     suffix = Path(path or "inline.mp4").suffix.lower()
     if suffix not in _TAGS:
         raise ValueError(f"The path must end in .mp4 or .gif: {path}.")
-    first, limit = whole_number(seed, "seed", low=0), whole_number(max_episode_steps, "steps")
-    seeds = range(first, first + whole_number(episodes, "episodes"))
-    imageio, returns = require("imageio.v2", "notebooks"), list[float]()
+    seed = whole_number(seed, "seed", low=0)
+    trial = Trial.checked(episodes, seed, deterministic, max_episode_steps)
+    trial = dataclasses.replace(trial, warns_of_cap=False, most_at_once=1)
+    imageio = require("imageio.v2", "notebooks")
     with contextlib.ExitStack() as stack:
-        copies = stack.enter_context(agent.open(_rendering(env)))
-        source, scratch = copies.sources[0], dataclasses.replace(agent.progress, seed=first)
-        opponents.seat(opponent, copies)
-        collector = Collector(
-            agent.policy, copies, scratch, scratch.rng("evaluation"), in_fit=False
-        )
-        collector.use("best" if deterministic else "explore")
+        envs = stack.enter_context(agent.open(_rendering(env)))
+        opponents.seat(opponent, envs)
+        source = envs.sources[0]
+        rng = dataclasses.replace(agent.progress, seed=seed).rng("evaluation")
         rate = fps or getattr(source, "metadata", {}).get("render_fps") or 30
         target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "inline.mp4")
         options = {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error"}
         if suffix == ".gif":
             options = {"duration": 1000 / rate, "loop": 0}
         with files.replacing(target) as draft, imageio.get_writer(draft, **options) as writer:
-            for each in seeds:
-                for frame in _frames(collector, each, limit, returns):
-                    writer.append_data(frame)
+
+            def film() -> None:
+                writer.append_data(_picture(source))
+
+            if isinstance(envs, GameCopies):
+                envs.after_move = film
+                played = play(agent.policy, envs, trial, rng=rng)
+            else:
+                played = play(agent.policy, envs, trial, on_step=film, rng=rng)
+        returns = [each.figures["return"] for each in played]
         return Video(returns, suffix, Path(target).expanduser().read_bytes())
 
 
-def _rendering(env: Any) -> Any:
+def _rendering(env: Source) -> Source:
     if isinstance(env, str):
         return functools.partial(gym.make, env, render_mode="rgb_array")
-    if not is_instance(env):
-        with contextlib.suppress(TypeError, ValueError):
-            inspect.signature(env).bind(render_mode="rgb_array")
-            return functools.partial(env, render_mode="rgb_array")
+    make: Callable[..., Env] | None = env if callable(env) and not is_instance(env) else None
+    if make is not None and accepts(make, render_mode="rgb_array"):
+        return functools.partial(make, render_mode="rgb_array")
     return env
-
-
-def _frames(collector: Collector, seed: int, limit: int, returns: list[float]) -> Iterator[Any]:
-    """Of the first copy's episode, whose return it appends."""
-    copies, frames, ended = collector.copies, list[np.ndarray](), []
-    is_game = isinstance(copies, GameCopies)
-    if isinstance(copies, GameCopies):
-        copies.play_once(1)
-        copies.after_move = lambda: frames.append(_picture(copies.sources[0]))
-    collector.reset(seed)
-    for _ in range(limit):
-        frames += [] if is_game else [_picture(copies.sources[0])]
-        ended = [episode for episode in collector.step() if episode["copy"] == 0]
-        collector.drain()
-        yield from frames
-        frames.clear()
-        if ended:
-            break
-    returns.append((ended[0] if ended else collector.summary(0))["figures"]["return"])
 
 
 def _picture(env: Any) -> np.ndarray:

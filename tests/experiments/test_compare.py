@@ -6,11 +6,12 @@ import keras
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from pettingzoo.classic import tictactoe_v3
 
 import kerasrl
 from benchmarks import suite
 from benchmarks.everyday_envs import Fares, Heating, Inventory
-from kerasrl.experiments import runs
+from kerasrl.experiments import runs, store
 from kerasrl.experiments.candidates import Factory, sorted_out
 from kerasrl.experiments.fingerprint import fingerprint
 from tests.toys.envs import Drift
@@ -140,6 +141,11 @@ def test_a_directory_reuses_only_what_matches(tmp_path, fits):
         path.write_text("{")
     with pytest.warns(UserWarning, match="damaged"):
         assert run() == first and fits == [0]
+
+
+def test_a_turn_based_game_is_known_again_by_its_fingerprint():
+    assert store.env_fingerprint(tictactoe_v3.env) == store.env_fingerprint(tictactoe_v3.env)
+    assert store.env_fingerprint(tictactoe_v3.env) != store.env_fingerprint(Drift)
 
 
 def test_a_long_run_goes_on_from_its_checkpoint(tmp_path, monkeypatch):

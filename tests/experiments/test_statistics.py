@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kerasrl.experiments import statistics
+from kerasrl.evaluation import statistics
 
 DRAWS = {
     "normal": lambda rng, shape: rng.normal(100, 20, shape),

@@ -100,8 +100,6 @@ def test_flat_names(file, tmp_path):
     action = agent.act(seen)
     expected = {f"action_{key}": action[key] for key in ("state", "a_b", 3)}
     expected["action_a_b_1"] = action["a"]["b"]
-    if file != "policy":
-        expected["action_next_state"] = action["state"]
     assert_same(dict(runtime(agent, tmp_path / file)(inputs)), expected)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from kerasrl.base.types import Nest
 from kerasrl.envs.safety import forecasts, planner
 from kerasrl.envs.safety.forecasts import Actions, Infos, Observations, Outcome
-from kerasrl.envs.safety.planner import Plan, Planner, Policy
+from kerasrl.envs.safety.planner import Pilot, Plan, Planner
 from kerasrl.envs.signals import DISCARD_STEP, EXECUTED_ACTION, FIGURES
 from kerasrl.spaces.task import MASK_KEY
 
@@ -43,7 +44,7 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
         env: gym.Env,
         unsafe: Callable[[Any], Any],
         model: Callable[[Any, Any], Any] | None = None,
-        policy: Policy = None,
+        policy: Pilot = None,
         horizon: int = 5,
         *,
         samples: int = 64,
@@ -100,15 +101,12 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
     def _severity(self, observations: Observations) -> float:
         return planner.severity(self.unsafe(observations[_ONLY]))
 
-    def _shown(self, observations: Observations) -> object:
-        return observations[_ONLY]
-
-    def _options(self, observations: Observations, infos: Infos) -> Mapping[str, object]:
-        task = getattr(self.policy, "task", None)
+    def _shown(self, observations: Observations, infos: Infos) -> tuple[Nest, Nest]:
+        task, seen = getattr(self._pilot, "task", None), observations[_ONLY]
         if task is None or getattr(task, "mask_source", None) != "info":
-            return {}
-        mask = planner.find_mask(observations[_ONLY], infos.get(_ONLY, {}))  # a model gives none
-        return {"mask": np.ones(task.action_size, np.int8) if mask is None else mask}
+            return seen, None
+        mask = planner.find_mask(seen, infos.get(_ONLY, {}))  # a model gives none
+        return seen, np.ones(task.action_size, np.int8) if mask is None else mask
 
     def _read(self, actions: object, agents: Observations, name: str) -> Actions:
         return {_ONLY: planner.read_action(self.action_space, actions, name)}

@@ -4,27 +4,23 @@ import copy
 import math
 import zlib
 from collections.abc import Callable, Hashable, Mapping
-from typing import Protocol, cast
+from typing import cast
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space, spaces
 
 from kerasrl.base.settings import whole_number
+from kerasrl.base.types import Nest
 from kerasrl.envs.safety.forecasts import Actions, Future, Infos, Observations
 from kerasrl.envs.safety.search import search_for
+from kerasrl.policies.players import Actor, ActorPlayer, as_policy
+from kerasrl.policies.policy import Player
 from kerasrl.spaces.task import MASK_KEY
 
 Plan = dict[Hashable, np.ndarray]  # each agent's actions, [horizon, ...]
 _LATER = 0.9  # harm counts for less the later it comes, since there is then time to search again
-
-
-class Actor(Protocol):
-    @property
-    def act(self) -> Callable[..., object]: ...  # an agent's or a team's
-
-
-Policy = Actor | Callable[..., object] | None
+Pilot = Actor | Callable[..., object] | None  # what acts after the proposed action
 
 
 class Planner:
@@ -35,18 +31,31 @@ class Planner:
     _keeps_stand_in = False  # whether what replaced a masked action stays once that is legal again
 
     def _set_up(
-        self, action_spaces: Mapping[Hashable, Space], policy: Policy, horizon: int, samples: int
+        self, action_spaces: Mapping[Hashable, Space], policy: Pilot, horizon: int, samples: int
     ) -> None:
         self.policy, self.horizon = policy, whole_number(horizon, "horizon")
         self._spaces, self._samples = action_spaces, whole_number(samples, "samples")
         self._searches = {a: search_for(space, self._samples) for a, space in action_spaces.items()}
         self._now: tuple[Observations, Infos] | None = None  # of the agents that are to act
 
+    @property
+    def policy(self) -> Pilot:
+        return self._pilot
+
+    @policy.setter
+    def policy(self, given: Pilot) -> None:
+        self._pilot = given
+        self._player: Player | None = None
+        if hasattr(given, "act"):
+            self._player = ActorPlayer(cast(Actor, given))
+        elif given is not None:
+            self._player = as_policy(given, masks="never")
+
     def _note(self, observations: Observations, infos: Infos, taken: Plan | None = None) -> None:
         """Where the env is now: after a step of `taken`, or without it after a reset."""
         self._now, self._taken = copy.deepcopy((observations, infos)), taken or {}
         if taken is None:
-            self._state: object = None  # of a policy with memory
+            self._state: Nest = None  # of a policy with memory
             self._time = self._interventions = 0
         else:
             self._time += 1
@@ -74,16 +83,16 @@ class Planner:
         self, actions: Actions, observations: Observations, infos: Infos
     ) -> tuple[Plan, bool]:
         """`actions` and those that the policy would take after them, and whether they are safe."""
-        policy = self.policy if getattr(self.policy, "built", True) else None
-        if policy is not None and self._state is None and hasattr(policy, "initial_state"):
+        policy = self._player if getattr(self._pilot, "built", True) else None
+        if policy is not None and self._state is None:
             self._state = policy.initial_state()
-        if self._state is not None:
-            _, self._state = self._ask(observations, infos, self._state)
+        if policy is not None and self._state is not None:
+            _, self._state = policy.act_one(*self._shown(observations, infos), self._state)
         state, advance, clear = copy.deepcopy(self._state), self._forecast(observations), True
         plan: Plan = {}
         for time in range(self.horizon):
             if time and policy is not None:
-                answer, state = self._ask(observations, infos, state)
+                answer, state = policy.act_one(*self._shown(observations, infos), state)
                 actions = self._read(answer, observations, "The action from `policy`")
             for agent in observations:
                 if agent not in plan:  # one that joins later rests until the policy is asked
@@ -132,20 +141,10 @@ class Planner:
             return None
         return int(np.argmax(mask) + space.start)
 
-    def _ask(self, seen: Observations, infos: Infos, state: object) -> tuple[object, object]:
-        """The policy's answer, and its next state."""
-        shown, act = self._shown(seen), getattr(self.policy, "act", None)
-        if act is None:
-            return cast("Callable[..., object]", self.policy)(shown), None
-        options = self._options(seen, infos)
-        return (act(shown, **options), None) if state is None else act(shown, state, **options)
-
-    def _shown(self, observations: Observations) -> object:
-        return observations
-
-    def _options(self, observations: Observations, infos: Infos) -> Mapping[str, object]:
-        task = getattr(self.policy, "task", None)
-        return {} if task is None else task.options_from(observations, infos)
+    def _shown(self, observations: Observations, infos: Infos) -> tuple[Nest, Nest]:
+        """The observation and the mask that the policy is given."""
+        task = getattr(self._pilot, "task", None)
+        return observations, None if task is None else task.masks_from(observations, infos)
 
     def _severity(self, observations: Observations) -> float:
         result = self.unsafe(observations) if observations else 0

@@ -1,6 +1,6 @@
 """PettingZoo parallel envs as `Copies`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from kerasrl.envs.adapters.info import has_space_per_agent
 from kerasrl.envs.adapters.reading import Reader, as_number, one_number
 from kerasrl.envs.adapters.snapshots import snapshot
 from kerasrl.multiagent.envs.tuples import TupleTeam
+from kerasrl.multiagent.fixed import FixedPolicy
 from kerasrl.multiagent.task import Group, TeamTask
 from kerasrl.spaces.columns import Arrays, Leaf, check_values
 
@@ -80,11 +81,15 @@ class TeamCopies(EnvList):
     task: TeamTask
 
     def __init__(
-        self, envs: Sequence[Any], first_reset: FirstReset, masks: bool, fixed_policy: Any
+        self,
+        envs: Sequence[Any],
+        first_reset: FirstReset,
+        masks: bool,
+        fixed_policy: Callable[[str], FixedPolicy] | None,
     ) -> None:
         super().__init__(envs, first_reset)
         task, self._reader = self.task, Reader(self.task, masks=False)  # of the env's state
-        self._fixed_policy = fixed_policy  # from an agent's name to its FixedPolicy
+        self._fixed_policy = fixed_policy  # by an agent's name
         self._last_infos: list[dict[Any, Any]] = [{} for _ in envs]  # of the agents that have left
         self._lingering: list[set[Any]] = [set() for _ in envs]  # ended, but in `env.agents`
         self._memories: list[Arrays] = [{} for _ in envs]  # of fixed members, by name
@@ -213,6 +218,7 @@ class TeamCopies(EnvList):
         if mask is not None and task.actions.is_stuck(mask):
             return 0
         mask = mask.astype(np.int8) if mask is not None and task.mask_source == "info" else None
+        assert self._fixed_policy is not None
         chosen = self._fixed_policy(seat.name)(seat.name, observation, mask, self._memories[at[0]])
         try:
             (flat,) = task.actions.encode(chosen)

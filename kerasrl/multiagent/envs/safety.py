@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from kerasrl.envs.safety.forecasts import Actions, CopyForecast, ModelForecast, Outcome
-from kerasrl.envs.safety.planner import Plan, Planner, Policy, require_functions
+from kerasrl.envs.safety.planner import Pilot, Plan, Planner, require_functions
 from kerasrl.envs.safety.search import JointSearch
 from kerasrl.envs.signals import EXECUTED_ACTION
 from kerasrl.multiagent.envs.wrapper import TeamWrapper
@@ -40,7 +40,7 @@ class SafetyLayer(TeamWrapper, Planner):
         env: Any,
         unsafe: Callable[[Any], Any],
         model: Callable[[Any, Any], Any] | None = None,
-        policy: Policy = None,
+        policy: Pilot = None,
         horizon: int = 5,
         *,
         samples: int = 64,

@@ -1,26 +1,18 @@
 """Who plays the other seats of a game: the learner itself, or something fixed."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import TypeAlias
 
 import numpy as np
 
 from kerasrl.base.types import Nest
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies, Turn
-from kerasrl.policies import players
+from kerasrl.policies.players import RANDOM, RandomPlayer, Trained, as_policy
+from kerasrl.policies.policy import Policy
 from kerasrl.policies.runners import Runner
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.spaces.task import Task
-
-
-@runtime_checkable
-class Trained(Protocol):
-    """An agent."""
-
-    def require_built(self) -> None: ...
-    def act(self, observation: Nest, state: Nest = None, *, mask: Nest = None) -> Nest: ...
-
 
 Opponent: TypeAlias = Trained | Callable[..., Nest] | str | None
 
@@ -57,13 +49,10 @@ class Fixed:
     learn_too = False
 
     def __init__(self, opponent: Opponent, task: Task) -> None:
-        self._task, self._checks, self._player = task, players.ActionChecks(), None
-        if isinstance(opponent, Trained):
-            opponent.require_built()
-            self._player = players.of_policy(getattr(opponent, "policy"), task)  # noqa: B009
-        elif callable(opponent) and not isinstance(opponent, type):
-            self._player = players.of_function(opponent, bool(task.mask_source))
-        elif opponent != players.RANDOM:
+        self._task, self._policy = task, None  # random play draws from each game's own generator
+        if callable(opponent) and not isinstance(opponent, type):
+            self._policy = as_policy(opponent, task)
+        elif opponent != RANDOM:
             raise TypeError(
                 f'`opponent` is "random", an agent, or a function of the observation, but got '
                 f"{opponent!r:.100}."
@@ -73,13 +62,11 @@ class Fixed:
         return -1
 
     def move(self, who: int, turn: Turn) -> list[np.ndarray]:
-        task, memory = self._task, turn.memory
+        task, policy = self._task, self._policy or RandomPlayer(self._task, turn.rng)
         mask = turn.view[task.mask_name][0].astype(np.int8) if task.mask_source else None
-        player = self._player or players.at_random(task, turn.rng)
-        state = memory.get("state", np.zeros(player.state_size, np.float32))
-        action, memory["state"] = player.choose(turn.observation, mask, state)
-        leaves = self._checks.leaves(task, action)
-        if mask is not None and self._player is not None:
+        action = policy.act_from(turn.memory, "state", turn.observation, mask)
+        leaves = policy.checks.leaves(task, action)
+        if mask is not None and self._policy is not None:
             codes = task.actions.encode(task.nest_action(leaves))[0, -len(mask) :]
             if (codes > mask).any():
                 raise ValueError(f"The opponent chose {action!r:.100}, which the mask forbids.")
@@ -101,7 +88,11 @@ def seat(opponent: Opponent, copies: Copies) -> None:
     copies.opponents = Fixed(opponent, copies.task)
 
 
-def seat_by_default(copies: Copies, policy: TracedPolicy, in_fit: bool) -> None:
+def seat_by_default(copies: Copies, policy: Policy, in_fit: bool) -> None:
     """A learner trains against itself, and is scored against random play."""
     if isinstance(copies, GameCopies) and copies.opponents is None:
-        copies.opponents = Itself(policy) if in_fit else Fixed(players.RANDOM, copies.task)
+        if in_fit:
+            assert isinstance(policy, TracedPolicy)
+            copies.opponents = Itself(policy)
+        else:
+            copies.opponents = Fixed(RANDOM, copies.task)

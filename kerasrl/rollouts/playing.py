@@ -1,0 +1,189 @@
+"""Plays whole episodes, without changing anything in the policy, and reduces them to figures."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from kerasrl.base.progress import Progress
+from kerasrl.base.settings import whole_number
+from kerasrl.base.types import Mode
+from kerasrl.envs.adapters.copies import Act, Copies
+from kerasrl.envs.adapters.metric_names import MetricNames, Reported
+from kerasrl.policies.policy import Policy, scalars
+from kerasrl.rollouts.collector import Collector, joined
+from kerasrl.rollouts.endings import Figures
+from kerasrl.rollouts.means import warn_of_unseen
+from kerasrl.rollouts.step_checks import PolicyDiverged
+from kerasrl.spaces.columns import Arrays
+
+STEP_CAP = 30_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """Which episodes to play. Episode i starts from `seed + i`, by default one of the policy's."""
+
+    episodes: int
+    seed: int | None = None
+    mode: Mode = "best"
+    step_cap: int = STEP_CAP
+    info_keys: Sequence[str] = ()
+    warns_of_cap: bool = True
+    most_at_once: int | None = None  # by default, every env copy plays
+
+    @classmethod
+    def checked(
+        cls,
+        episodes: int,
+        seed: int | None,
+        deterministic: bool = True,
+        max_episode_steps: int = STEP_CAP,
+        info_keys: Sequence[str] = (),
+    ) -> Self:
+        """From a user's arguments."""
+        return cls(
+            whole_number(episodes, "episodes"),
+            None if seed is None else whole_number(seed, "seed", low=0),
+            "best" if deterministic else "explore",
+            whole_number(max_episode_steps, "max_episode_steps"),
+            tuple(map(Reported, _listed(info_keys))),
+        )
+
+    def first_seed(self, progress: Progress) -> int:
+        if self.seed is not None:
+            return self.seed
+        return int(self.scratch(progress).rng("evaluation seed").integers(2**30))
+
+    def scratch(self, progress: Progress) -> Progress:
+        """Counters of its own, whose random streams do not move with training."""
+        seed = progress.seed if self.seed is None else self.seed
+        return dataclasses.replace(progress, steps=0, seed=seed)
+
+
+class Played(NamedTuple):
+    """One episode."""
+
+    figures: Figures
+    rows: Arrays  # empty unless they were kept, and in a game that ended before its first turn
+
+
+def play(
+    policy: Policy,
+    envs: Copies,
+    trial: Trial,
+    *,
+    on_step: Callable[[], None] = lambda: None,
+    keep_rows: bool = False,
+    rng: np.random.Generator | None = None,
+) -> list[Played]:
+    """The trial's episodes, in order. `on_step` is called before each step. `rng` is the policy's.
+
+    Each round takes the first episode of every copy. Taking whichever end first would favour
+    short episodes.
+    """
+    scratch, seed = trial.scratch(policy.progress), trial.first_seed(policy.progress)
+    rng = rng or scratch.rng("evaluation")
+    collector = Collector(policy, envs, scratch, rng, trial.info_keys, in_fit=False)
+    collector.use(trial.mode)
+    played, capped = list[Played](), 0
+    while left := trial.episodes - len(played):
+        count = min(left, envs.count, trial.most_at_once or left)
+        envs.play_once(count)
+        collector.reset(seed + len(played))
+        numbers, ended, steps = collector.open_episodes()[:count], dict[int, Figures](), []
+        for _ in range(trial.step_cap):
+            on_step()
+            for episode in collector.step():
+                if episode["copy"] < count:
+                    ended.setdefault(episode["copy"], episode["figures"])
+            scratch.steps += collector.pending
+            step = collector.drain()
+            if keep_rows:
+                steps.append(step)
+            if len(ended) == count:
+                break
+        capped, rows = capped + count - len(ended), joined(steps)
+        for copy, number in enumerate(numbers):
+            figures = ended.get(copy) or collector.summary(copy)["figures"]
+            played.append(Played(figures, _of_episode(rows, number)))
+    if capped and trial.warns_of_cap:
+        warnings.warn(
+            f"{capped} of {trial.episodes} evaluation episodes were stopped at "
+            f"{trial.step_cap:,} steps. Give the env a time limit, with "
+            "`gymnasium.wrappers.TimeLimit`. `evaluate` also takes `max_episode_steps`.",
+            stacklevel=5,
+        )
+    return played
+
+
+def record(policy: Policy, envs: Copies, trial: Trial) -> list[Arrays]:
+    """The rows of each episode that has any."""
+    return [each.rows for each in play(policy, envs, trial, keep_rows=True) if each.rows]
+
+
+def by_figure(played: Sequence[Played], info_keys: Sequence[str]) -> dict[str, list[float | None]]:
+    """Each figure's value in each episode, or None where it has none."""
+    names = dict.fromkeys(name for each in played for name in each.figures)
+    absent = {"success_rate": 0.0}  # an env may report it on successes only
+    found = {name: [each.figures.get(name, absent.get(name)) for each in played] for name in names}
+    seen = {name.key for name in names if isinstance(name, Reported)}
+    wanted = (Reported(getattr(name, "key", name)) for name in info_keys)
+    warn_of_unseen(unseen := [name for name in wanted if name.key not in seen])
+    return found | {name: [None] * len(played) for name in unseen if name not in found}
+
+
+def score(
+    policy: Policy, envs: Copies, trial: Trial, on_step: Callable[[], None] = lambda: None
+) -> Figures:
+    """Means over the episodes. A table is scored on all of its rows instead."""
+    if scored := envs.score(on_views(policy, trial.scratch(policy.progress), trial.mode)):
+        return scored
+    played = play(policy, envs, trial, on_step=on_step)
+    means = {_as_given(name): _mean(x) for name, x in by_figure(played, trial.info_keys).items()}
+    spread = float(np.std([each.figures["return"] for each in played]))
+    return {"return": means["return"], "return_std": spread} | means
+
+
+def on_views(policy: Policy, progress: Progress, mode: Mode) -> Act:
+    """The policy on views of any size, each row as at an episode's start."""
+    rng = progress.rng("evaluation")
+
+    def act(view: Arrays) -> list[np.ndarray]:
+        rows = len(next(iter(view.values())))
+        memory = {name: column.zeros(rows) for name, column in policy.memory(mode).items()}
+        outputs = policy.runner(mode, None)({**view, **memory, **scalars(progress)}, rng)
+        if not np.isfinite(outputs["action"]).all():
+            raise PolicyDiverged("The policy's scores are not finite: its weights have diverged.")
+        return policy.leaves(outputs)
+
+    return act
+
+
+def names(keys: Sequence[str]) -> tuple[str, ...]:
+    """What a fit logs its `info_keys` as. Each name knows its key."""
+    return tuple(map(MetricNames((), in_fit=True).of, _listed(keys)))
+
+
+def _listed(keys: Sequence[str]) -> Sequence[Hashable]:
+    return [keys] if isinstance(keys, str | int | np.integer) else keys
+
+
+def _as_given(name: str) -> Any:
+    """A figure that has kept its name is returned under its own key, which may be no string."""
+    is_kept = isinstance(name, Reported) and name == Reported(name.key)
+    return getattr(name, "key", name) if is_kept else str(name)
+
+
+def _of_episode(rows: Arrays, number: int) -> Arrays:
+    if not rows or not (chosen := rows["episode"] == number).any():
+        return {}
+    return {name: array[chosen] for name, array in rows.items()}
+
+
+def _mean(values: list[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else math.nan
