@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import math
 import typing
 from pathlib import Path
 
 import keras
 import pytest
+import tensorflow as tf
 
 import kerasrl
 from kerasrl import heads, multiagent
@@ -16,6 +18,13 @@ from kerasrl.multiagent import parts
 from kerasrl.options import RND, Inheritance, Recurrent
 from tests.stored import cases, make_states, on_defaults
 from tests.stored.test_old_states import ARCHIVES, HERE, Stored, assert_acts, reading_all
+
+
+class Joined(keras.Layer):
+    def call(self, observation):
+        leaves = keras.tree.flatten(observation)
+        return tf.concat([tf.reshape(x, [-1, math.prod(x.shape[1:])]) for x in leaves], -1)
+
 
 ON_DEFAULTS = sorted(HERE.glob("version_*/on_defaults/*.tar.xz"))
 WEIGHTS_ALONE = sorted(HERE.glob("version_*/states/defaults/*.tar.xz"))
@@ -34,8 +43,7 @@ OTHERS = {
     "critic_hidden_units": (5,),
     "curiosity": RND(),
     "deviation": 0.01,
-    "distances": lambda seen: {agent: x[:, :2] for agent, x in seen.items()},
-    "encoder": keras.Sequential([keras.layers.Identity()]),
+    "encoder": Joined(),
     "ent_coef": 0.3,
     "goal_dims": (0,),
     "goal_range": 0.3,
@@ -53,6 +61,15 @@ OTHERS = {
     "smallest_image": 7,
     "squash": False,
     "use_state": False,
+}
+# With these changed too, no agent could be made for some case. Other classes change them.
+KEPT = {
+    kerasrl.DDPG: "recurrent",
+    kerasrl.DQN: "noisy",
+    kerasrl.SAC: "recurrent",
+    kerasrl.TQC: "top_quantiles_to_drop_per_net",
+    multiagent.GraphMADDPG: "preset use_state",
+    multiagent.GroupMADDPG: "preset use_state",
 }
 
 
@@ -97,11 +114,8 @@ def other_values(kind):
 @pytest.fixture(scope="module")
 def changes():
     found = {kind: other_values(kind) for kind in KINDS}
-    del found[kerasrl.DQN.Config]["noisy"]  # it excludes the other `body`. Rainbow's changes
-    found[parts.Neighbours].pop("distances")  # it needs the team's size, and excludes `position`
-    found[parts.Neighbours]["position"] = OTHERS["position"]
-    for kind in (k for k in KINDS if k.__qualname__.startswith(("GraphMADDPG", "GroupMADDPG"))):
-        found[kind].pop("preset")  # only an env can tell a team where its agents are
+    for kind, names in KEPT.items():
+        found[kind.Config] = {k: v for k, v in found[kind.Config].items() if k not in names.split()}
     return found
 
 
@@ -147,7 +161,7 @@ def test_every_setting_that_belongs_to_the_weights_gets_another_default(changes,
 
     marked = {declared(kind, name) for kind in KINDS for name in kind.marked("shapes", "meaning")}
     changed = {declared(kind, name) for kind in KINDS for name in changes[kind]}
-    assert marked - changed == {"Neighbours.distances"}
+    assert marked - changed == {"Neighbours.distances"}  # a function of one env's observations
     change_defaults()
     config = multiagent.COMA().config
     assert (config.body, config.hidden_units, config.given) == ("normalized", (9, 9), ())
