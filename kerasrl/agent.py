@@ -515,14 +515,16 @@ class Agent(keras.Model):
         buffered = functools.partial(saved.save_in_memory_first, save)
         saved.write(self, buffered, filepath, overwrite, ".weights.h5")
 
-    def load_weights(self, filepath: files.PathLike, *args: object, **kwargs: object) -> None:
+    def load_weights(
+        self, filepath: files.PathLike, skip_mismatch: bool = False, **kwargs: object
+    ) -> None:
         """As in Keras, but the learning rates stay, and a refusal changes nothing.
 
         Settings that shape the weights or give them their meaning come from the file, unless the
         agent was given them.
         """
         self.require_built()
-        load = functools.partial(super().load_weights, filepath, *args, **kwargs)
+        load = functools.partial(super().load_weights, filepath, skip_mismatch, **kwargs)
         loading.load_weights(self._assembly, filepath, load)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:

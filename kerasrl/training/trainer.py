@@ -12,7 +12,6 @@ from kerasrl.base import devices, internals
 from kerasrl.base.settings import warn_unused, whole_number
 from kerasrl.callbacks.base import Callbacks, overriding
 from kerasrl.callbacks.progress_bar import ProgressBar
-from kerasrl.config import OffPolicyConfig
 from kerasrl.distributed.pool import worker_pool
 from kerasrl.distributed.worker import Job
 from kerasrl.distributed.workers import Workers
@@ -20,6 +19,7 @@ from kerasrl.envs.adapters import opening, opponents
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.tensor import TensorCopies
+from kerasrl.replay import Replay
 from kerasrl.replay.feeds import Feed, ReplayFeed
 from kerasrl.rollouts.collector import Collecting, Collector, new_seed
 from kerasrl.spaces.columns import Arrays
@@ -75,7 +75,7 @@ class Trainer:
                     loop, make_feed = self._here(env, num_envs, run, opponent, logs is not None)
                 else:
                     loop, make_feed = self._with_workers(env, num_envs, run, opponent, workers)
-                loop.budget = budget
+                loop.budget, logged = budget, self._logged(logs, loop.copies)
                 self._enter(loop)
                 run.begin(loop)
             if budget.steps_done >= budget.steps:
@@ -86,7 +86,11 @@ class Trainer:
                 model.history = run.history
                 return run.history
             budget.split(first_epoch=len(run.history.epoch))
-            cycles = loop.prepare(self._with_logs(make_feed(), logs, loop.copies))
+            feed = make_feed()
+            if logged is not None:
+                assert isinstance(feed, ReplayFeed)
+                feed.mix_in(logged, model.config.log_share)
+            cycles = loop.prepare(feed)
             last = [ProgressBar(progress.steps, progress.total_steps, self._verbose), run.history]
             data = placeholders(model)
             return enter_keras(loop, data, budget.epoch_numbers, cycles, self._validation, last)
@@ -225,15 +229,13 @@ class Trainer:
         pool, make_feed = self._stack.enter_context(worker_pool(trainee, copies, job, workers))
         return EnvLoop(trainee.learner, self._callbacks(run), pool), make_feed
 
-    def _with_logs(self, feed: Feed, logs: object, copies: Copies) -> Feed:
-        config = self._model.config
+    def _logged(self, logs: object, copies: Copies) -> Replay | None:
+        """Stored before a resume, which then sets the counters and statistics that this moves."""
         if logs is not None:
-            logged = filling.as_replay(logs, self._trainee.learner, copies.sources)
-            assert isinstance(feed, ReplayFeed) and isinstance(config, OffPolicyConfig)
-            feed.mix_in(logged, config.log_share)
-        elif "log_share" in config.chosen():
+            return filling.as_replay(logs, self._trainee.learner, copies.sources)
+        if "log_share" in self._model.config.chosen():
             warn_unused("log_share", "this fit has no `logs`")
-        return feed
+        return None
 
     def _warn_of_env_settings(self) -> None:
         if self._info_keys and self._validation is None:
