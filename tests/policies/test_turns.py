@@ -188,7 +188,8 @@ def test_refusals(env, options, message):
 def test_how_often_each_snapshot_is_drawn(favour, chances):
     pool = SelfPlay(latest=0.25, favour=favour)
     agent = busy("DQN", TIC_TAC_TOE)
-    opponents, rng = pool.opponents_of(agent, agent.policy), np.random.default_rng(0)
+    pool.set_model(agent)
+    opponents, rng = pool._seated(), np.random.default_rng(0)
     pool.pool = [Snapshot(i, 0.0, [], wins=p) for i, p in enumerate((0.2, 0.5, 0.8))]
     shares = np.bincount([opponents.draw(rng) + 1 for _ in range(4000)]) / 4000
     assert shares == pytest.approx([0.25, *(0.75 * np.array(chances))], abs=0.025)
@@ -236,7 +237,7 @@ def test_it_resumes_exactly_with_its_pool_and_exports(name, settings, tmp_path):
 
     with pytest.raises(ConnectionAbortedError):
         run(Checkpoint(tmp_path, 60), Stop())
-    with pytest.raises(ValueError, match="holds a pool"):
+    with pytest.raises(ValueError, match="Give `fit` a `SelfPlay` callback again"):
         fit(busy(name, **settings), TIC_TAC_TOE, 120, Checkpoint(tmp_path), num_envs=2)
     agent, resumed = run(Checkpoint(tmp_path, 60))
     np.testing.assert_equal(resumed, run()[1])

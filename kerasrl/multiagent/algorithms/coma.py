@@ -12,15 +12,15 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.config import Rate, setting
+from kerasrl.multiagent.algorithms import on_policy
 from kerasrl.multiagent.algorithms.on_policy import (
     OnPolicyLearner,
-    OnPolicyTeam,
     OnPolicyTeamConfig,
 )
 from kerasrl.multiagent.critic import GroupCritic
 from kerasrl.multiagent.networks import Features
 from kerasrl.multiagent.site import GroupActor, Site
-from kerasrl.multiagent.team import GroupLearner
+from kerasrl.multiagent.team import GroupLearner, Team
 from kerasrl.networks import ActionDistribution
 from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Schedule
@@ -81,7 +81,7 @@ class CounterfactualLearner(OnPolicyLearner):
         return actor_loss + self.config.vf_coef * critic_loss, logs
 
 
-class COMA(OnPolicyTeam):
+class COMA(Team):
     """Policy gradients with a counterfactual baseline, for one discrete choice per agent."""
 
     class Config(OnPolicyTeamConfig):
@@ -101,3 +101,9 @@ class COMA(OnPolicyTeam):
 
         def learner(self, site: Site) -> GroupLearner:
             return CounterfactualLearner(site)
+
+    def annotate(self, rollout: Batch) -> Tensors:
+        return on_policy.annotate(self, rollout)
+
+    def train_step(self, batch: Batch) -> Logs:
+        return on_policy.train_step(self, batch)

@@ -8,15 +8,15 @@ from kerasrl import ops
 from kerasrl.agents.ppo import actor_loss, critic_loss
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.config import ClippedConfig, Rate, setting
+from kerasrl.multiagent.algorithms import on_policy
 from kerasrl.multiagent.algorithms.on_policy import (
     OnPolicyLearner,
-    OnPolicyTeam,
     OnPolicyTeamConfig,
 )
 from kerasrl.multiagent.critic import GroupCritic
 from kerasrl.multiagent.networks import Features
 from kerasrl.multiagent.site import GroupActor, Site
-from kerasrl.multiagent.team import GroupLearner
+from kerasrl.multiagent.team import GroupLearner, Team
 from kerasrl.ops.batch import Batch
 from kerasrl.schedules import Linear, Schedule
 from kerasrl.spaces.actions import Actions
@@ -63,7 +63,7 @@ class ClippedLearner(OnPolicyLearner):
         return actor + config.vf_coef * critic, logs | more
 
 
-class MAPPO(OnPolicyTeam):
+class MAPPO(Team):
     """PPO actors on their own observations, with central value functions."""
 
     class Config(OnPolicyTeamConfig, ClippedConfig):
@@ -80,6 +80,12 @@ class MAPPO(OnPolicyTeam):
 
         def learner(self, site: Site) -> GroupLearner:
             return ClippedLearner(site)
+
+    def annotate(self, rollout: Batch) -> Tensors:
+        return on_policy.annotate(self, rollout)
+
+    def train_step(self, batch: Batch) -> Logs:
+        return on_policy.train_step(self, batch)
 
 
 class IPPO(MAPPO):

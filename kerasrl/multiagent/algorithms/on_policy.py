@@ -36,25 +36,25 @@ class OnPolicyLearner(GroupLearner):
         return [tf.transpose(self.group.of(column)) for column in columns]
 
 
-class OnPolicyTeam(Team):
-    def annotate(self, rollout: Batch) -> Tensors:
-        features = self.encoder(rollout.observation), self.encoder(rollout.next_observation)
-        return {
-            f"{name}/{learner.group.name}": tf.transpose(column)
-            for learner in self.learners
-            for name, column in learner.annotate(rollout, *features).items()
-        }
+def annotate(team: Team, rollout: Batch) -> Tensors:
+    features = team.encoder(rollout.observation), team.encoder(rollout.next_observation)
+    return {
+        f"{name}/{learner.group.name}": tf.transpose(column)
+        for learner in team.learners
+        for name, column in learner.annotate(rollout, *features).items()
+    }
 
-    def train_step(self, batch: Batch) -> Logs:
-        logs: Logs = {}
-        losses, halt = [], tf.constant(False)
-        with tf.GradientTape() as tape:
-            features = self.encoder(batch.observation, training=True)
-            for learner in self.learners:
-                loss, figures = learner.loss(batch, features)
-                losses.append(loss)
-                halt |= figures.pop("halt", False)
-                logs |= learner.named(figures)
-            loss = tf.add_n(losses)
-        self.minimize(tape, loss, *self.roles)
-        return logs | {"loss": loss, "halt": halt}
+
+def train_step(team: Team, batch: Batch) -> Logs:
+    logs: Logs = {}
+    losses, halt = [], tf.constant(False)
+    with tf.GradientTape() as tape:
+        features = team.encoder(batch.observation, training=True)
+        for learner in team.learners:
+            loss, figures = learner.loss(batch, features)
+            losses.append(loss)
+            halt |= figures.pop("halt", False)
+            logs |= learner.named(figures)
+        loss = tf.add_n(losses)
+    team.minimize(tape, loss, *team.roles)
+    return logs | {"loss": loss, "halt": halt}
