@@ -89,7 +89,10 @@ def runs_of(
 
 
 def side_by_side(peers_python: str, task: str, seeds: list[int]) -> float:
-    """Prints a row for each library. Returns the faster peer's median time over ours."""
+    """Prints a row for each library. Returns the faster peer's median time over ours.
+
+    That is infinite if both peers were stopped.
+    """
     limit, medians = LONGEST, []
     for library in ("kerasrl", *reversed(PEERS)):
         python = peers_python if medians else sys.executable
@@ -100,7 +103,7 @@ def side_by_side(peers_python: str, task: str, seeds: list[int]) -> float:
         print(f"| {task} | {library} | {each} | {taken} |", flush=True)
         medians.append(median(seconds))
         limit = min(limit, PATIENCE * medians[0], *medians[1:])  # only the faster peer counts
-    return limit / medians[0]
+    return min(medians[1:]) / medians[0] if math.isfinite(medians[0]) else 0.0
 
 
 if __name__ == "__main__":
@@ -117,6 +120,6 @@ if __name__ == "__main__":
         print("| Task | Library | Seconds, by seed | Median steps |\n|---|---|---|---|")
         ratios = {task: side_by_side(python, task, options.seeds) for task in options.tasks}
         print("\nTimes sooner:", ", ".join(f"{task} {x:.1f}" for task, x in ratios.items()))
-        print(
-            f"Geometric mean: {geometric_mean(ratios.values()) if all(ratios.values()) else 0:.1f}"
-        )
+        measured = [x for x in ratios.values() if math.isfinite(x)]
+        overall = geometric_mean(measured) if measured and all(measured) else 0
+        print(f"Geometric mean of the {len(measured)} that a peer finished: {overall:.1f}")

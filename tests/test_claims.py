@@ -20,7 +20,21 @@ def gap(name):
     return max(run["control"] for run in runs), min(run["method"] for run in runs)
 
 
-GAINS = [name for name in CLAIMS if np.less(*gap(name)) and not CLAIMS[name].only_matches]
+# Listed here, since a list drawn from the records would drop a gain that a new record had lost.
+GAINS = """
+    double TD3 TQC MATD3 prioritized dueling n_step HeldEpsilonGreedy recurrent RND ICM hindsight
+    HIRO relabel penalty MADDPG MAPPO COMA QMIX GroupMADDPG M3DDPG LeaderMADDPG IntentMADDPG IBMAC
+    GraphMADDPG SoftMADDPG CapacityLimitedMADDPG RiskAverseMADDPG CVaR RecurrentMADDPG
+    HistoryMADDPG Tags Coordination
+""".split()  # noqa: SIM905
+MATCHES, WITHOUT_GAIN = ["InferredMADDPG"], ["noisy", "PPG", "teacher"]
+
+
+def test_the_records_show_the_listed_verdicts():
+    expected = dict.fromkeys(GAINS, "gain") | dict.fromkeys(MATCHES, "matches")
+    expected |= dict.fromkeys(WITHOUT_GAIN, "no gain found")
+    verdicts = {name: row(name, recorded(name)).split("|")[-2].strip(" *") for name in CLAIMS}
+    assert verdicts == expected
 
 
 @pytest.mark.long_run
