@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from kerasrl.spaces import tree
 from kerasrl.spaces.actions import reshape_last
 from kerasrl.spaces.columns import Arrays, Column, observation_leaves
-from kerasrl.spaces.task import MASK_KEY, Task
+from kerasrl.spaces.task import MASK_KEY, Task, packed_if_wide
 
 STATE = "env_state"  # in a view, "state" is a policy's memory
 POSITION = "position"  # the key of an agent's position in a Dict observation
@@ -83,6 +83,10 @@ class JointActions:
 
     groups: list[Group]
 
+    @property
+    def entries(self) -> int:
+        return sum(group.size * group.task.actions.entries for group in self.groups)
+
     def encode(self, actions: dict[str, Any]) -> np.ndarray:
         """[B, J] from {agent: the env's actions}."""
         each = [g.task.actions.encode(actions[agent]) for g in self.groups for agent in g.agents]
@@ -136,6 +140,13 @@ class TeamTask(Task):
             for name, column in own.items():
                 columns[name] = dataclasses.replace(column, shape=(group.size, *column.shape))
         return columns | {leaf.name: leaf.column for leaf in self.leaves}
+
+    def stored_columns(self, view: dict[str, Column]) -> dict[str, Column]:
+        for group in self.groups:
+            view, name = group.task.stored_columns(view), group.fixed_action_name
+            if not group.learns:
+                view[name] = packed_if_wide(view[name], group.size * group.task.actions.entries)
+        return view
 
     def stuck(self, view: Arrays) -> np.ndarray | None:
         found = [

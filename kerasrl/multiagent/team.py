@@ -148,7 +148,7 @@ class Team(Agent):
         return next(learner for learner in self.learners if learner.group is group)
 
     def adapt(self, envs: list[Env], num_envs: int | None, expected: Expected) -> TeamCopies:
-        envs = [as_parallel(env) for env in envs]
+        envs = [as_parallel(env, expected.masks) for env in envs]
         reset = first_reset(envs[0], self.config, expected)
         return TeamCopies(envs, reset, expected.masks, self.fixed_policy)
 

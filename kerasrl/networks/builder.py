@@ -12,7 +12,7 @@ import numpy as np
 from kerasrl.base.memory import require_room
 from kerasrl.networks.cloning import clone
 from kerasrl.networks.dense import MLP, NoisyMLP, NormalizedMLP, ResidualMLP
-from kerasrl.networks.encoder import Encoder, Trunk, flatten
+from kerasrl.networks.encoder import Encoder, Trunk, flatten, update_bytes
 from kerasrl.networks.network import Actor, Network
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.spaces.actions import Actions
@@ -139,7 +139,10 @@ class Builder:
             return self._first
         given = self.config.encoder
         if given is None:
-            encoder = Encoder(self._preprocessor, self.rng, self.config.convolutions)
+            rows = getattr(self.config, "batch_size", None) or 1
+            needed, what = rows * update_bytes(self._preprocessor), f"An update on {rows:,} rows"
+            require_room(needed, what, "`max_items`, `max_edges` or `batch_size`")
+            encoder = Encoder(self._preprocessor, self.rng, self.config.convolutions, False)
         else:
             encoder = given if self._first is None else clone(given)
             if isinstance(encoder, keras.Sequential) and given.built and not encoder.built:

@@ -14,10 +14,12 @@ from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.spaces import tree
 from kerasrl.spaces.actions import concat
 from kerasrl.spaces.columns import Leaf
-from kerasrl.spaces.padding import LINKS
+from kerasrl.spaces.padding import LINKS, MASKS
 
 Convolutions = Sequence[tuple[int, int, int]]  # filters, kernel and stride
 _WIDTH, _ROUNDS = 32, 3  # of the networks for sets and graphs
+_KEPT = 6  # arrays of that width for each row and round, which the gradient needs
+_FEW_NODES = 32
 
 
 def flatten(tensor: tf.Tensor) -> tf.Tensor:
@@ -33,14 +35,16 @@ class Encoder(keras.Layer):
         self,
         preprocessor: Preprocessor,
         rng: np.random.Generator,
-        convolutions: Convolutions | None = None,
+        convolutions: Convolutions | None,
+        ordered: bool,
     ) -> None:
         super().__init__()
         leaves = [x for x in preprocessor.leaves if x.column.size and x.rows_marked_by is None]
         paths = list(preprocessor.padded_parts())
         self._leaves, self._paths = lambda: leaves, lambda: paths  # hidden from Keras's tracking
         if paths:
-            self.poolers = [pooler_for(tree.pick(preprocessor.example(), at), rng) for at in paths]
+            example = preprocessor.example()
+            self.poolers = [pooler_for(tree.pick(example, at), rng, ordered) for at in paths]
         self.cnns = [cnn_for(leaf, rng, convolutions) for leaf in leaves if leaf.column.image_axes]
         self.built = True
 
@@ -114,9 +118,44 @@ def cnn_for(leaf: Leaf, rng: np.random.Generator, chosen: Convolutions | None) -
     )
 
 
-def pooler_for(example: Mapping[str, Nest], rng: np.random.Generator) -> keras.Layer:
-    """From a padded set or graph to one vector, which no reordering or padding changes."""
-    return (SetEncoder if "items" in example else GraphEncoder)(example, rng)
+class SequenceEncoder(keras.Layer):
+    """A `SetEncoder` whose items also see where they stand, and the item before them."""
+
+    def __init__(self, example: Mapping[str, Nest], rng: np.random.Generator) -> None:
+        super().__init__(autocast=False)  # half precision cannot count to every item
+        items = _rows(example["items"])
+        self.of_item = _mlp(rng, items.shape[-1], 2 * _WIDTH)
+        sizes = _places(items, example["mask"]).shape[-1], 2 * _WIDTH
+        # It starts weak, so that a task in which order means nothing is learned as from a set.
+        self.of_place = MLP(sizes, "relu", rng, output_gain=0.3)
+        self.each = _mlp(rng, 2 * _WIDTH, _WIDTH)
+        self.built = True
+
+    def call(self, inputs: Mapping[str, Nest]) -> tf.Tensor:
+        items, mask = _rows(inputs["items"]), inputs["mask"]
+        hidden = _per_row(self.of_item, items) + _per_row(self.of_place, _places(items, mask))
+        return _pooled(_per_row(self.each, tf.nn.relu(hidden)), mask)
+
+
+def _places(items: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """[B, L, ...]: the item before, nearness to each end, the share passed, and the index as waves.
+
+    None of them depends on L, and all but the first stay within ±1 at any length.
+    """
+    mask, index = mask[..., None], np.arange(items.shape[1], dtype=np.float32)[:, None]
+    count = tf.maximum(tf.reduce_sum(mask, 1, keepdims=True), 1.0)
+    angles = np.pi * index / 2 ** np.arange(7)
+    fixed = np.concatenate([(1 + index) ** -2, np.cos(angles), np.sin(angles[:, 1:])], 1)
+    before = tf.concat([items[:, :1], items], 1)[:, :-1]  # the first repeats itself
+    to_last = 1 / tf.square(tf.maximum(count - index, 1.0))
+    return tf.concat([before, to_last, index / count, mask * fixed.astype(np.float32)], -1)
+
+
+def pooler_for(example: Mapping[str, Nest], rng: np.random.Generator, ordered: bool) -> keras.Layer:
+    """From a padded sequence or graph to one vector, which no padding changes."""
+    if "items" not in example:
+        return GraphEncoder(example, rng)
+    return (SequenceEncoder if ordered else SetEncoder)(example, rng)
 
 
 class SetEncoder(keras.Layer):
@@ -147,17 +186,62 @@ class GraphEncoder(keras.Layer):
         nodes = _per_row(self.embed, _rows(inputs["nodes"]))  # [B, N, W]
         if not self.update:
             return _pooled(nodes, inputs["node_mask"])
-        # Products with [B, E, 2N] stand in for gathers and scatters: every runtime has them, and
-        # they sum in a fixed order. Padded links are rows of zeros.
-        ends = tf.one_hot(tf.cast(inputs[LINKS], tf.int32), nodes.shape[1])
-        ends = tf.concat(tf.unstack(ends, axis=2), -1) * tf.expand_dims(inputs["edge_mask"], -1)
+        kind = _LinksByProduct if nodes.shape[1] <= _FEW_NODES else _LinksByIndex
+        links = kind(tf.cast(inputs[LINKS], tf.int32), inputs["edge_mask"], nodes.shape[1])
         edges = _rows(inputs["edges"])
         for of_edge, of_ends, update in zip(self.of_edge, self.of_ends, self.update, strict=True):
             as_ends = tf.concat(tf.split(_per_row(of_ends, layer_norm(nodes)), 2, -1), 1)
-            messages = tf.nn.relu(tf.matmul(ends, as_ends) + _per_row(of_edge, edges))
-            sent, received = tf.split(tf.matmul(ends, messages, transpose_a=True), 2, 1)
+            messages = tf.nn.relu(links.from_ends(as_ends) + _per_row(of_edge, edges))
+            sent, received = tf.split(links.to_ends(messages), 2, 1)
             nodes += tf.nn.relu(_per_row(update, tf.concat([nodes, sent, received], -1)))
         return _pooled(layer_norm(nodes), inputs["node_mask"])
+
+
+class _LinksByProduct:
+    """Sums between edges [B, E, W] and nodes [B, 2N, W], as senders and then as receivers.
+
+    The cost is E × N, but for few nodes a product is faster than a gather and a scatter.
+    """
+
+    def __init__(self, links: tf.Tensor, mask: tf.Tensor, nodes: int) -> None:
+        self._ends = tf.concat(tf.unstack(tf.one_hot(links, nodes), axis=2), -1) * mask[..., None]
+
+    def from_ends(self, nodes: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(self._ends, nodes)
+
+    def to_ends(self, edges: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(self._ends, edges, transpose_a=True)
+
+
+class _LinksByIndex:
+    """The same at a cost of E + N. The batch is taken as one graph."""
+
+    def __init__(self, links: tf.Tensor, mask: tf.Tensor, nodes: int) -> None:
+        self._mask, self._size = mask[..., None], 2 * nodes
+        self._rows = tf.shape(links)[0] * self._size
+        first = tf.range(0, self._rows, self._size)[:, None]
+        self._ends = [tf.reshape(first + end * nodes + links[..., end], [-1]) for end in (0, 1)]
+
+    def from_ends(self, nodes: tf.Tensor) -> tf.Tensor:
+        sender, receiver = (tf.gather(tf.reshape(nodes, [-1, _WIDTH]), at) for at in self._ends)
+        return tf.reshape(sender + receiver, [-1, self._mask.shape[1], _WIDTH])
+
+    def to_ends(self, edges: tf.Tensor) -> tf.Tensor:
+        edges = tf.reshape(edges * self._mask, [-1, _WIDTH])
+        sent, received = (tf.math.unsorted_segment_sum(edges, at, self._rows) for at in self._ends)
+        return tf.reshape(sent + received, [-1, self._size, _WIDTH])
+
+
+def update_bytes(preprocessor: Preprocessor) -> int:
+    """About what the sequences and graphs of one observation take up during an update."""
+    parts = preprocessor.padded_parts().values()
+    rows = sum(
+        math.prod(part[mask].shape or ()) * (_ROUNDS if LINKS in part.spaces else 1)
+        for part in parts
+        for mask in MASKS.values()
+        if mask in part.spaces
+    )
+    return rows * 4 * _WIDTH * _KEPT
 
 
 def _pooled(rows: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -86,7 +86,7 @@ class _Bonus(Extension):
         raise NotImplementedError
 
     def embedding(self, make: Builder) -> list[keras.Layer]:
-        encoder = Encoder(self.preprocessor, make.rng)
+        encoder = Encoder(self.preprocessor, make.rng, None, False)
         size = encoder(self.preprocessor.example()).shape[-1]
         return [encoder, self.mlp(make, size, self.option.features)]
 

@@ -9,7 +9,9 @@ import numpy as np
 import psutil
 
 from kerasrl.replay.frames import Frames
+from kerasrl.replay.packed import Packed
 from kerasrl.spaces.columns import Arrays, Column
+from kerasrl.spaces.task import Sparse
 
 LONGEST_SPAN = 10_000  # of a setting that `follow` pads to, however short the episodes are
 _FEW_ROWS = 64  # up to here, a loop costs less than NumPy's calls
@@ -34,7 +36,11 @@ class Storage:
             for name, column in columns.items()
             if column.image_axes and not name.startswith("next_")
         }
-        self._arrays = {n: c.zeros(0) for n, c in columns.items() if not c.image_axes}
+        self._arrays: dict[str, np.ndarray | Packed] = {
+            name: Packed(column) if isinstance(column, Sparse) else column.zeros(0)
+            for name, column in columns.items()
+            if not column.image_axes
+        }
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
@@ -45,7 +51,8 @@ class Storage:
         if rows <= len(self.successor):
             return
         row_bytes = 16 + sum(frames.least_row_bytes for frames in self._images.values())
-        row_bytes += sum(a.itemsize * math.prod(a.shape[1:]) for a in self._arrays.values())
+        held = (a.data if isinstance(a, Packed) else a for a in self._arrays.values())
+        row_bytes += sum(array.itemsize * math.prod(array.shape[1:]) for array in held)
         free = psutil.virtual_memory().available + len(self) * row_bytes
         if rows * row_bytes > free:
             raise MemoryError(
@@ -55,7 +62,11 @@ class Storage:
             )
         self.successor = grown(self.successor, rows)
         self._predecessor = grown(self._predecessor, rows)
-        self._arrays = {name: grown(array, rows) for name, array in self._arrays.items()}
+        for name, array in self._arrays.items():
+            if isinstance(array, Packed):
+                array.data = grown(array.data, rows)
+            else:
+                self._arrays[name] = grown(array, rows)
         for frames in self._images.values():
             frames.references = grown(frames.references, rows)
 
@@ -123,7 +134,7 @@ class Storage:
         """An episode that ends with neither flag, as when its last step is discarded, was cut."""
         last = np.fromiter(map(self._last_row.pop, episodes, itertools.repeat(-1)), np.int64)
         slots, flags = last[last >= self.added - len(self)] % self.capacity, self._arrays
-        is_flagged = flags["terminated"][slots] | flags["truncated"][slots]
+        is_flagged = flags["terminated"].take(slots, 0) | flags["truncated"].take(slots, 0)
         flags["truncated"][slots[~is_flagged.any(tuple(range(1, is_flagged.ndim)))]] = True
 
     def keep_open(self, episodes: list[int]) -> None:
@@ -187,7 +198,10 @@ class Storage:
             "added": self.added,
             "successor": self.successor[:size],
             "last_row": [list(pair) for pair in self._last_row.items()],
-            "arrays": {name: array[:size] for name, array in self._arrays.items()},
+            "arrays": {
+                name: {"packed": array.data[:size]} if isinstance(array, Packed) else array[:size]
+                for name, array in self._arrays.items()
+            },
             "images": {name: frames.get_state(size) for name, frames in self._images.items()},
         }
 
@@ -200,7 +214,11 @@ class Storage:
         self._predecessor[state["successor"][linked]] = linked
         self._last_row = dict(state["last_row"])
         for name, array in self._arrays.items():
-            array[:size] = state["arrays"][name]
+            saved = state["arrays"][name]
+            if isinstance(array, Packed) and isinstance(saved, dict):
+                array.put(slice(size), saved["packed"])
+            else:
+                array[:size] = saved
         for name, frames in self._images.items():
             frames.set_state(state["images"][name])
 

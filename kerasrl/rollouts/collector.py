@@ -18,6 +18,10 @@ from kerasrl.rollouts.means import Means
 from kerasrl.rollouts.statistics import EpisodeStatistics
 from kerasrl.rollouts.step_checks import StepChecks
 from kerasrl.spaces.columns import Arrays
+from kerasrl.spaces.task import Sparse
+
+# Of the rows held outside the store, which keeps images and wide columns more compactly.
+_MOST_PENDING, _MOST_UNPACKED_BYTES = 512, 2**22
 
 
 class Collecting(Protocol):
@@ -46,8 +50,6 @@ class Collecting(Protocol):
 class Collector:
     """Call `reset` and `use`, then `step` any number of times, and `drain` for the transitions."""
 
-    most_pending = 512  # rows held outside the store, which keeps images more compactly
-
     def __init__(
         self,
         policy: Policy,
@@ -62,6 +64,9 @@ class Collector:
         self.info_keys, self.count = info_keys, copies.count
         opponents.seat_by_default(copies, policy, in_fit)
         self.pending = 0  # transitions not yet drained
+        packed = [c for c in copies.task.row_columns.values() if isinstance(c, Sparse)]
+        fitting = _MOST_UNPACKED_BYTES // (1 + sum(column.zeros().nbytes for column in packed))
+        self.most_pending = min(max(fitting, 1), _MOST_PENDING)
         self.runner: Run
         self._mode: Mode | None = None
         self._rows: list[Arrays] = []

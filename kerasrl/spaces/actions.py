@@ -46,6 +46,7 @@ class Actions:
         ]
         self.discrete_size = sum(self.choice_sizes)
         self.size = self.continuous_size + self.discrete_size
+        self.entries = self.continuous_size + len(self.choice_sizes)  # that may differ from 0
         if not self.size:
             raise ValueError(f"The action space {space} is empty. Give it at least one value.")
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,22 @@ from kerasrl.spaces import keys, masks, names, padding, tree
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays, Column, observation_leaves, read_observation, read_tensor
 from kerasrl.spaces.masks import MASK_KEY
+
+_WIDE = 1024  # bytes in a row. A narrower column is not worth the time that packing takes
+
+
+@dataclasses.dataclass(frozen=True)
+class Sparse(Column):
+    """A column that stores keep packed. See `replay.packed`."""
+
+    entries: int = 0  # of a usual row that are not 0, apart from flags
+    has_flags: bool = False  # whether any number of them may be 1
+
+
+def packed_if_wide(column: Column, entries: int = 0, has_flags: bool = False) -> Column:
+    if column.image_axes or column.size * column.dtype.itemsize < max(_WIDE, 32 * entries):
+        return column
+    return Sparse(**vars(column), entries=entries, has_flags=has_flags)
 
 
 class Task:
@@ -57,12 +73,7 @@ class Task:
         cls, observation_space: Space, action_space: Space, info: Any, masks: bool, suffix: str = ""
     ) -> Self:
         """`info()` gives the info of a reset. It is called only if a mask could be there."""
-        source = None
-        if masks and Actions(action_space).discrete_size:
-            if isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces:
-                source = "observation"
-            elif MASK_KEY in info():
-                source = "info"
+        source = mask_source(observation_space, action_space, info, masks)
         return cls(observation_space, action_space, source, suffix)
 
     @functools.cached_property
@@ -79,15 +90,26 @@ class Task:
     @property
     def row_columns(self) -> dict[str, Column]:
         """The arrays of one transition."""
+        view = self.stored_columns(self.view_columns)
+        action = Column((self.action_size,), np.dtype(np.float32))
         return {
-            **self.view_columns,
-            **{f"next_{name}": column for name, column in self.view_columns.items()},
-            "action": Column((self.action_size,), np.dtype(np.float32)),
+            **view,
+            **{f"next_{name}": column for name, column in view.items()},
+            "action": packed_if_wide(action, self.actions.entries),
             "reward": Column(self.reward_shape, np.dtype(np.float32)),
             "terminated": Column(self.reward_shape, np.dtype(bool)),
             "truncated": Column(self.reward_shape, np.dtype(bool)),
             "episode": Column((), np.dtype(np.int64)),
         }
+
+    def stored_columns(self, view: dict[str, Column]) -> dict[str, Column]:
+        """`view`, with this task's masks and other flags packed if they are many."""
+        flags = {self.mask_name} | {
+            leaf.name
+            for leaf in self.leaves
+            if leaf.path[:1] == (MASK_KEY,) or isinstance(leaf.space, spaces.MultiBinary)
+        }
+        return view | {n: packed_if_wide(view[n], has_flags=True) for n in view if n in flags}
 
     def find_mask(self, observation: Any, info: Any) -> Any:
         """The mask that came with `observation`. Envs may leave it out at an episode's end."""
@@ -101,6 +123,13 @@ class Task:
         return (
             padding.padded(self.observation_space, observation) if self.is_padded else observation
         )
+
+    def with_limits(self, limits: padding.Limits) -> "Task":
+        """With each Sequence and Graph padded to other lengths."""
+        if not self.is_padded:
+            return self
+        observation_space = padding.of_space(self.observation_space, limits)
+        return Task(observation_space, self.action_space, self.mask_source)
 
     def stuck(self, view: Arrays) -> np.ndarray | None:
         """Which rows of `view` leave no legal action, or None without masks."""
@@ -204,10 +233,11 @@ class Task:
                     "the env the same wrappers, or make a new agent."
                 )
         if self.mask_source != other.mask_source:
+            ignoring = " To ignore them, load the agent with `action_masks=False`."
             raise ValueError(
                 f"The agent reads action masks from {self.mask_source or 'nowhere'}, but this env "
                 f"has them in {other.mask_source or 'neither info nor observation'}. Use the same "
-                "env, or make a new agent."
+                f"env, or make a new agent.{ignoring * (self.mask_source is None)}"
             )
 
     @staticmethod
@@ -238,6 +268,16 @@ class Task:
     def from_json(cls, found: dict[str, Any], suffix: str = "") -> Self:
         observation, action = (tree.from_json(found[key]) for key in ("observation", "action"))
         return cls(observation, action, found["mask_source"], suffix, found.get("columns"))
+
+
+def mask_source(
+    observation_space: Space, action_space: Space, info: Callable[[], Container[str]], masks: bool
+) -> str | None:
+    if not (masks and Actions(action_space).discrete_size):
+        return None
+    if isinstance(observation_space, spaces.Dict) and MASK_KEY in observation_space.spaces:
+        return "observation"
+    return "info" if MASK_KEY in info() else None
 
 
 def _by_name(table: Any, columns: Sequence[str]) -> object:

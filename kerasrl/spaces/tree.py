@@ -25,6 +25,11 @@ class Padded(spaces.Dict):
         self.form = form  # of the env's own value: "tuple", "stack" or "graph"
 
 
+def dict_like(space: spaces.Dict, entries: list[tuple[Any, Space]]) -> spaces.Dict:
+    """A Dict of other parts, which an agent reads in the same order."""
+    return _StoredDict(entries) if isinstance(space, _StoredDict) else spaces.Dict(entries)
+
+
 def padded_parts(space: Space, path: Path = ()) -> dict[Path, Padded]:
     if isinstance(space, Padded):
         return {path: space}

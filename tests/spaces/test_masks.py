@@ -1,17 +1,25 @@
 """Every form of a mask means the same."""
 
+import contextlib
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from pettingzoo.utils import parallel_to_aec
 
+import kerasrl
+from kerasrl.envs import Relaunching, SafetyLayer, TensorEnv, in_subprocesses
 from kerasrl.spaces.task import Task
 from tests.files import exported
-from tests.tiny import collect, tiny
-from tests.toys.envs import Sampled
+from tests.marks import slow_except
+from tests.tiny import collect, stored, tiny
+from tests.toys.envs import FORMS, Asked, Counter, Sampled, in_form
 from tests.toys.spaces import vector
-from tests.toys.teams import Apart
+from tests.toys.teams import Apart, like
 
 UNEVEN, EVEN = spaces.MultiDiscrete([2, 3]), spaces.MultiDiscrete([2, 2])
 ARM, LEG = np.int8([1, 0]), np.int8([0, 0, 1])
@@ -98,3 +106,70 @@ def test_a_team_takes_lists_too():
     masks = [np.stack([ARM, 1 - ARM, ARM]), np.stack([LEG] * 3)]
     actions = team.act(dict.fromkeys("ab", np.zeros((3, 2))), mask=dict.fromkeys("ab", masks))
     assert actions["a"].tolist() == actions["b"].tolist() == [[0, 2], [1, 2], [0, 2]]
+
+
+class AskedAtOnce(gym.vector.VectorWrapper):
+    def action_masks(self):
+        return np.array([np.arange(3) != env.t % 3 for env in self.env.envs])
+
+
+def hidden():
+    return type("Hidden", (Asked,), {"action_masks": None})()
+
+
+ASKED = {
+    "in a wrapper": lambda: gym.wrappers.TimeLimit(Asked(), 9),
+    **{mode.name: functools.partial(in_form, mode, Asked) for mode in AutoresetMode},
+    "of a vector env": lambda: AskedAtOnce(in_form(AutoresetMode.SAME_STEP, hidden)),
+    "under a safety layer": lambda: SafetyLayer(Asked(), lambda seen: seen[1] == 2, samples=4),
+    "asynchronous": lambda: gym.vector.AsyncVectorEnv(
+        [Asked], context="spawn", autoreset_mode=AutoresetMode.SAME_STEP
+    ),
+    "in subprocesses": lambda: in_subprocesses(Asked, 1),
+    "relaunched": lambda: Relaunching(Asked),
+}
+
+
+@pytest.mark.parametrize("form", slow_except(ASKED, list(ASKED)[:6]))
+def test_an_action_masks_method_holds(form):
+    with contextlib.closing(ASKED[form]()) as env:
+        assert kerasrl.evaluate("random", env, 6).mean == 4  # the env refuses what is illegal
+
+
+@pytest.mark.parametrize("mode", FORMS)
+def test_the_method_gives_a_cut_episodes_last_mask_unless_masks_are_off(mode):
+    agent = collect("DQN", in_form(mode, lambda: Asked("truncated")), 16)
+    for side in ("", "next_"):
+        time = stored(agent, f"{side}observation")[:, 1:]
+        np.testing.assert_array_equal(stored(agent, f"{side}mask"), np.arange(3) != time % 3)
+    broken = type("Broken", (Counter,), {"action_masks": lambda self: 1 / 0})
+    assert collect("DQN", in_form(mode, broken), 4, action_masks=False).task.mask_source is None
+
+
+@pytest.mark.parametrize("takes_agent", [False, True])
+@pytest.mark.parametrize("as_game", [False, True])
+def test_the_method_of_a_pettingzoo_env_holds(takes_agent, as_game):
+    team = like(2, spaces.Discrete(3))
+    team.step = lambda actions, step=team.step: step(dict(actions))  # a game reuses its dict
+    env = parallel_to_aec(team) if as_game else team
+
+    def mask(agent):
+        return np.arange(3) == (team.time + int(agent[-1])) % 3
+
+    def of_all():
+        return mask(env.agent_selection) if as_game else {a: mask(a) for a in team.agents}
+
+    env.action_masks = mask if takes_agent else of_all
+    collect("DQN" if as_game else "IPPO", env, 4)
+    assert team.played[:3] == [{"a_0": t, "a_1": (t + 1) % 3} for t in range(3)]
+
+
+def test_a_tensor_envs_method_is_refused():
+    class Own(TensorEnv):
+        observation_space, action_space = vector(1), spaces.Discrete(2)
+
+        def action_masks(self, state):
+            return state
+
+    with pytest.raises(ValueError, match="Put the mask in a Dict observation"):
+        kerasrl.DQN(Own())

@@ -1,4 +1,4 @@
-"""Sequence and Graph observations: padded, masked, and free of order."""
+"""Sequence and Graph observations: padded and masked."""
 
 import gymnasium as gym
 import keras
@@ -12,6 +12,7 @@ from benchmarks import games
 from benchmarks.game_envs import Dearest, Neighbours
 from kerasrl.callbacks import Checkpoint
 from kerasrl.options import RND, Recurrent
+from tests.files import runtime
 from tests.marks import slow_except
 from tests.tiny import STEPS, busy, fit
 
@@ -19,6 +20,7 @@ POINT = spaces.Box(-9, 9, (2,))
 SET, GRAPH = spaces.Sequence(POINT, stack=True), spaces.Graph(POINT, spaces.Discrete(3, start=2))
 MIXED = spaces.Dict(
     own=POINT,
+    mask=spaces.MultiBinary(3),  # named as a part of a padded Sequence is
     words=spaces.Sequence(spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary(2)])),
     map=GRAPH,
     bare=spaces.Graph(spaces.Discrete(2), None),
@@ -59,6 +61,7 @@ class Showing(gym.Env):
 SHOWN = [
     {
         "own": points(1)[0],
+        "mask": np.ones(3, np.int8),
         "words": ((3, np.array([0, 1], np.int8)),) * n,
         "map": chain(n),
         "bare": spaces.GraphInstance(np.ones(n + 1, np.int64), None, None),
@@ -93,6 +96,36 @@ def test_a_graphs_labels_and_padding_change_nothing_but_its_links_do():
         assert abs(features(GRAPH, (nodes, edges, other)) - found).max() > 0.01
 
 
+def test_a_large_graph_is_read_as_a_small_one_is():
+    graphs = [chain(6), chain(1), (points(3), [2, 3, 4], [[0, 1], [0, 1], [2, 2]])]
+    found = []
+    for limit in (6, 40):
+        agent = busy("TD3", Showing(GRAPH, graphs), max_items=limit)
+        batch = tf.nest.map_structure(lambda *x: np.stack(x), *map(agent.task.pad, graphs))
+        with tf.GradientTape() as tape:
+            actions = agent.actor.encode(agent.observe(agent.task.view_of_tensors(batch, None))[0])
+        found.append([actions, *tape.gradient(actions, agent.actor.encoder.trainable_weights)])
+    for small, large in zip(*found, strict=True):
+        np.testing.assert_allclose(large, small, atol=1e-4)
+
+
+def test_a_limit_that_memory_cannot_hold_is_refused():
+    with pytest.raises(MemoryError, match="Lower `max_items`"):
+        busy("TD3", Showing(GRAPH, [chain(2)]), max_items=2**16, batch_size=2**14)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+@pytest.mark.parametrize("limit", [6, 40])
+def test_other_runtimes_take_them(limit, suffix, tmp_path):
+    space, shown = spaces.Dict(a=SET, b=GRAPH), [{"a": points(n), "b": chain(n)} for n in (3, 5)]
+    agent = busy("TD3", Showing(space, shown), max_items=limit)
+    batch = tf.nest.map_structure(lambda *x: np.stack(x), *map(agent.task.pad, shown))
+    inputs = {"_".join(["observation", *at]): x for at, x in keras.tree.flatten_with_path(batch)}
+    found = runtime(agent, tmp_path / f"policy.{suffix}")(inputs)["action"]
+    np.testing.assert_allclose(found, [agent.act(each) for each in shown], atol=1e-5)
+
+
 def test_padding_stays_out_of_the_statistics():
     agent = busy("TD3")
     fit(agent, Showing(SET, [np.float32([[5, 1], [7, 1]])]), 12)
@@ -107,6 +140,10 @@ def test_padding_stays_out_of_the_statistics():
         (GRAPH, (points(2), np.full(129, 2), np.zeros((129, 2), int)), "max_edges=129"),
         (GRAPH, (points(2), [2], [[0, 2]]), "between nodes 0 to 1"),
         (GRAPH, (points(2), [5], [[0, 1]]), "outside its space"),
+        (GRAPH, (points(4), [2, 2, 2], [[0, 0, 0], [1, 2, 3]]), r"shape \(2, 3\); transpose"),
+        (GRAPH, (points(4), [2, 2], [0, 0, 1, 2]), "a row for each edge"),
+        (GRAPH, (points(2), [2], [[0, 0.5]]), "between nodes 0 to 1"),
+        (GRAPH, (points(2), [2], None), "each edge needs one link"),
         (SET, np.ones((3, 1)), "have shape"),
         (spaces.Sequence(SET), (), "cannot itself vary"),
     ],

@@ -84,6 +84,26 @@ class Masked(Counter):
         return super().step(action)
 
 
+class Asked(Masked):
+    """Gives its mask only if it is asked, in one list that it reuses, and never after its end."""
+
+    def __init__(self, ending="terminated"):
+        super().__init__()
+        self.ending, self.legal = ending, []
+
+    def info(self):
+        return {}
+
+    def action_masks(self):
+        assert self.t < self.length or self.ending == "truncated"
+        self.legal[:] = [option != self.t % 3 for option in range(3)]
+        return self.legal
+
+    def step(self, action):
+        assert self.t == self.length or action != self.t % 3
+        return Counter.step(self, action)
+
+
 class Pictures(Counter):
     """Random 8 by 8 colour images. `shown` records them."""
 

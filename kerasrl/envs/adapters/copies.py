@@ -9,6 +9,7 @@ import numpy as np
 
 from kerasrl.envs import signals
 from kerasrl.envs.adapters.first_reset import Expected, FirstReset, for_one_agent
+from kerasrl.envs.adapters.mask_method import with_masks
 from kerasrl.envs.adapters.metric_names import Reported
 from kerasrl.envs.adapters.reading import Reader, one_number, reset_checked, step_checked
 from kerasrl.envs.adapters.snapshots import snapshot
@@ -228,18 +229,19 @@ class PlainCopies(EnvList):
 
     def __init__(self, envs: Sequence[Any], expected: Expected) -> None:
         spaces = envs[0].observation_space, envs[0].action_space
-        reset = functools.partial(reset_checked, envs[0])
+        self._envs = list(map(with_masks, envs)) if expected.asks_for_masks(*spaces) else envs
+        reset = functools.partial(reset_checked, self._envs[0])
         super().__init__(envs, for_one_agent(reset, spaces, expected))
         self._reader = Reader(self.task, expected.masks)
 
     def reset_one(self, copy: int, view: Arrays, seed: int | None) -> None:
-        result = reset_checked(self.sources[copy], seed) if copy else self.first_reset(seed)
+        result = reset_checked(self._envs[copy], seed) if copy else self.first_reset(seed)
         self._reader.write(view, copy, *result)
 
     def step_one(self, copy: int, action: Any, step: Step) -> None:
         # Copies, since an env may change an array in place.
         leaves = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in action]
-        result = step_checked(self.sources[copy], self.task.nest_action(leaves))
+        result = step_checked(self._envs[copy], self.task.nest_action(leaves))
         observation, reward, terminated, truncated, info = result
         self._reader.write(step.next_view, copy, observation, info)
         step.reward[copy] = reward if isinstance(reward, float) else one_number(reward)

@@ -5,8 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from gymnasium import Space
+
 from kerasrl.spaces import padding
-from kerasrl.spaces.task import MASK_KEY, Task
+from kerasrl.spaces.task import MASK_KEY, Task, mask_source
 
 Result: TypeAlias = tuple[Any, Any]  # of a reset
 
@@ -19,6 +21,12 @@ class Expected:
     task: Task | None = None  # once it is built
     seed: int | None = None  # of the first episode, if one is to be played
     limits: padding.Limits = padding.USUAL
+
+    def asks_for_masks(self, observation_space: Space, action_space: Space) -> bool:
+        """Whether to call an env's `action_masks` method, if it has one."""
+        return (
+            mask_source(observation_space, action_space, lambda: [MASK_KEY], self.masks) == "info"
+        )
 
 
 class FirstReset:

@@ -13,6 +13,7 @@ from kerasrl.base.types import Nest, State
 from kerasrl.envs import signals
 from kerasrl.envs.adapters.copies import EnvList, Step
 from kerasrl.envs.adapters.first_reset import Expected, for_one_agent
+from kerasrl.envs.adapters.mask_method import MasksOfTurns, method_of
 from kerasrl.envs.adapters.metric_names import Reported
 from kerasrl.envs.adapters.reading import Reader, one_number
 from kerasrl.envs.adapters.snapshots import snapshot
@@ -69,6 +70,8 @@ class GameCopies(EnvList):
 
     def __init__(self, envs: Sequence[Any], expected: Expected) -> None:
         self._seats = list(envs[0].possible_agents)
+        if expected.asks_for_masks(*_spaces(envs[0])):
+            envs = [MasksOfTurns(env, own) if (own := method_of(env)) else env for env in envs]
 
         def reset(seed: int | None) -> tuple[Nest, dict[str, Any]]:
             envs[0].reset(seed=seed)

@@ -11,10 +11,12 @@ from kerasrl.envs.adapters.copies import Copies, PlainCopies
 from kerasrl.envs.adapters.first_reset import Expected as Expected
 from kerasrl.envs.adapters.games import GameCopies, is_game
 from kerasrl.envs.adapters.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
+from kerasrl.envs.adapters.mask_method import method_of
 from kerasrl.envs.adapters.reading import old_interface
 from kerasrl.envs.adapters.tensor import TensorCopies, TensorEnv
 from kerasrl.envs.adapters.vector import VectorCopies
 from kerasrl.envs.simulators.subprocesses import sheltered
+from kerasrl.spaces.masks import MASK_KEY
 
 MOST_COPIES = 2**16  # that are made one by one
 MOST_ROWS = 2**20  # of a table or a vector env, at each step
@@ -108,7 +110,13 @@ def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copi
     if is_table(envs[0]):
         return RowCopies(envs[0], num_envs or ROWS_PER_STEP)
     if isinstance(envs[0], TensorEnv):
-        return TensorCopies(envs[0], num_envs or 1, expected)
+        env = envs[0]
+        if method_of(env) and expected.asks_for_masks(env.observation_space, env.action_space):
+            raise ValueError(
+                "A tensor env's `action_masks` method is not called. Put the mask in a Dict "
+                f'observation, under "{MASK_KEY}".'
+            )
+        return TensorCopies(env, num_envs or 1, expected)
     if isinstance(envs[0], gym.vector.VectorEnv):
         return VectorCopies(envs[0], expected)
     if isinstance(envs[0], gym.Env) and not hasattr(envs[0], "possible_agents"):

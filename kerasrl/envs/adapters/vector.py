@@ -1,5 +1,6 @@
 """A Gymnasium vector env, in any autoreset mode, as `Copies`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from kerasrl.envs import signals
 from kerasrl.envs.adapters.copies import Copies, Step
 from kerasrl.envs.adapters.first_reset import Expected, for_one_agent
+from kerasrl.envs.adapters.mask_method import METHOD, method_of, with_masks
 from kerasrl.envs.adapters.reading import Reader
 from kerasrl.envs.adapters.snapshots import CAST_LOSSES, SnapshotEnv, integer_parts
 from kerasrl.envs.adapters.vector_info import Info, InfoByCopy, having, info_of, kept
@@ -29,11 +31,18 @@ class VectorCopies(Copies):
         self._resetting = np.zeros(self.count, bool)
         self._awaited: np.ndarray | None = None  # the copies whose one episode is still running
         self._is_async = isinstance(inner, AsyncVectorEnv)
+        spaces = env.single_observation_space, env.single_action_space
+        asks = expected.asks_for_masks(*spaces)
+        self._all_masks = _method_of_all(env) if asks else None
+        self._asks_copies = (
+            asks and type(inner) is SyncVectorEnv and any(map(method_of, inner.envs))
+        )
         self._wraps_copies = type(inner) is SyncVectorEnv and (
-            self._mode is AutoresetMode.SAME_STEP or integer_parts(inner.single_observation_space)
+            self._mode is AutoresetMode.SAME_STEP
+            or integer_parts(inner.single_observation_space)
+            or self._asks_copies
         )
         self._wrapped: list[Any] = []
-        spaces = env.single_observation_space, env.single_action_space
         self._reset = for_one_agent(lambda seed: self._call(env.reset, seed=seed), spaces, expected)
         self.task = self._reset.task
         self._reader = Reader(self.task, expected.masks)
@@ -105,6 +114,16 @@ class VectorCopies(Copies):
             step.view[name][~done] = step.next_view[name][~done]
 
     def _call(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """The env's `reset` or `step`."""
+        *rest, info = self._guarded(method, *args, **options)
+        if self._all_masks and not having(info, MASK_KEY).all():
+            masks = self._guarded(self._all_masks)
+            if not isinstance(masks, np.ndarray):
+                masks = np.fromiter(masks, object)
+            info = info | {MASK_KEY: masks, f"_{MASK_KEY}": np.ones(self.count, bool)}
+        return *rest, info
+
+    def _guarded(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
         inner: Any = self._inner
         if self._is_async:
             with watching(inner):
@@ -113,7 +132,8 @@ class VectorCopies(Copies):
             return method(*args, **options)
         own = inner.envs
         if own != self._wrapped:  # at first, or if a callback has replaced one
-            self._wrapped, self._stand_ins = list(own), [SnapshotEnv(copy) for copy in own]
+            asked = map(with_masks, own) if self._asks_copies else own
+            self._wrapped, self._stand_ins = list(own), [SnapshotEnv(copy) for copy in asked]
         inner.envs = self._stand_ins  # between calls, the user sees their own
         try:
             return method(*args, **options)
@@ -137,6 +157,16 @@ class VectorCopies(Copies):
                 for path, loss in losses or ():
                     reader.warn_of_cast(path, loss)
         return view
+
+
+def _method_of_all(env: VectorEnv) -> Callable[[], Any] | None:
+    """What gives every copy's mask, if the vector env or its remote copies have the method."""
+    inner = env.unwrapped
+    if (own := method_of(env)) or not isinstance(inner, AsyncVectorEnv):
+        return own
+    with watching(inner):  # a worker of the user's own may not answer such a question
+        has_method = inner.worker is None and all(inner.call("has_wrapper_attr", METHOD))
+    return functools.partial(inner.call, METHOD) if has_method else None
 
 
 def _is_batch(masks: object, shape: tuple[int, ...]) -> bool:

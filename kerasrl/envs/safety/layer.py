@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from kerasrl.base.types import Nest
+from kerasrl.envs.adapters.mask_method import with_masks
 from kerasrl.envs.safety import forecasts, planner
 from kerasrl.envs.safety.forecasts import Actions, Infos, Observations, Outcome
 from kerasrl.envs.safety.planner import Pilot, Plan, Planner
@@ -64,6 +65,8 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
         gym.utils.RecordConstructorArgs.__init__(
             self, _disable_deepcopy=True, horizon=horizon, samples=samples, penalty=penalty, **parts
         )
+        if isinstance(env.action_space, gym.spaces.Discrete):
+            env = with_masks(env)
         gym.Wrapper.__init__(self, env)
         self.unsafe = unsafe
         self.penalty: float = penalty

@@ -14,10 +14,13 @@ import cloudpickle
 import gymnasium as gym
 
 from kerasrl.base.settings import whole_number
+from kerasrl.envs.adapters import mask_method
 from kerasrl.envs.signals import DISCARD_STEP, EXECUTED_ACTION, FIGURES
 from kerasrl.envs.simulators.hosted import HostedEnv, SimulatorError, maker_of
 
 _PYTHON_START = 120.0  # seconds; starting Python is no part of the simulator's time
+
+cloudpickle.register_pickle_by_value(mask_method)
 
 
 class Relaunching(gym.Env):
@@ -178,8 +181,9 @@ def _recipe(make_env: Any) -> bytes:
             f"`make_env` must be an env id or a function that makes an env, but got "
             f"{make_env!r:.200}. An env that already exists cannot be made again."
         )
+    with_masks = mask_method.with_masks  # so that the function below does not refer to the package
     try:
-        return cloudpickle.dumps(make_env)
+        return cloudpickle.dumps(lambda: with_masks(make_env()))
     except Exception as error:
         raise TypeError(
             f"`make_env` cannot be sent to another process ({error}). Open connections, files and "

@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from kerasrl.base.settings import whole_number
-from kerasrl.envs.adapters import snapshots
+from kerasrl.envs.adapters import mask_method, snapshots
 from kerasrl.envs.simulators.hosted import SimulatorError, maker_of
 from kerasrl.spaces import padding
 
@@ -21,6 +21,7 @@ MOST_SUBPROCESSES = 4096
 _GRACE = 3.0  # seconds for the sound copies of a broken vector env to close
 
 cloudpickle.register_pickle_by_value(snapshots)
+cloudpickle.register_pickle_by_value(mask_method)
 
 
 def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> VectorEnv:
@@ -37,10 +38,9 @@ def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> VectorEn
             f"`num_envs` is {count:,}, but `in_subprocesses` starts at most {MOST_SUBPROCESSES:,} "
             "processes. About one for each core is best."
         )
-    wrap = (
-        snapshots.SnapshotEnv
-    )  # named here, so that the function below does not refer to the package
-    makers: list[Any] = [lambda: wrap(make())] * count
+    # Named here, so that the function below does not refer to the package.
+    wrap, with_masks = snapshots.SnapshotEnv, mask_method.with_masks
+    makers: list[Any] = [lambda: wrap(with_masks(make()))] * count
     return _Subprocesses(makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
 
 

@@ -10,6 +10,7 @@ from kerasrl.envs import signals
 from kerasrl.envs.adapters.copies import EnvList, Step
 from kerasrl.envs.adapters.first_reset import FirstReset
 from kerasrl.envs.adapters.info import has_space_per_agent
+from kerasrl.envs.adapters.mask_method import MasksOfTeam, method_of, with_masks
 from kerasrl.envs.adapters.reading import Reader, as_number, one_number
 from kerasrl.envs.adapters.snapshots import snapshot
 from kerasrl.multiagent.envs.tuples import TupleTeam
@@ -18,11 +19,17 @@ from kerasrl.multiagent.task import Group, TeamTask
 from kerasrl.spaces.columns import Arrays, Leaf, check_values
 
 
-def as_parallel(env: Any) -> Any:
-    if isinstance(env, TupleTeam):
+def as_parallel(env: Any, masks: bool = True) -> Any:
+    """With `masks`, its infos have what an `action_masks` method returns."""
+    if isinstance(env, TupleTeam | MasksOfTeam):
         return env
     if has_space_per_agent(env):
-        return TupleTeam(env)
+        return TupleTeam(with_masks(env) if masks else env)
+    parallel, method = _of_pettingzoo(env), method_of(env)
+    return MasksOfTeam(parallel, method) if masks and method else parallel
+
+
+def _of_pettingzoo(env: Any) -> Any:
     pettingzoo = require("pettingzoo", "multiagent")
     if isinstance(env, pettingzoo.ParallelEnv):
         return env
