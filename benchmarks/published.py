@@ -37,7 +37,12 @@ def record(name: str, seeds: list[int], checkpoints: Path) -> None:
     checkpoints /= name
     terms = {"seeds": missing, "episodes": 50, "evaluation_seed": 10_000, "directory": checkpoints}
     compared = kerasrl.compare(
-        {name: preset.agent}, preset.env, preset.steps, num_envs=preset.num_envs, **terms
+        {name: preset.agent},
+        preset.env,
+        preset.steps,
+        num_envs=preset.num_envs,
+        verify=False,
+        **terms,
     )
     for (_, seed), run in compared.outcomes.items():
         if not run.error:

@@ -6,7 +6,7 @@
     python -m benchmarks.suite all auto --record      # keeps the runs in benchmarks/results/suite
     python -m benchmarks.suite all auto SBX --recorded    # the table of those, with no training
 
-The same command goes on where it stopped. After editing kerasrl itself, give a new `--directory`.
+The same command goes on where it stopped. After editing a task, give a new `--directory`.
 For candidates with settings, call `run` with a dict as `kerasrl.compare` takes it.
 """
 
@@ -73,7 +73,9 @@ def run(
     units, returns = units or Units(), {}
     for name, task in tasks.items():
         print(label := units.label(name), flush=True)
-        options |= {"seeds": seeds, "directory": Path(directory) / label}
+        options = (
+            {"verify": False} | options | {"seeds": seeds, "directory": Path(directory) / label}
+        )
         result = kerasrl.compare(candidates, units.of(task.env), task.steps, **options)
         for candidate, scores in result.scores.items():
             returns.setdefault(candidate, []).append(scores / units.rewards)
@@ -117,16 +119,24 @@ def table(tasks: dict[str, Task], scores: dict) -> str:
     if len(scores) > 1:
         first, *others = scores.values()
         shared = min(each.shape[1] for each in scores.values())  # a lead pairs the seeds
-        leads = (_worded(statistics.difference(e[:, :shared], first[:, :shared])) for e in others)
+        ours, *theirs = (_counted(each)[:, :shared] for each in scores.values())
+        leads = (_worded(statistics.difference(each, ours)) for each in theirs)
         wins = (f"{statistics.probability_of_beating(each, first):.0%}" for each in others)
         rows.append([f"Lead over {names[0]}", *[""] * 4, *leads])
         rows.append([f"Chance to beat {names[0]}", *[""] * 4, *wins])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def _counted(scores: np.ndarray) -> np.ndarray:
+    """A run that failed counts as random play, or as the task's lowest run if that is lower."""
+    return np.where(np.isnan(scores), np.fmin.reduce(scores, 1, keepdims=True, initial=0), scores)
+
+
 def _iqm(scores: np.ndarray) -> str:
     failed = np.isnan(scores).sum()
-    return _worded(statistics.interquartile_mean(scores)) + f", {failed} failed" * bool(failed)
+    return _worded(statistics.interquartile_mean(_counted(scores))) + f", {failed} failed" * bool(
+        failed
+    )
 
 
 def _worded(estimate: statistics.Estimate) -> str:

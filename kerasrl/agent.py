@@ -331,7 +331,7 @@ class Agent(keras.Model):
         seed: int | None = None,
         num_envs: int | None = None,
         deterministic: bool = True,
-        max_episode_steps: int = playing.STEP_CAP,
+        max_episode_steps: int | None = None,
         info_keys: Sequence[str] = (),
         opponent: opponents.Opponent = None,
     ) -> dict[str, float]:

@@ -59,6 +59,12 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("--seeds", type=int, default=5, help="default: 5")
     compare.add_argument("--episodes", type=int, default=20, help="that score a run; default: 20")
     compare.add_argument("--out", help="a directory, so that the same command does what remains")
+    compare.add_argument(
+        "--no-verify",
+        dest="verify",
+        action="store_false",
+        help="use stored runs and other processes without checking that the env is the same",
+    )
     compare.add_argument("--processes", type=int, help="default: one for each core")
 
     evaluate = command("evaluate", "Print a saved agent's scores, as JSON.")

@@ -121,7 +121,7 @@ def train(options: Namespace) -> None:
 
 
 def compare(options: Namespace) -> int:
-    how = {name: getattr(options, name) for name in ("seeds", "episodes", "processes")}
+    how = {name: getattr(options, name) for name in ("seeds", "episodes", "processes", "verify")}
     with _checking():
         if len(set(options.candidates)) < len(options.candidates):
             raise ValueError("A candidate is named twice. Name each once.")

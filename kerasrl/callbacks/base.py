@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import State
+from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import Opponents
 from kerasrl.networks import Target
 from kerasrl.policies.traced import TracedPolicy
@@ -37,6 +38,10 @@ class Run(Protocol):
     takes_steps: bool  # false on a dataset or logs
     is_saved: bool  # set it in order to call `get_state`
     opponents: list[Callable[[], Opponents]]  # add one to fill a game's other seats
+
+    @property
+    def copies(self) -> Copies:
+        """The envs that it trains on, from the first call of a callback's other hooks."""
 
     def resume(self, state: State, source: str) -> None:
         """Goes on from what `get_state` gave. `source` names it in messages."""

@@ -11,6 +11,7 @@ from kerasrl.agent import Agent
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import BodyName, OffPolicyConfig
+from kerasrl.data import Episodes
 from kerasrl.evaluation.opening import seeded_globals
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
@@ -81,6 +82,7 @@ def estimate_return(
             raise TypeError("Logs hold the episodes of a single agent, and this is a team.")
     task = policy.task if isinstance(policy, Agent) else filling.task_of(episodes, masks=True)
     rows = joined(filling.checked(episodes, task, capacity=2**62))
+    first = _first_rows(episodes, rows)
     judge = _FittedQ(gamma=gamma, seed=seed, buffer_size=len(rows["reward"]))
     with seeded_globals(seed):
         chosen, rows["next_action"] = _choices(policy, task, rows, seed)
@@ -90,13 +92,11 @@ def estimate_return(
     judge._assembly.build(task)
     filling.fill(judge._assembly.learner, [rows])
     Trainer(judge._assembly).on_data(None, updates)
-    is_last = rows["terminated"] | rows["truncated"]
 
     def seen(at: np.ndarray) -> Observation:
         return judge.observe({name: tf.constant(rows[name][at]) for name in task.view_columns})[0]
 
-    rng, first = np.random.default_rng(seed), np.flatnonzero(np.append(True, is_last[:-1]))
-    at = rng.permutation(len(is_last))[:_SEARCHED]
+    at = np.random.default_rng(seed).permutation(len(rows["reward"]))[:_SEARCHED]
     features = judge.critic.encode(seen(at)).numpy()
     if (share := _share_outside(features, rows["action"][at], chosen[at])) > _MOST_OUTSIDE:
         warnings.warn(
@@ -106,6 +106,20 @@ def estimate_return(
             stacklevel=2,
         )
     return float(tf.reduce_mean(judge.critic(seen(first), chosen[first])) / judge.scaled(1.0))
+
+
+def _first_rows(logs: object, rows: Arrays) -> np.ndarray:
+    """Those that follow a logged end. The rows also mark a gap as an end, but none begins there."""
+    is_last = rows["terminated"] | rows["truncated"]
+    if isinstance(logs, Episodes) and logs.next_observations is not None:
+        truncated = False if logs.truncations is None else np.ravel(logs.truncations) != 0
+        has_gaps, is_last = is_last[:-1].any(), rows["terminated"] | truncated
+        if has_gaps and logs.truncations is None and not is_last.any():
+            raise ValueError(
+                "Some logged steps do not follow from the one before, and no end is marked, so it "
+                "is not clear where episodes begin. Mark their last steps in `truncations`."
+            )
+    return np.flatnonzero(np.append(True, is_last[:-1]))
 
 
 def _choices(policy: Playable, task: Task, rows: Arrays, seed: int) -> list[np.ndarray]:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from kerasrl.envs.adapters import opening, opponents
 from kerasrl.evaluation import statistics
 from kerasrl.evaluation.opening import opened
 from kerasrl.policies.players import Playable
-from kerasrl.rollouts.playing import STEP_CAP, Trial, by_figure, play
+from kerasrl.rollouts.playing import Played, Trial, by_figure, play
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,13 +23,21 @@ class Evaluation:
     lengths: np.ndarray
     info: dict[str, np.ndarray]
 
+    @classmethod
+    def of(cls, played: Sequence[Played], info_keys: Sequence[str]) -> Self:
+        columns = {
+            name: np.array([math.nan if value is None else value for value in values])
+            for name, values in by_figure(played, info_keys).items()
+        }
+        return cls(columns.pop("return"), columns.pop("episode_length"), columns)
+
     @property
     def mean(self) -> float:
         return float(self.returns.mean())
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Student's 95% interval for the mean."""
+        """A 95% interval for the mean, or NaN if all returns are equal."""
         return statistics.mean(self.returns)[1:]
 
     @property
@@ -41,9 +50,9 @@ class Evaluation:
     def __repr__(self) -> str:
         low, high = self.interval
         others = "".join(f", {k} {v:.4g}" for k, v in self.figures.items() if k != "return")
+        interval = "" if math.isnan(low) else f" (95% interval {low:.6g} to {high:.6g})"
         return (
-            f"<Mean return {self.mean:.6g} (95% interval {low:.6g} to {high:.6g}) over "
-            f"{len(self.returns):,} episodes{others}>"
+            f"<Mean return {self.mean:.6g}{interval} over {len(self.returns):,} episodes{others}>"
         )
 
 
@@ -54,7 +63,7 @@ def evaluate(
     *,
     seed: int = 0,
     num_envs: int | None = None,
-    max_episode_steps: int = STEP_CAP,
+    max_episode_steps: int | None = None,
     info_keys: Sequence[str] = (),
     opponent: opponents.Opponent = None,
 ) -> Evaluation:
@@ -68,7 +77,7 @@ def evaluate(
         episodes: How many to play.
         seed: Episode i starts from `seed + i`, whatever the policy.
         num_envs: Copies that play side by side.
-        max_episode_steps: Where an episode is cut, with a warning.
+        max_episode_steps: Where an episode is cut, with a warning. By default the env ends it.
         info_keys: Numbers in an episode's last `info` to keep.
         opponent: For a turn-based game, as in `Agent.evaluate`.
     """
@@ -76,9 +85,4 @@ def evaluate(
     trial = Trial.checked(episodes, seed, True, max_episode_steps, info_keys)
     with opened(policy, env, num_envs, seed) as (player, envs):
         opponents.seat(opponent, envs)
-        played = play(player, envs, trial)
-    columns = {
-        name: np.array([math.nan if value is None else value for value in values])
-        for name, values in by_figure(played, trial.info_keys).items()
-    }
-    return Evaluation(columns.pop("return"), columns.pop("episode_length"), columns)
+        return Evaluation.of(play(player, envs, trial), trial.info_keys)

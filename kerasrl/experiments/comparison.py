@@ -3,30 +3,29 @@
 import contextlib
 import dataclasses
 import functools
+import pickle
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import as_completed
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import keras
 
 from kerasrl.agent import Agent
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters.opening import Source
+from kerasrl.envs.adapters.tensor import TensorCopies
 from kerasrl.evaluation.opening import opened, seeded_globals
 from kerasrl.experiments import candidates as kinds
-from kerasrl.experiments import store
 from kerasrl.experiments.candidates import Factory, Unsuitable
 from kerasrl.experiments.choosing import auto
-from kerasrl.experiments.processes import Processes, affordable, packed
+from kerasrl.experiments.origin import Origin, origin_of
+from kerasrl.experiments.processes import affordable, packed
 from kerasrl.experiments.result import Comparison
-from kerasrl.experiments.runs import Outcome, Run, Terms
+from kerasrl.experiments.runs import Run, Terms
+from kerasrl.experiments.schedule import Schedule
 from kerasrl.policies.players import RANDOM, Playable
-from kerasrl.rollouts.playing import STEP_CAP, Trial
+from kerasrl.rollouts.playing import Trial
 from kerasrl.saving import files
-
-Key: TypeAlias = tuple[str, int]  # a candidate's name, and a seed
 
 
 def compare(
@@ -40,8 +39,9 @@ def compare(
     num_envs: int | None = None,
     processes: int | None = None,
     evaluation_seed: int | None = None,
-    max_episode_steps: int = STEP_CAP,
+    max_episode_steps: int | None = None,
     info_keys: Sequence[str] = (),
+    verify: bool = True,
     verbose: int = 1,
 ) -> Comparison:
     """Trains each factory on each seed, and scores fixed policies beside them.
@@ -62,8 +62,10 @@ def compare(
         processes: Trainings at a time, by default one for each core. 0 trains in this process.
         evaluation_seed: Gives every seed the same episodes, those of `evaluate` with this seed.
             The intervals then hold for those episodes only.
-        max_episode_steps: Where a scored episode is cut, with a warning.
+        max_episode_steps: Where to cut a scored episode, with a warning. By default the env does.
         info_keys: Numbers in an episode's last `info` to add to `runs`.
+        verify: Whether a run from `directory` or another process counts only once the env here has
+            reproduced all of its steps. False is your word that the env and your code are the same.
         verbose: 0 is silent, and 1 prints a line for each training.
     """
     named = _named(candidates, functools.partial(auto, env, steps or 0, num_envs=num_envs))
@@ -87,25 +89,28 @@ def compare(
         keras.config.dtype_policy().name,
     )
     count = affordable() if processes is None else whole_number(processes, "processes", low=0)
+    factories = {n: _checked(n, c, not count) for n, c in named.items() if isinstance(c, Factory)}
+    named |= factories
     runs = {(name, s): Run(each, env, terms, s) for name, each in named.items() for s in chosen}
-    samples = {
-        n: _sample(n, each, not count) for n, each in named.items() if isinstance(each, Factory)
-    }
-    with opened(RANDOM, env, terms.num_envs, 0):
-        pass  # a fault of the env is no one run's
+    origins = {(n, s): _origin(n, each, s) for n, each in factories.items() for s in chosen}
+    with opened(RANDOM, env, terms.num_envs, 0) as (_, envs):  # its faults are no one run's
+        if isinstance(envs, TensorCopies):
+            reason = "a tensor env's steps stay on the device"
+            origins = {key: each._replace(unknown=reason) for key, each in origins.items()}
     with contextlib.ExitStack() as stack:
-        slots = {}
-        if directory is not None and trains:
-            path = Path(directory).expanduser().resolve()
+        path = Path(directory).expanduser().resolve() if directory is not None and trains else None
+        if path:
             stack.enter_context(files.locked(path, "run"))
-            slots = _slots(path, runs, samples)
-        outcomes = _stored(slots)
+        schedule = Schedule(runs, origins, path, count, verify)
+        outcomes = schedule.stored()
         if verbose and outcomes:
             print(f"{len(outcomes)} finished runs are in {directory}.")
-        left = {key: run for key, run in runs.items() if key not in outcomes}
-        for key, outcome in stack.enter_context(contextlib.closing(_done(left, slots, count))):
-            outcomes[key] = outcome
-            if verbose and (outcome.error or key[0] in samples):
+        for key, outcome in stack.enter_context(contextlib.closing(schedule.remaining())):
+            if outcome.error and kinds.is_misnamed_factory(runs[key].candidate):
+                with _blaming(key[0]):
+                    raise Unsuitable(f"it makes an agent from its argument. {kinds.HOW_TO_TELL}")
+            outcomes[key] = dataclasses.replace(outcome, tape=[])
+            if verbose and (outcome.error or key[0] in factories):
                 said = outcome.error or f"{outcome.figures['return']:.6g}"
                 print(
                     f"[{len(outcomes)}/{len(runs)}] {key[0]!r}, seed {key[1]}: {said}", flush=True
@@ -150,72 +155,42 @@ def _optional(value: int | None, name: str, low: int = 1) -> int | None:
     return None if value is None else whole_number(value, name, low)
 
 
-def _sample(name: str, factory: Factory, trains_here: bool) -> Agent | None:
-    """One of the factory's agents. A factory that cannot serve is refused before any training."""
-    with _blaming(name), seeded_globals(0):
+def _made(name: str, factory: Factory, seed: int) -> Agent | None:
+    with _blaming(name), seeded_globals(seed):
         try:
-            first, second = factory(0), factory(1)
+            return factory(seed)
         except Unsuitable:
             raise
         except Exception:  # its runs will report that
             return None
+
+
+def _origin(name: str, factory: Factory, seed: int) -> Origin:
+    agent = _made(name, factory, seed)
+    return Origin("") if agent is None else origin_of(agent)
+
+
+def _checked(name: str, factory: Factory, trains_here: bool) -> Factory:
+    """One whose agents share nothing. If it cannot serve, it is refused before any training."""
+    first, second = _made(name, factory, 0), _made(name, factory, 1)
+    if first is None or second is None:
+        return factory
+    encoder = first.config.encoder
+    is_shared = encoder is second.config.encoder and getattr(encoder, "trainable", False)
+    if is_shared and not trains_here:
+        return _checked(name, Factory(functools.partial(_anew, packed(factory))), True)
+    with _blaming(name):
         if first.config.seed == second.config.seed:
             raise Unsuitable("it gives every agent the same seed. Pass its `seed` on to the agent.")
-        encoder = first.config.encoder
-        is_shared = encoder is second.config.encoder and getattr(encoder, "trainable", False)
-        if trains_here and is_shared:
+        if is_shared:
             raise Unsuitable(
-                "with `processes=0`, each seed would train the same encoder further. Make the "
-                "encoder inside a factory."
+                "each seed would train the same encoder further. Make the encoder inside a factory."
             )
-    return first
+    return factory
 
 
-def _slots(
-    directory: Path, runs: Mapping[Key, Run], samples: Mapping[str, Agent | None]
-) -> dict[Key, store.Slot]:
-    """For the runs that train. A fixed policy is played anew, so it is never out of date."""
-    by_name = {name: run for (name, _), run in runs.items() if name in samples}
-    env = store.env_fingerprint(next(iter(runs.values())).env)
-    identities = {name: store.identity(run, env, samples[name]) for name, run in by_name.items()}
-    return {k: store.Slot(directory, *k, identities[k[0]]) for k in runs if k[0] in samples}
-
-
-def _stored(slots: Mapping[Key, store.Slot]) -> dict[Key, Outcome]:
-    return {key: outcome for key, slot in slots.items() if (outcome := slot.read())}
-
-
-def _done(
-    runs: Mapping[Key, Run], slots: Mapping[Key, store.Slot], processes: int
-) -> Generator[tuple[Key, Outcome], None, None]:
-    """Fixed policies play in this process, while the others train."""
-
-    def keep(key: Key, outcome: Outcome) -> Outcome:
-        if key in slots and not outcome.error:
-            slots[key].write(outcome)
-        return outcome
-
-    fixed = {key: run for key, run in runs.items() if not isinstance(run.candidate, Factory)}
-    trained = {
-        key: dataclasses.replace(run, scratch=slots[key].scratch if slots else None)
-        for key, run in sorted(runs.items(), key=lambda item: item[0][1])  # a seed at a time
-        if key not in fixed
-    }
-    here = fixed if processes else fixed | trained
-    with Processes(max(processes, 1)) as pool:
-        away = {
-            pool.submit(packed(run), functools.partial(keep, key)): key
-            for key, run in trained.items()
-            if key not in here
-        }
-        for key, run in here.items():
-            outcome = keep(key, run())
-            if outcome.error and kinds.is_misnamed_factory(run.candidate):
-                with _blaming(key[0]):
-                    raise Unsuitable(f"it makes an agent from its argument. {kinds.HOW_TO_TELL}")
-            yield key, outcome
-        for future in as_completed(away):
-            yield away[future], future.result()
+def _anew(factory: bytes, seed: int) -> Agent:
+    return pickle.loads(factory)(seed)
 
 
 def _report(result: Comparison) -> None:

@@ -20,11 +20,12 @@ import psutil
 from gymnasium.envs.registration import EnvCreator, EnvSpec, load_env_creator
 
 from kerasrl.base import internals, startup
-from kerasrl.experiments.runs import Outcome, Run
+from kerasrl.experiments.runs import Outcome
 
 _THREADS = ("TF_NUM_INTRAOP", "TF_NUM_INTEROP", "OMP_NUM", "OPENBLAS_NUM", "MKL_NUM")
 _VARIABLES = {f"{name}_THREADS": "1" for name in _THREADS} | {startup.GROWTH: "true"}
 _BYTES_PER_PROCESS = 1.5e9
+DIED = "Its process died, as when an env crashes or memory runs out."
 
 
 def affordable() -> int:
@@ -34,7 +35,7 @@ def affordable() -> int:
     return max(1, min(cpu_count(), int(psutil.virtual_memory().available / _BYTES_PER_PROCESS)))
 
 
-def packed(run: Run) -> bytes:
+def packed(run: object) -> bytes:
     try:
         return cloudpickle.dumps(run)
     except (TypeError, ValueError, pickle.PicklingError) as error:
@@ -85,10 +86,7 @@ class Processes:
         try:
             outcome = future.result()
         except BrokenProcessPool as error:
-            return Outcome(
-                error="Its process died, as when an env crashes or memory runs out.",
-                traceback=str(error),
-            )
+            return Outcome(error=DIED, traceback=str(error))
         except (Exception, SystemExit) as error:
             outcome = Outcome(error=f"{type(error).__name__}: {error}")
         self._idle.put(process)

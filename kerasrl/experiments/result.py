@@ -38,6 +38,11 @@ class Comparison:
             name: np.array([run.figures.get("return", math.nan) for run in runs])
             for name, runs in self._runs.items()
         }
+        self._seen = np.concatenate(list(self.scores.values()))
+        self._counted = {
+            name: statistics.with_failures(each[None], self._seen)
+            for name, each in self.scores.items()
+        }
 
     @property
     def table(self) -> "DataFrame":
@@ -55,16 +60,23 @@ class Comparison:
 
     @property
     def runs(self) -> "DataFrame":
-        """A row for each candidate and seed, with its mean figures or its error."""
+        """A row for each candidate and seed, with its mean figures or its error.
+
+        A figure with the name of another column gets "info_" before it.
+        """
+        first, last = ["candidate", "seed"], ["cpu_seconds", "error", "traceback"]
+        figures = {key: key for each in self.outcomes.values() for key in each.figures}
+        for key in [key for key in figures if key in first + last]:
+            while figures[key] in first + last or figures[key] in figures:
+                figures[key] = f"info_{figures[key]}"
         rows = [
-            each.figures
+            {figures[key]: value for key, value in each.figures.items()}
             | {"candidate": name, "seed": seed, "cpu_seconds": each.cpu_seconds}
             | {"error": each.error, "traceback": each.traceback}
             for (name, seed), each in self.outcomes.items()
         ]
-        figures = (key for each in self.outcomes.values() for key in each.figures)
-        columns = ["candidate", "seed", *figures, "cpu_seconds", "error", "traceback"]
-        return require("pandas", "notebooks").DataFrame(rows, columns=list(dict.fromkeys(columns)))
+        columns = [*first, *figures.values(), *last]
+        return require("pandas", "notebooks").DataFrame(rows, columns=columns)
 
     @property
     def curves(self) -> "DataFrame":
@@ -94,7 +106,7 @@ class Comparison:
             if outcome.error:
                 seeds.setdefault((name, outcome.error), []).append(seed)
         return [
-            f"{name!r} failed on seeds {each}, which its figures leave out. {error}"
+            f"{name!r} failed on seeds {each}, which count as the lowest score of any run. {error}"
             for (name, error), each in seeds.items()
         ]
 
@@ -110,8 +122,12 @@ class Comparison:
 
     @functools.cached_property
     def _estimates(self) -> dict[str, Estimate]:
-        found = {name: statistics.interquartile_mean(s[None]) for name, s in self.scores.items()}
-        return dict(sorted(found.items(), key=lambda x: (math.isnan(x[1].value), -x[1].value)))
+        found = {n: statistics.interquartile_mean(s, self._seen) for n, s in self._counted.items()}
+
+        def place(name: str) -> tuple[float, int]:
+            return np.nan_to_num(-found[name].value, nan=np.inf), self._counts(name)[1]
+
+        return {name: found[name] for name in sorted(found, key=place)}
 
     @functools.cached_property
     def _curves(self) -> dict[str, np.ndarray]:
@@ -122,7 +138,10 @@ class Comparison:
                 zip(run.steps, run.training_returns, strict=True) for run in runs if run.steps
             ]
             epochs = (np.transpose(points) for points in zip(*series, strict=False))
-            curve = [(x.mean(), *statistics.interquartile_mean(y[None])) for x, y in epochs]
+            curve = []
+            for x, y in epochs:  # a run that failed counts as the lowest
+                counted = np.append(y, [np.fmin.reduce(y)] * self._counts(name)[1])
+                curve.append((x.mean(), *statistics.interquartile_mean(counted[None])))
             if curve:
                 found[name] = np.array(curve)
         return found
@@ -132,7 +151,7 @@ class Comparison:
         return len(self.scores[name]) - failed, failed
 
     def _versus(self, a: str, b: str) -> tuple[float, float, float, float, bool]:
-        gap = statistics.difference(self.scores[a][None], self.scores[b][None])
+        gap = statistics.difference(self._counted[a], self._counted[b])
         return self.probability(a, b), *gap, gap.low > 0 or gap.high < 0
 
     def _shown(self) -> list[Cells]:

@@ -8,16 +8,21 @@ from pathlib import Path
 
 import keras
 
+from kerasrl.base.types import State
 from kerasrl.callbacks import Checkpoint
 from kerasrl.envs.adapters.opening import Source
-from kerasrl.evaluation.opening import seeded_globals
-from kerasrl.evaluation.scoring import evaluate
+from kerasrl.evaluation.opening import opened, seeded_globals
+from kerasrl.evaluation.scoring import Evaluation
 from kerasrl.experiments.candidates import Factory
+from kerasrl.experiments.origin import origin_of
+from kerasrl.experiments.tape import Tape, first_seed, is_scoring, reproduces
 from kerasrl.policies.players import Playable
+from kerasrl.rollouts.playing import Trial, play
 from kerasrl.saving import files
 
 FIRST_EPISODE = 10_000
 CHECKPOINT_EVERY = 50_000
+OTHER_AGENT = "The factory makes another agent in this process."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Terms:
     episodes: int
     evaluation_seed: int | None
     num_envs: int | None
-    max_episode_steps: int
+    max_episode_steps: int | None
     info_keys: tuple[str, ...]
     dtype_policy: str
 
@@ -44,6 +49,8 @@ class Outcome:
     warnings: list[str] = dataclasses.field(default_factory=list)
     error: str | None = None
     traceback: str | None = None
+    origin: str = ""  # the digest of the agent that the factory made
+    tape: list[State] = dataclasses.field(default_factory=list, repr=False)  # until it is checked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,28 +60,63 @@ class Run:
     terms: Terms
     seed: int
     scratch: Path | None = None  # a directory for its checkpoints
+    origin: str = ""  # the digest of the agent that the caller's factory made
+    is_away: bool = False  # in another process
 
     def __call__(self) -> Outcome:
-        outcome = Outcome()
+        outcome, tape = Outcome(), Tape()
         with warnings.catch_warnings(record=True) as caught:
             try:
-                outcome.figures = self._score(self._policy(outcome))
+                outcome.figures = self._score(self._policy(outcome, tape), tape)
+                outcome.tape = tape.get_state()["segments"]
             except Exception as error:
                 outcome = Outcome(error=f"{type(error).__name__}: {error}")
                 outcome.traceback = traceback.format_exc()
         outcome.warnings = list(dict.fromkeys(str(each.message) for each in caught))
         return outcome
 
-    def _policy(self, outcome: Outcome) -> Playable:
+    def reproduces(self, tape: list[State]) -> bool:
+        """Whether the env, as this process has it, answers every step of a tape as it was."""
+        assert isinstance(self.candidate, Factory)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                # As in the run, so that the envs draw alike from the global generators.
+                for segment in tape:
+                    if not is_scoring(segment):
+                        with seeded_globals(self.seed):
+                            agent = self.candidate(self.seed)
+                            with agent.open(
+                                self.env, segment["count"], first_seed(segment)
+                            ) as envs:
+                                is_same = reproduces(segment, envs)
+                    else:
+                        with opened(agent, self.env, None, self._first_episode) as (_, envs):
+                            is_same = reproduces(segment, envs, self.terms.info_keys)
+                    if not is_same:
+                        return False
+        except Exception:  # another env need not take the same actions
+            return False
+        return bool(tape)
+
+    @property
+    def _first_episode(self) -> int:
+        first = self.terms.evaluation_seed
+        return FIRST_EPISODE + self.seed * self.terms.episodes if first is None else first
+
+    def _policy(self, outcome: Outcome, tape: Tape) -> Playable:
         if not isinstance(self.candidate, Factory):
             return self.candidate
-        terms, clock = self.terms, _Clock(self.scratch and self.scratch / "cpu_seconds")
-        callbacks = [clock]
-        if self.scratch and (terms.steps or 0) > CHECKPOINT_EVERY:
-            callbacks.append(Checkpoint(self.scratch, CHECKPOINT_EVERY, keep=1))
+        terms, began = self.terms, time.process_time()
         keras.config.set_dtype_policy(terms.dtype_policy)
         with seeded_globals(self.seed):
             agent = self.candidate(self.seed)
+            outcome.origin = origin_of(agent).digest
+            if self.is_away and outcome.origin != self.origin:
+                raise RuntimeError(OTHER_AGENT)
+            scratch = self.scratch if outcome.origin == self.origin else None
+            callbacks = [clock := _Clock(scratch and scratch / "cpu_seconds", began), tape]
+            if scratch and (terms.steps or 0) > CHECKPOINT_EVERY:
+                callbacks.append(Checkpoint(scratch, CHECKPOINT_EVERY, keep=1))
             logs = agent.fit(
                 self.env, terms.steps, num_envs=terms.num_envs, callbacks=callbacks, verbose=0
             ).history
@@ -84,25 +126,25 @@ class Run:
         outcome.cpu_seconds = clock.seconds()
         return agent
 
-    def _score(self, policy: Playable) -> dict[str, float]:
-        terms, first = self.terms, self.terms.evaluation_seed
-        return evaluate(
-            policy,
-            self.env,
-            terms.episodes,
-            seed=FIRST_EPISODE + self.seed * terms.episodes if first is None else first,
-            max_episode_steps=terms.max_episode_steps,
-            info_keys=terms.info_keys,
-        ).figures
+    def _score(self, policy: Playable, tape: Tape) -> dict[str, float]:
+        terms, seed = self.terms, self._first_episode
+        trial = Trial.checked(terms.episodes, seed, True, terms.max_episode_steps, terms.info_keys)
+        with opened(policy, self.env, None, seed) as (player, envs):
+            if isinstance(self.candidate, Factory):
+                tape.follow(envs, trial.info_keys)
+            played = play(player, envs, trial)
+        if any(each.stands_in for each in played):  # the others met that episode
+            raise RuntimeError("The simulator crashes again and again in one of its episodes.")
+        return Evaluation.of(played, trial.info_keys).figures
 
 
 class _Clock(keras.callbacks.Callback):
     """CPU time. With a `path`, it includes that of earlier attempts at the run."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, began: float) -> None:
         super().__init__()
         earlier = float(path.read_text()) if path and path.exists() else 0.0
-        self._path, self._origin = path, time.process_time() - earlier
+        self._path, self._origin = path, began - earlier
 
     def seconds(self) -> float:
         return time.process_time() - self._origin

@@ -1,117 +1,105 @@
-"""Finished runs on disk, each under the fingerprint of all that led to it."""
+"""Runs on disk, each with its tape, by which a later call tells whether it still stands."""
 
+import contextlib
 import dataclasses
-import hashlib
-import importlib.metadata
+import functools
 import json
 import shutil
+import uuid
 import warnings
+import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
-import gymnasium as gym
+import numpy as np
 
-from kerasrl.agent import Agent
 from kerasrl.base.types import State
-from kerasrl.envs.adapters import opening
-from kerasrl.evaluation.opening import opened
-from kerasrl.experiments.fingerprint import fingerprint
-from kerasrl.experiments.runs import Outcome, Run
-from kerasrl.policies.players import RANDOM
-from kerasrl.rollouts.playing import Trial, play
-from kerasrl.saving import files, migrations
-from kerasrl.spaces.columns import Arrays
+from kerasrl.experiments.origin import digest
+from kerasrl.experiments.runs import Outcome, Terms
+from kerasrl.saving import archive, files, migrations
 
-_PROBE_STEPS = 50
+_VERSION = "kerasrl's version"
+Stands = Callable[[Callable[[], list[State]]], bool]  # is given a way to read a tape
 
 
-def env_fingerprint(env: opening.Source) -> str:
-    """Of its code and arguments, and of a little random play, which shows a changed data file."""
-    (first, kind), (second, _) = _probe(env), _probe(env)
-    return fingerprint([env, kind, first if fingerprint(first) == fingerprint(second) else None])
+def identity(candidate: str, terms: Terms) -> dict[str, object]:
+    """What must match, besides the env, for a stored run to stand."""
+    found = {"the candidate": candidate, _VERSION: _own_code()}
+    return found | json.loads(json.dumps(dataclasses.asdict(terms)))
 
 
-def _probe(env: opening.Source) -> tuple[list[Arrays], object]:
-    with opened(RANDOM, env, None, 0) as (policy, envs):
-        rows, left = list[Arrays](), _PROBE_STEPS
-        while left > 0:
-            trial = Trial(envs.count, len(rows), step_cap=left, warns_of_cap=False)
-            played = play(policy, envs, trial, keep_rows=True)
-            rows += [each.rows for each in played]
-            left -= max(1, *(int(each.figures["episode_length"]) for each in played))
-        made = envs.sources[0]
-        spec = made.spec if isinstance(made, gym.Env) else None
-        return rows, (type(getattr(made, "unwrapped", made)), spec)
-
-
-def identity(run: Run, env: str, sample: Agent | None) -> dict[str, object]:
-    """What must match for a stored run to stand. `sample` is an agent that the factory made."""
-    installed = importlib.metadata.distributions(name="kerasrl")
-    settings = None if sample is None else (type(sample), sample.config)
-    return {
-        "the env": env,
-        "the candidate": fingerprint([run.candidate, settings]),
-        "kerasrl's version": sorted({each.version for each in installed}),
-        **json.loads(json.dumps(dataclasses.asdict(run.terms))),
-    }
+@functools.cache
+def _own_code() -> str:
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return digest([np.frombuffer(path.read_bytes(), np.uint8) for path in paths])
 
 
 @dataclasses.dataclass(frozen=True)
 class Slot:
-    """Where one run is kept. A name may be any text, so it is only hashed into the file's."""
+    """Where one run's attempts are kept. A name may be any text, so it is only hashed."""
 
     directory: Path
     name: str
     seed: int
     identity: dict[str, object]
 
-    @property
-    def scratch(self) -> Path:
-        return self.directory / f"{self._prefix}-{_digest(self.identity)}"
+    def finished(self, stands: Stands) -> tuple[Outcome | None, str | None]:
+        """The newest that stands. Without one, what the nearest of the others differs in."""
+        changes = []
+        paths = self.directory.glob(f"{self._prefix}-*.json")
+        for path in sorted(paths, key=lambda path: -path.stat().st_mtime_ns):
+            if stored := _read(path):
+                changes.append(
+                    [k for k, v in self.identity.items() if stored["identity"].get(k) != v]
+                )
+                if not changes[-1] and stands(functools.partial(_tape, path.with_suffix(".zip"))):
+                    return Outcome(**stored["outcome"]), None
+        changes.sort(key=len)
+        return None, (" and ".join(changes[0]) or "the env") if changes else None
 
-    def read(self) -> Outcome | None:
-        if self._path.exists():
-            stored = _read(self._path)
-            return Outcome(**stored["outcome"]) if stored else None
-        others = filter(None, map(_read, self.directory.glob(f"{self._prefix}-*.json")))
-        changes = [
-            [key for key, value in self.identity.items() if other["identity"].get(key) != value]
-            for other in others
-        ]
-        if changes:
-            fewest = min(changes, key=len)
-            warnings.warn(
-                f"{self.directory} holds runs of {self.name!r} that differ in "
-                f"{' and '.join(fewest)}. They are kept, and new ones are trained.",
-                stacklevel=1,
-            )
-        return None
+    def scratch(self, stands: Stands) -> Path:
+        """The directory of the furthest unfinished attempt that stands, or else a new one."""
+        stem = f"{self._prefix}-{digest(self.identity)}"
+        found = self.directory.glob(f"{stem}-*/checkpoint-*.zip")
+        for path in sorted(found, key=lambda path: path.name, reverse=True):
+            if stands(functools.partial(_tape, path)):
+                return path.parent
+        return self.directory / f"{stem}-{uuid.uuid4().hex[:8]}"
 
-    def write(self, outcome: Outcome) -> None:
-        stored = {"format_version": migrations.VERSION, "name": self.name, "seed": self.seed}
-        stored |= {"identity": self.identity, "outcome": dataclasses.asdict(outcome)}
-        with files.replacing(self._path) as draft:
+    def write(self, scratch: Path, outcome: Outcome) -> None:
+        archive.write(scratch.with_suffix(".zip"), {"segments": outcome.tape})
+        kept: State = vars(outcome) | {"tape": []}
+        stored = {"name": self.name, "seed": self.seed, "identity": self.identity, "outcome": kept}
+        stored |= {"format_version": migrations.VERSION, "checksum": digest(kept)}
+        with files.replacing(scratch.with_suffix(".json")) as draft:
             draft.write_text(json.dumps(stored) + "\n")
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
 
     @property
     def _prefix(self) -> str:
-        return f"run-{_digest(self.name)}-{self.seed}"
+        return f"run-{digest(self.name)}-{self.seed}"
 
-    @property
-    def _path(self) -> Path:
-        return self.scratch.with_suffix(".json")
+
+def discard(scratch: Path) -> None:
+    for suffix in (".json", ".zip"):
+        scratch.with_suffix(suffix).unlink(missing_ok=True)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _tape(path: Path) -> list[State]:
+    """From a finished run's file or a checkpoint. It is empty if that is damaged."""
+    with contextlib.suppress(zipfile.BadZipFile, FileNotFoundError):
+        state = archive.read(path)
+        return state.get("callbacks", {}).get("Tape", state)["segments"]
+    warnings.warn(f"{path} is damaged, and is not used.", stacklevel=1)
+    return []
 
 
 def _read(path: Path) -> State | None:
-    try:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
         stored = json.loads(path.read_bytes())
-        version = stored["format_version"]
-    except (ValueError, KeyError, TypeError):
-        warnings.warn(f"{path} is damaged, and is not used.", stacklevel=1)
-        return None
-    migrations.require_readable(version, str(path))
-    return stored
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
+        is_ours = stored["identity"][_VERSION] == _own_code()
+        if not is_ours or stored["checksum"] == digest(stored["outcome"]):
+            return stored
+    warnings.warn(f"{path} is damaged, and is not used.", stacklevel=1)
+    return None

@@ -1,5 +1,6 @@
 """A policy as TensorFlow Probability's distribution over the env's own actions."""
 
+import functools
 import math
 from typing import Any
 
@@ -30,6 +31,11 @@ def in_env_units(policy: ActionDistribution, batched: bool) -> Any:
             normal = tfd.TransformedDistribution(tfd.Normal(mean, std), to_env)
         else:
             normal = tfd.Normal(middle + radius * mean, radius * std)
+        low, high = box.low.astype(np.float32), box.high.astype(np.float32)
+        if box.dtype.kind != "f":  # it rounds up, so this rounds to the nearest
+            normal = tfd.QuantizedDistribution(tfb.Shift(-0.5)(normal), low, high)
+        elif not policy.squash and np.isfinite([low, high]).any():
+            normal = _clipped_normal()(normal.loc, normal.scale, low, high)
         return tfd.Independent(normal, len(box.shape))
 
     def of_choices(space: Any) -> Any:
@@ -53,3 +59,68 @@ def in_env_units(policy: ActionDistribution, batched: bool) -> Any:
         return tfd.JointDistributionSequential(tuple(parts.values()))
 
     return of(actions.space)
+
+
+@functools.cache
+def _clipped_normal() -> type:
+    """TFP's `TruncatedNormal` spreads the tails over the inside, and an env gets them as bounds."""
+    tfd = import_tfp().distributions
+    unit = functools.partial(tfd.Normal, 0.0, 1.0)
+
+    class ClippedNormal(tfd.Distribution):  # type: ignore[name-defined]
+        """`prob` is a density between the bounds, and a probability at each."""
+
+        def __init__(
+            self, loc: tf.Tensor, scale: tf.Tensor, low: np.ndarray, high: np.ndarray
+        ) -> None:
+            self.normal, self.low, self.high = tfd.Normal(loc, scale), low, high
+            super().__init__(tf.float32, tfd.FULLY_REPARAMETERIZED, False, True, name="Clipped")
+
+        def _batch_shape(self) -> tf.TensorShape:
+            return self.normal.batch_shape
+
+        def _event_shape(self) -> tf.TensorShape:
+            return tf.TensorShape([])
+
+        def _sample_n(self, n: tf.Tensor, seed: object = None) -> tf.Tensor:
+            return tf.clip_by_value(self.normal.sample(n, seed), self.low, self.high)
+
+        def _mode(self) -> tf.Tensor:
+            return tf.clip_by_value(self.normal.loc, self.low, self.high)
+
+        def _log_prob(self, x: tf.Tensor) -> tf.Tensor:
+            found = tf.where(x == self.low, self.normal.log_cdf(x), self.normal.log_prob(x))
+            found = tf.where(x == self.high, self.normal.log_survival_function(x), found)
+            return tf.where((x < self.low) | (x > self.high), -np.inf, found)
+
+        def _mean(self) -> tf.Tensor:
+            return self._mode() + self.normal.scale * self._moments()[0]
+
+        def _variance(self) -> tf.Tensor:
+            first, second = self._moments()
+            return self.normal.variance() * tf.maximum(second - first**2, 0.0)
+
+        def _entropy(self) -> tf.Tensor:
+            a, b = self._ends()
+            tails = unit().cdf(a), unit().cdf(-b)
+            inside = (1 - sum(tails)) * self.normal.entropy()
+            inside += (a * unit().prob(a) - b * unit().prob(b)) / 2
+            return inside - sum(tf.math.xlogy(tail, tail) for tail in tails)
+
+        def _ends(self) -> list[tf.Tensor]:
+            """In standard deviations. No mass lies beyond ±10."""
+            ends = (end - self.normal.loc for end in (self.low, self.high))
+            return [
+                tf.clip_by_value(tf.math.divide_no_nan(x, self.normal.scale), -10, 10) for x in ends
+            ]
+
+        def _moments(self) -> tuple[tf.Tensor, tf.Tensor]:
+            """The first two, about the mode and in standard deviations."""
+            a, b = self._ends()
+            below, above, at_a, at_b = unit().cdf(a), unit().cdf(-b), unit().prob(a), unit().prob(b)
+            mode, inside = tf.clip_by_value(tf.zeros_like(a), a, b), 1 - below - above
+            first = (a - mode) * below + (b - mode) * above + at_a - at_b - mode * inside
+            second = (a - mode) ** 2 * below + (b - mode) ** 2 * above + (1 + mode**2) * inside
+            return first, second + (a - 2 * mode) * at_a - (b - 2 * mode) * at_b
+
+    return ClippedNormal

@@ -10,6 +10,7 @@ from kerasrl.spaces.columns import Arrays
 
 Info = Mapping[Any, object]
 Figures = dict[str, float]
+RELAUNCHES = "relaunches"  # the one figure that an episode keeps when a crash cuts it short
 
 
 class Episode(TypedDict):

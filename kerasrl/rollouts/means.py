@@ -39,9 +39,12 @@ class Means:
                 self.values[name] = totals[0] / totals[1]
 
     def add_each(self, samples: Arrays) -> None:
-        """Sums in order, so the result does not depend on how the samples were grouped."""
+        """Sums in order, so the result does not depend on how the samples were grouped.
+
+        A NaN is no sample.
+        """
         for name, values in samples.items():
-            if len(values):
+            if len(values := values[~np.isnan(values)]):
                 totals = self._totals.setdefault(name := self._place(name), [0.0, 0.0])
                 totals[0] = float(np.append(totals[0], values).cumsum()[-1])
                 totals[1] += len(values)

@@ -1,9 +1,10 @@
 """Plays whole episodes, without changing anything in the policy, and reduces them to figures."""
 
 import dataclasses
+import functools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,12 +16,15 @@ from kerasrl.envs.adapters.copies import Act, Copies
 from kerasrl.envs.adapters.metric_names import MetricNames, Reported
 from kerasrl.policies.policy import Policy, scalars
 from kerasrl.rollouts.collector import Collector, joined
-from kerasrl.rollouts.endings import Figures
+from kerasrl.rollouts.endings import RELAUNCHES, Figures
 from kerasrl.rollouts.means import warn_of_unseen
 from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
 
-STEP_CAP = 30_000
+STEP_CAP = 30_000  # for an env whose episodes do not end
+_PATIENCE = 600_000  # steps that an episode is given to end, before its env is taken for one
+_ATTEMPTS = 3  # at an episode that crashes
+CUT_RATE = "cut_rate"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Trial:
     episodes: int
     seed: int | None = None
     mode: Mode = "best"
-    step_cap: int = STEP_CAP
+    step_cap: int | None = None  # by default, the env ends its episodes
     info_keys: Sequence[str] = ()
     warns_of_cap: bool = True
     most_at_once: int | None = None  # by default, every env copy plays
@@ -41,15 +45,16 @@ class Trial:
         episodes: int,
         seed: int | None,
         deterministic: bool = True,
-        max_episode_steps: int = STEP_CAP,
+        max_episode_steps: int | None = None,
         info_keys: Sequence[str] = (),
     ) -> Self:
         """From a user's arguments."""
+        cap = max_episode_steps
         return cls(
             whole_number(episodes, "episodes"),
             None if seed is None else whole_number(seed, "seed", low=0),
             "best" if deterministic else "explore",
-            whole_number(max_episode_steps, "max_episode_steps"),
+            None if cap is None else whole_number(cap, "max_episode_steps"),
             tuple(map(Reported, _listed(info_keys))),
         )
 
@@ -69,6 +74,8 @@ class Played(NamedTuple):
 
     figures: Figures
     rows: Arrays  # empty unless they were kept, and in a game that ended before its first turn
+    is_cut: bool = False  # by us, and not by the env
+    stands_in: bool = False  # for one in which the simulator crashes every time
 
 
 def play(
@@ -78,46 +85,110 @@ def play(
     *,
     on_step: Callable[[], None] = lambda: None,
     keep_rows: bool = False,
-    rng: np.random.Generator | None = None,
 ) -> list[Played]:
-    """The trial's episodes, in order. `on_step` is called before each step. `rng` is the policy's.
+    """The trial's episodes, in order. `on_step` is called before each step.
 
     Each round takes the first episode of every copy. Taking whichever end first would favour
     short episodes.
     """
     scratch, seed = trial.scratch(policy.progress), trial.first_seed(policy.progress)
-    rng = rng or scratch.rng("evaluation")
+    rng = scratch.rng("evaluation")
     collector = Collector(policy, envs, scratch, rng, trial.info_keys, in_fit=False)
     collector.use(trial.mode)
-    played, capped = list[Played](), 0
+    play_round = functools.partial(_round, collector, trial.step_cap, on_step, keep_rows)
+    played, spare = (
+        list[Played](),
+        iter(range(seed + trial.episodes, seed + 2 * trial.episodes + 9)),
+    )
     while left := trial.episodes - len(played):
-        count = min(left, envs.count, trial.most_at_once or left)
-        envs.play_once(count)
-        collector.reset(seed + len(played))
-        numbers, ended, steps = collector.open_episodes()[:count], dict[int, Figures](), []
-        for _ in range(trial.step_cap):
-            on_step()
-            for episode in collector.step():
-                if episode["copy"] < count:
-                    ended.setdefault(episode["copy"], episode["figures"])
-            scratch.steps += collector.pending
-            step = collector.drain()
-            if keep_rows:
-                steps.append(step)
-            if len(ended) == count:
-                break
-        capped, rows = capped + count - len(ended), joined(steps)
-        for copy, number in enumerate(numbers):
-            figures = ended.get(copy) or collector.summary(copy)["figures"]
-            played.append(Played(figures, _of_episode(rows, number)))
-    if capped and trial.warns_of_cap:
+        for each in play_round(
+            seed + len(played), min(left, envs.count, trial.most_at_once or left)
+        ):
+            played.append(_whole(each, seed + len(played), spare, play_round))
+    if replaced := [seed + i for i, each in enumerate(played) if each.stands_in]:
         warnings.warn(
-            f"{capped} of {trial.episodes} evaluation episodes were stopped at "
-            f"{trial.step_cap:,} steps. Give the env a time limit, with "
-            "`gymnasium.wrappers.TimeLimit`. `evaluate` also takes `max_episode_steps`.",
+            f"The simulator crashes again and again in the episodes of seeds {replaced}, so later "
+            "seeds were played in their place.",
             stacklevel=5,
         )
+    cut = [each.figures["episode_length"] for each in played if each.is_cut]
+    if cut and trial.warns_of_cap:
+        warnings.warn(
+            f"{len(cut)} of {trial.episodes} evaluation episodes were stopped at "
+            f"{max(cut):,.0f} steps. Give the env a time limit, with "
+            "`gymnasium.wrappers.TimeLimit`. `evaluate` and `watch` take `max_episode_steps`.",
+            stacklevel=5,
+        )
+    for each in played if cut and trial.step_cap is None else ():
+        each.figures[CUT_RATE] = float(each.is_cut)
     return played
+
+
+def time_limit(envs: Copies) -> int | None:
+    """The one that the env declares, if any."""
+    env = envs.sources[0]
+    while env is not None:
+        for owner in (env, getattr(env, "spec", None)):
+            for name in ("_max_episode_steps", "max_episode_steps"):
+                if isinstance(limit := getattr(owner, name, None), int):
+                    return limit
+        env = vars(env).get("env")
+    return None
+
+
+def _round(
+    collector: Collector,
+    step_cap: int | None,
+    on_step: Callable[[], None],
+    keep_rows: bool,
+    seed: int,
+    count: int,
+) -> list[Played]:
+    """One episode of each of the first `count` copies."""
+    envs, scratch = collector.copies, collector.progress
+    cap = step_cap or max(STEP_CAP, time_limit(envs) or 0)
+    patience = cap if step_cap or envs.is_endless else max(cap, _PATIENCE)
+    envs.play_once(count)
+    collector.reset(seed)
+    numbers, ended, steps = collector.open_episodes()[:count], dict[int, Figures](), []
+    for time in range(1, patience + 1):
+        on_step()
+        for episode in collector.step():
+            if episode["copy"] < count:
+                ended.setdefault(episode["copy"], episode["figures"])
+        scratch.steps += collector.pending
+        step = collector.drain()
+        if keep_rows:
+            steps.append(step)
+        if len(ended) == count:
+            break
+        if time == cap:
+            at_cap = {i: collector.summary(i)["figures"] for i in range(count) if i not in ended}
+    else:
+        envs.is_endless |= step_cap is None
+    rows, played = joined(steps), []
+    for copy, number in enumerate(numbers):
+        own = _of_episode(rows, number)
+        if own and copy not in ended:
+            own = {name: array[:cap] for name, array in own.items()}
+            own["truncated"][-1] |= ~own["terminated"][-1]
+        played.append(Played(ended.get(copy) or at_cap[copy], own, is_cut=copy not in ended))
+    return played
+
+
+def _whole(
+    episode: Played, seed: int, spare: Iterator[int], play_round: Callable[[int, int], list[Played]]
+) -> Played:
+    """Plays an episode again after a crash, and after several a `spare` seed's in its place."""
+    crashes, relaunches = 0, 0.0
+    while math.isnan(episode.figures["return"]):
+        crashes, relaunches = crashes + 1, relaunches + episode.figures.get(RELAUNCHES, 0)
+        if crashes >= _ATTEMPTS and (seed := next(spare, -1)) < 0:
+            raise RuntimeError("The simulator crashes in most episodes, so there is no score.")
+        (episode,) = play_round(seed, 1)
+    if relaunches:
+        episode.figures[RELAUNCHES] += relaunches
+    return episode._replace(stands_in=crashes >= _ATTEMPTS)
 
 
 def record(policy: Policy, envs: Copies, trial: Trial) -> list[Arrays]:
@@ -185,5 +256,5 @@ def _of_episode(rows: Arrays, number: int) -> Arrays:
 
 
 def _mean(values: list[float | None]) -> float:
-    known = [value for value in values if value is not None]
+    known = [value for value in values if value is not None and not math.isnan(value)]
     return float(np.mean(known)) if known else math.nan

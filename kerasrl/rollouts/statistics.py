@@ -10,7 +10,7 @@ from kerasrl.envs import signals
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.metric_names import MetricNames, returns_of, warn_of_renaming
 from kerasrl.envs.adapters.reading import one_number
-from kerasrl.rollouts.endings import Endings, Figures, Info
+from kerasrl.rollouts.endings import RELAUNCHES, Endings, Figures, Info
 from kerasrl.spaces.columns import Arrays
 from kerasrl.updates.rewards import RUNNING_RETURN, RunningReturn
 
@@ -33,6 +33,8 @@ class EpisodeStatistics:
         shape = (copies.count, *copies.task.reward_shape)
         self.numbers = np.zeros(copies.count, np.int64)
         self._returns, self._lengths = np.zeros(shape), np.zeros(copies.count, np.int64)
+        self._real: np.ndarray | None = None  # of the last step
+        self._in_fit = in_fit
         self._running = None if gamma is None else RunningReturn(gamma, shape)
 
     def begin(self, copies: np.ndarray) -> None:
@@ -46,6 +48,7 @@ class EpisodeStatistics:
     def add(self, reward: np.ndarray, real: np.ndarray | None) -> Arrays:
         """Counts a step, and returns its columns. It did not happen where `real` is false."""
         columns = {"episode": self.numbers, "time": self._lengths.copy()}
+        self._real = real
         reward = reward if real is None else (reward.T * real).T
         self._returns += reward
         self._lengths += 1 if real is None else real
@@ -54,25 +57,41 @@ class EpisodeStatistics:
         return columns
 
     def with_steps(self, copies: np.ndarray) -> np.ndarray:
-        """Those whose episode has a step that was not discarded."""
-        return copies if self._copies.keeps_score else copies[self._lengths[copies] > 0]
+        """Those whose episode has a step that was not discarded. `play` must hear of all."""
+        keeps_all = self._copies.keeps_score or not self._in_fit
+        return copies if keeps_all else copies[self._lengths[copies] > 0]
 
     def endings(
         self, copies: np.ndarray, infos: Mapping[int, Info], means: Mapping[int, Info], steps: int
     ) -> Endings:
-        """These copies' episodes so far. A team reports the `means` of its agents' infos."""
+        """These copies' episodes so far. A team reports the `means` of its agents' infos.
+
+        The figures of an episode that a crash cut short are NaN, as is an absent agent's return.
+        """
         returns, source = self._returns[copies], self._copies
         if source.keeps_score:
             pairs = zip(copies.tolist(), returns, strict=True)
             returns = np.array([infos[copy].get(signals.RETURN, so_far) for copy, so_far in pairs])
+        for place, copy in enumerate(copies.tolist() if source.task.agents else ()):
+            named = set(map(str, infos[copy]))  # the last info has every agent that has left
+            took_part = [agent in named for agent in source.task.agents] | (returns[place] != 0)
+            if not named.isdisjoint(source.task.agents):
+                returns[place, ~took_part] = np.nan
         figures = {
-            "return": returns.mean(1) if source.task.agents else returns,
+            "return": np.nanmean(returns, 1) if source.task.agents else returns,
             "episode_length": self._lengths[copies],
         }
         figures |= {name: returns[:, i] for i, name in enumerate(self._agents_figures)}
         reported = []
         if source.reports_success or source.reports_figures or self._info_keys:
             reported = [self._reported((means or infos)[copy]) for copy in copies.tolist()]
+        if self._real is not None and not source.keeps_score and not self._real[copies].all():
+            whole = self._real[copies]
+            figures = {name: np.where(whole, each, np.nan) for name, each in figures.items()}
+            reported = [
+                {name: value for name, value in each.items() if is_whole or name == RELAUNCHES}
+                for each, is_whole in zip(reported, whole, strict=False)
+            ]
         where = self.numbers[copies], copies, np.full(len(copies), steps)
         return Endings(*where, figures, reported, lambda place: infos[int(copies[place])])
 

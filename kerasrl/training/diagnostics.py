@@ -89,6 +89,8 @@ class Diagnostics:
     def add(self, numbers: np.ndarray, figures: Arrays) -> None:
         """Of episodes that have ended."""
         seen, kept = self._seen, 5 * _MOST_EPISODES
+        whole = ~np.isnan(figures["return"])
+        numbers, figures = numbers[whole], {name: each[whole] for name, each in figures.items()}
         seen.longest_episode = int(figures["episode_length"].max(initial=seen.longest_episode))
         is_early = numbers < (seen.early_episodes if self._progress.updates else math.inf)
         for returns, chosen in (seen.first_returns, is_early), (seen.last_returns, ~is_early):

@@ -8,6 +8,7 @@ import tensorflow as tf
 from kerasrl.base import devices
 from kerasrl.callbacks.base import Callbacks, in_order, overriding
 from kerasrl.callbacks.csv_columns import CsvColumns
+from kerasrl.envs.adapters.games import RESULTS, GameCopies
 from kerasrl.training.env_loop import EnvLoop
 from kerasrl.training.loop import Loop
 from kerasrl.training.validation import Validation
@@ -31,6 +32,7 @@ def enter_keras(
     model, support = loop.model, loop.stock
     logged = [*loop.means.values, "steps", "steps_per_second", "updates", "success_rate"]
     if isinstance(loop, EnvLoop) and not model.run_eagerly:
+        logged += RESULTS if isinstance(loop.copies, GameCopies) else ()
         support.require_logged(logged, validation is not None)
     given = in_order(loop.callbacks)
     closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda i, _: loop.close_epoch(i))

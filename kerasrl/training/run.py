@@ -7,6 +7,7 @@ import keras
 
 from kerasrl.base.types import State
 from kerasrl.callbacks.base import Callbacks, overriding
+from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import Opponents
 from kerasrl.saving import identity, migrations, weights
 from kerasrl.training.env_loop import EnvLoop
@@ -24,6 +25,10 @@ class Run:
         self.history, self.is_saved = WholeHistory(), False
         self._trainee, self._model = trainee, trainee.model
         self._saved: list[tuple[State, str]] = []  # the furthest last
+
+    @property
+    def copies(self) -> Copies:
+        return self._loop.copies
 
     def resume(self, state: State, source: str) -> None:
         state = migrations.checkpoint(self._model.Config, state, source)

@@ -19,9 +19,10 @@ from kerasrl.envs.adapters import opponents
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.opening import Env, Source, is_instance
 from kerasrl.policies.players import accepts
-from kerasrl.rollouts.playing import Trial, play
+from kerasrl.rollouts.playing import Trial, play, time_limit
 from kerasrl.saving import files
 
+_LONGEST = 1000  # steps, where the env has no time limit: a GIF's frames are all held in memory
 _TAGS = {
     ".mp4": '<video controls loop src="data:video/mp4;base64,{}"></video>',
     ".gif": '<img alt="The agent playing" src="data:image/gif;base64,{}">',
@@ -48,7 +49,7 @@ def watch(
     episodes: int = 1,
     seed: int = 0,
     deterministic: bool = True,
-    max_episode_steps: int = 1000,
+    max_episode_steps: int | None = None,
     fps: float | None = None,
     opponent: opponents.Opponent = None,
 ) -> Video:
@@ -61,7 +62,8 @@ def watch(
         episodes: Episode i starts from `seed + i`, as in `evaluate`.
         seed: That of the first episode.
         deterministic: Whether to take the best actions.
-        max_episode_steps: Where an episode is cut.
+        max_episode_steps: Where an episode is cut. By default at the env's time limit, and without
+            one at 1,000 steps, which leaves its return NaN.
         fps: Frames a second. By default the env's own.
         opponent: For a turn-based game, as in `evaluate`. There is a frame for every seat's move.
     """
@@ -70,14 +72,15 @@ def watch(
         raise ValueError(f"The path must end in .mp4 or .gif: {path}.")
     seed = whole_number(seed, "seed", low=0)
     trial = Trial.checked(episodes, seed, deterministic, max_episode_steps)
-    trial = dataclasses.replace(trial, warns_of_cap=False, most_at_once=1)
     imageio = require("imageio.v2", "notebooks")
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(agent.open(_rendering(env)))
         opponents.seat(opponent, envs)
         source = envs.sources[0]
-        rng = dataclasses.replace(agent.progress, seed=seed).rng("evaluation")
-        rate = fps or getattr(source, "metadata", {}).get("render_fps") or 30
+        is_ours = max_episode_steps is None
+        cap = trial.step_cap or time_limit(envs) or _LONGEST
+        trial = dataclasses.replace(trial, step_cap=cap, warns_of_cap=is_ours, most_at_once=1)
+        rate = fps or (getattr(source, "metadata", None) or {}).get("render_fps") or 30
         target = path or Path(stack.enter_context(tempfile.TemporaryDirectory()), "inline.mp4")
         options = {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error"}
         if suffix == ".gif":
@@ -89,10 +92,10 @@ def watch(
 
             if isinstance(envs, GameCopies):
                 envs.after_move = film
-                played = play(agent.policy, envs, trial, rng=rng)
+                played = play(agent.policy, envs, trial)
             else:
-                played = play(agent.policy, envs, trial, on_step=film, rng=rng)
-        returns = [each.figures["return"] for each in played]
+                played = play(agent.policy, envs, trial, on_step=film)
+        returns = [np.nan if is_ours and each.is_cut else each.figures["return"] for each in played]
         return Video(returns, suffix, Path(target).expanduser().read_bytes())
 
 

@@ -20,7 +20,8 @@ def test_an_env_that_never_ends_is_capped_with_a_warning(agent):
     assert figures == {"return": 50, "return_std": 0, "episode_length": 50}
 
 
-def test_there_is_a_cap_by_default(agent):
+def test_there_is_a_cap_by_default(agent, monkeypatch):
+    monkeypatch.setattr("kerasrl.rollouts.playing._PATIENCE", 30_001)
     with pytest.warns(UserWarning, match="stopped at"):
         assert agent.evaluate(Counter(10**6), 1)["episode_length"] < 10**6
 

@@ -6,14 +6,13 @@ import keras
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from pettingzoo.classic import tictactoe_v3
 
 import kerasrl
 from benchmarks import suite
 from benchmarks.everyday_envs import Fares, Heating, Inventory
-from kerasrl.experiments import runs, store
+from kerasrl.experiments import runs
 from kerasrl.experiments.candidates import Factory, sorted_out
-from kerasrl.experiments.fingerprint import fingerprint
+from kerasrl.experiments.result import Comparison
 from tests.toys.envs import Drift
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Nothing has been learned yet")
@@ -143,11 +142,6 @@ def test_a_directory_reuses_only_what_matches(tmp_path, fits):
         assert run() == first and fits == [0]
 
 
-def test_a_turn_based_game_is_known_again_by_its_fingerprint():
-    assert store.env_fingerprint(tictactoe_v3.env) == store.env_fingerprint(tictactoe_v3.env)
-    assert store.env_fingerprint(tictactoe_v3.env) != store.env_fingerprint(Drift)
-
-
 def test_a_long_run_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "CHECKPOINT_EVERY", 20)
     run = functools.partial(compare, {"a": kerasrl.DQN(**TINY)}, Drift, 60, seeds=1)
@@ -165,27 +159,22 @@ def test_a_long_run_goes_on_from_its_checkpoint(tmp_path, monkeypatch):
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
 
 
-CELL = """
-PRICE = {price}
-def cost(): return PRICE
-class Shop:
-    def step(self): return self.result + cost() * {factor}
-result = {unrelated}
-"""
+def test_a_run_that_fails_counts_as_the_lowest():
+    outcomes = {
+        (name, seed): runs.Outcome({"return": score}) if score else runs.Outcome(error="It raised.")
+        for name, scores in {"brittle": [0, 0, 0, 8], "steady": [2, 3, 4, 9]}.items()
+        for seed, score in enumerate(scores)
+    }
+    result = Comparison(outcomes)
+    assert result.table.iqm.to_dict() == {"steady": 3.5, "brittle": 2}
+    assert result.pairs.difference["steady", "brittle"] == 1.5
+    assert result.probability("brittle", "steady") == 3 / 16
 
 
-def test_a_fingerprint_follows_code_and_what_it_reads():
-    def of(price=1, factor=2, unrelated=0, above=""):
-        names = {"__name__": "__main__"}
-        exec(above + CELL.format(price=price, factor=factor, unrelated=unrelated), names)
-        return fingerprint(names["Shop"])
-
-    assert of() == of(unrelated=1, above="\n\n# moved\n")
-    assert len({of(), of(price=2), of(factor=3)}) == 3
-    relu, twin, tanh = (
-        keras.Sequential([keras.layers.Dense(2, a)]) for a in ("relu", "relu", "tanh")
-    )
-    assert fingerprint(relu) == fingerprint(twin) != fingerprint(tanh)
+def test_a_figure_keeps_a_column_beside_one_of_its_name():
+    outcome = runs.Outcome({"return": 1.0, "error": 2.0, "info_error": 3.0})
+    row = Comparison({("a", 0): outcome}).runs.iloc[0]
+    assert (row.error, row.info_info_error, row.info_error) == (None, 2, 3)
 
 
 @pytest.mark.filterwarnings("ignore:Every candidate is a fixed policy")
@@ -196,4 +185,4 @@ def test_the_suite_scores_random_play_0_and_the_rule_1(env, tmp_path, monkeypatc
     candidates = {"random": "random", "a|b": env.rule}
     scores = suite.run(candidates, tasks, tmp_path, 2, episodes=3, evaluation_seed=0)
     assert scores["random"].tolist() == [[0, 0]] and scores["a|b"].tolist() == [[1, 1]]
-    assert "| a\\|b |" in (table := suite.table(tasks, scores)) and "1.00 (1.00 to 1.00)" in table
+    assert "| a\\|b |" in (table := suite.table(tasks, scores)) and "| 0.00 | 1.00 |" in table

@@ -14,6 +14,8 @@ DRAWS = {
     "uniform": lambda rng, shape: rng.uniform(0, 500, shape),
     "skewed": lambda rng, shape: -rng.exponential(50, shape),
     "one run in five fails": lambda rng, shape: rng.normal(rng.random(shape) > 0.2, 0.1),
+    "1 in two runs of three, else 0": lambda rng, shape: 1.0 * (rng.random(shape) < 2 / 3),
+    "the same, with a little noise": lambda rng, shape: rng.normal(rng.random(shape) < 2 / 3, 0.01),
 }
 
 
@@ -25,7 +27,9 @@ def rates(draw, tasks, seeds, trials, seed=0):
     samples = draw(rng, (trials, 2, tasks, seeds)) + offsets
     own = [statistics.interquartile_mean(a) for a, _ in samples]
     gaps = [statistics.difference(a, b) for a, b in samples]
-    covered = np.mean([low <= truth <= high for _, low, high in own])
+    covered = np.mean(
+        [not (truth < low or truth > high) for _, low, high in own]
+    )  # or is not given
     return covered, np.mean([low > 0 or high < 0 for _, low, high in gaps])
 
 
@@ -33,6 +37,28 @@ def rates(draw, tasks, seeds, trials, seed=0):
 def test_coverage_and_false_alarms(tasks, seeds):
     covered, alarms = rates(DRAWS["normal"], tasks, seeds, 200)
     assert 0.92 <= covered <= 0.99 and alarms <= 0.1
+
+
+@pytest.mark.parametrize("seeds", [3, 5, 10, 20])
+def test_coverage_where_a_run_either_succeeds_or_fails(seeds):
+    """Over every count of successes. The ends come from random draws, so 5% is met only nearly."""
+    samples = [1.0 * (np.arange(seeds) < count) for count in range(seeds + 1)]
+    of_runs = np.array([statistics.interquartile_mean(s[None], np.arange(2.0)) for s in samples])
+    of_episodes = np.array(list(map(statistics.mean, samples)))
+    for chance in np.linspace(0.05, 0.95, 19):
+        odds = stats.binom.pmf(np.arange(seeds + 1), seeds, chance)
+        for found, truth in (of_runs, np.clip(2 * chance - 0.5, 0, 1)), (of_episodes, chance):
+            assert odds @ ((truth < found[:, 1] - 1e-9) | (truth > found[:, 2] + 1e-9)) < 0.055
+
+
+def test_equal_runs_are_no_certainty():
+    ones = np.ones((1, 5))
+    assert np.isnan(statistics.interquartile_mean(ones).low)
+    assert np.isnan(statistics.difference(ones, ones).low)
+    assert 0 < statistics.difference(ones, 0 * ones).low < 0.5
+    alike = ones + np.linspace(0, 0.01, 5)
+    assert statistics.interquartile_mean(alike, seen=np.zeros(1)).low < 0.6
+    assert statistics.interquartile_mean(np.ones((1, 13))) == (1, 1, 1)
 
 
 def test_the_percentile_bootstrap_would_fail_that():
@@ -71,6 +97,6 @@ def test_failed_runs_are_left_out_but_not_a_whole_task():
 
 if __name__ == "__main__":
     for name, tasks in [*((name, 1) for name in DRAWS), ("normal", 8)]:
-        found = (rates(DRAWS[name], tasks, seeds, 1000, seed=1) for seeds in (3, 5, 10))
+        found = (rates(DRAWS[name], tasks, seeds, 400, seed=1) for seeds in (3, 5, 10))
         cells = " | ".join(f"{covered:.1%}, {alarms:.1%}" for covered, alarms in found)
         print(f"| {name}{f', {tasks} tasks' * (tasks > 1)} | {cells} |", flush=True)

@@ -55,4 +55,5 @@ result = kerasrl.compare(
     seeds=3,
     directory=sys.argv[1],
     processes=int(sys.argv[2]),
+    verify=False,  # an agent of one's own goes to other processes only so
 )

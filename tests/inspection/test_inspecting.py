@@ -102,13 +102,31 @@ def test_the_distribution_is_that_of_exploring_in_the_envs_own_actions(name):
     acted = agent.act(np.repeat(seen, 4000, 0), deterministic=False)
     drawn = agent.distribution(seen[0]).sample(4000, seed=(0, 1))
     for key in NESTED:
-        ours = np.clip(drawn[key], 10, 20) if key == "price" else drawn[key].numpy()
+        ours = drawn[key].numpy()
         for moment in (np.mean, np.std):
             assert moment(ours, 0) == pytest.approx(moment(acted[key], 0), abs=0.15)
     shares = np.bincount(acted["gear"] + 1) / 4000
     assert agent.action_probabilities(seen[0])[6:] == pytest.approx(shares, abs=0.03)
     batch = agent.distribution(observations(env, 3))
     assert batch.log_prob(batch.sample(seed=(0, 1))).shape == (3,)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
+def test_a_distribution_keeps_to_the_bounds_and_to_whole_numbers(name, dtype):
+    space = spaces.Box(2, 5, (1,), dtype)
+    agent = busy(name, env := toy(name, action_space=space))
+    policy = agent.distribution(observations(env, 1)[0])
+    drawn = policy.sample(20_000, seed=(0, 1)).numpy()
+    assert 2 <= drawn.min() < drawn.max() <= 5 and (drawn == drawn.astype(dtype)).all()
+    if dtype is np.int64:
+        shares = [np.mean(drawn == value) for value in range(2, 6)]
+        assert policy.prob([[2.0], [3], [4], [5]]).numpy() == pytest.approx(shares, abs=0.02)
+    elif name == "PPO":
+        assert float(policy.prob([5.0])) == pytest.approx(np.mean(drawn == 5), abs=0.02)
+        moments = np.array([policy.mean()[0], policy.stddev()[0], policy.entropy()])
+        expected = [drawn.mean(), drawn.std(), -np.mean(policy.log_prob(drawn))]
+        assert moments == pytest.approx(expected, abs=0.03) and policy.prob([5.1]) == 0
 
 
 def test_masks_and_memory():

@@ -18,6 +18,13 @@ from tests.stored.make_names import UNLISTED
 from tests.stored.names import exported, find, is_called, meaning_of, methods
 
 HERE = Path(__file__).parent
+# Made on purpose. The changelog has the upgrade step for each.
+BREAKS = {
+    "kerasrl.compare: max_episode_steps was 30000 by default",
+    "kerasrl.evaluate: max_episode_steps was 30000 by default",
+    "Agent.evaluate: max_episode_steps was 30000 by default",
+    "kerasrl.watch: max_episode_steps was 1000 by default",
+}
 
 
 def released(kind):
@@ -60,7 +67,7 @@ def test_released_names_exist_and_take_the_same_calls():
     for name, *signature in released("name"):
         found = find(name)
         faults += [f"{name}: {why}" for old in signature for why in broken_calls(old, found)]
-    assert not faults, "\n".join(faults)
+    assert set(faults) == BREAKS
 
 
 def test_released_names_stay_in_their_all():

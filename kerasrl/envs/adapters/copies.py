@@ -49,6 +49,7 @@ class Copies:
     sources: Sequence[Any]  # the env objects
     reports_success = reports_figures = False
     reported_figures: Iterable[str] = ()
+    is_endless = False  # whether `play` has found an episode that does not end
     keeps_score = False  # whether last infos hold `signals.RETURN`, even of episodes with no step
 
     def reset(self, seed: int) -> Arrays:

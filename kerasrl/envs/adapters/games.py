@@ -51,8 +51,11 @@ class _Game:
     seed: int  # which gives the deal, the learner's seat and the opponents' choices
     rng: np.random.Generator
     opponent: int
-    returns: dict[Hashable, float]
+    learner: Hashable
+    is_redealt: bool
+    returns: dict[Hashable, float]  # of the seats that have been in it
     memories: list[Arrays]  # by seat
+    lingering: set[Hashable] = dataclasses.field(default_factory=set)  # out, but in `env.agents`
     moves: list[list[np.ndarray]] = dataclasses.field(default_factory=list)  # of every seat
     ending: tuple[bool, bool] | None = None  # the learner's terminated and truncated
     info: dict[str, Any] = dataclasses.field(default_factory=dict)  # its last
@@ -86,6 +89,10 @@ class GameCopies(EnvList):
         seed = int(self._games[copy].rng.integers(2**30)) if seed is None else seed
         self._deal(copy, seed)
         self._play_on(copy, view)  # what it earns before its first move is no move's doing
+        if self._games[copy].learner not in self._games[copy].returns:
+            # Only the game's end shows that a seat was not dealt in, since it might join late.
+            self._deal(copy, seed, is_redealt=True)
+            self._play_on(copy, view)
 
     def step_one(self, copy: int, action: Sequence[np.ndarray], step: Step) -> None:
         game = self._games[copy]
@@ -107,13 +114,15 @@ class GameCopies(EnvList):
         return [
             {"seed": g.seed, "rng": g.rng.bit_generator.state, "opponent": g.opponent}
             | {"memories": g.memories, "moves": [list(map(np.asarray, m)) for m in g.moves]}
+            | ({"redealt": True} if g.is_redealt else {})
             for _, g in sorted(self._games.items())
         ]
 
     def _retrace_one(self, copy: int, journal: State | None, saved: Arrays) -> bool:
         if journal is None:
             return False
-        game, view, moves = self._deal(copy, journal["seed"]), self.blank_view(), journal["moves"]
+        game = self._deal(copy, journal["seed"], "redealt" in journal)
+        view, moves = self.blank_view(), journal["moves"]
         game.opponent, game.memories = journal["opponent"], journal["memories"]
         game.rng.bit_generator.state = journal["rng"]
         for move in moves:
@@ -124,17 +133,19 @@ class GameCopies(EnvList):
         is_same = all(np.array_equal(view[name][copy], saved[name][copy]) for name in view)
         return is_same and len(game.moves) == len(moves)
 
-    def _deal(self, copy: int, seed: int) -> _Game:
+    def _deal(self, copy: int, seed: int, is_redealt: bool = False) -> _Game:
         assert self.opponents is not None
         self.sources[copy].reset(seed=seed) if copy else self.first_reset(seed)
         rng = np.random.default_rng([seed, 1])  # apart from the env's own stream of that seed
-        returns, memories = dict.fromkeys(self._seats, 0.0), [Arrays() for _ in self._seats]
-        self._games[copy] = _Game(seed, rng, self.opponents.draw(rng), returns, memories)
+        dealt, opponent = self.sources[copy].agents, self.opponents.draw(rng)
+        seats = [seat for seat in self._seats if seat in dealt or not is_redealt]
+        if not seats:
+            raise ValueError("The game has no player after its `reset`. List them in `agents`.")
+        returns, memories = dict.fromkeys(dealt, 0.0), [Arrays() for _ in self._seats]
+        learner = seats[seed % len(seats)]
+        self._games[copy] = _Game(seed, rng, opponent, learner, is_redealt, returns, memories)
         self.after_move()
         return self._games[copy]
-
-    def _learner(self, game: _Game) -> Hashable:
-        return self._seats[game.seed % len(self._seats)]
 
     def _move(self, copy: int, leaves: list[np.ndarray]) -> None:
         self._games[copy].moves.append(leaves)
@@ -144,8 +155,8 @@ class GameCopies(EnvList):
     def _play_on(self, copy: int, view: Arrays) -> float:
         """Up to the learner's turn, or if it is out, to the game's end. Returns its reward."""
         assert self.opponents is not None
-        game, learner = self._games[copy], self._learner(self._games[copy])
-        before, is_first = game.returns[learner], not game.moves
+        game, learner = self._games[copy], self._games[copy].learner
+        before, is_first = game.returns.get(learner, 0.0), not game.moves
         for _ in range(_MOST_MOVES_OF_OTHERS):
             seat, observation, info = self._next_turn(copy, view)
             if seat is None or seat == learner:
@@ -163,19 +174,28 @@ class GameCopies(EnvList):
             game.ending = game.ending or (True, False)  # it was removed without a last turn
             if is_first:
                 self._show_anything(view, copy)
-        return game.returns[learner] - before
+        return game.returns.get(learner, 0.0) - before
 
     def _next_turn(self, copy: int, view: Arrays) -> tuple[Hashable, Nest, dict[str, Any]]:
         """The seat to move, or None at the end. It sees off those who are out on the way.
 
         What the learner is shown goes into `view`.
         """
-        env, game = self.sources[copy], self._games[copy]
-        while env.agents:
+        env, game, idle = self.sources[copy], self._games[copy], 0
+        while not game.lingering.issuperset(env.agents):
             seat = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
-            game.returns[seat] += one_number(reward)
-            is_out, is_learner = terminated or truncated, seat == self._learner(game)
+            is_out, is_learner = terminated or truncated, seat == game.learner
+            if is_out and seat in game.lingering:
+                if (idle := idle + 1) > len(self._seats) ** 2:
+                    raise ValueError(
+                        f"The game has ended {seat}, but keeps it in `agents` and gives no other "
+                        "player a turn. Make `step(None)` remove it, as `_was_dead_step` does."
+                    )
+                env.step(None)
+                continue
+            game.lingering.discard(seat)
+            game.returns[seat] = game.returns.get(seat, 0.0) + one_number(reward)
             if is_learner:
                 self._reader.write(view, copy, observation, info)
             if not is_out:
@@ -183,6 +203,7 @@ class GameCopies(EnvList):
             if is_learner:
                 game.ending, game.info = (bool(terminated), bool(truncated)), snapshot(dict(info))
             env.step(None)
+            game.lingering.update({seat}.intersection(env.agents))
         return None, (), {}
 
     def _show_anything(self, view: Arrays, copy: int) -> None:
@@ -196,7 +217,7 @@ class GameCopies(EnvList):
     def _result(self, game: _Game) -> dict[str, Any]:
         assert self.opponents is not None
         others = dict(game.returns)
-        own = others.pop(self._learner(game))
+        own = others.pop(game.learner)
         margins = np.sign([own - other for other in others.values()] or [0.0])
         self.opponents.report(game.opponent, float(0.5 + 0.5 * margins.mean()))
         self.reports_success |= "is_success" in game.info

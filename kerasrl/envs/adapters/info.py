@@ -28,13 +28,17 @@ class EnvInfo:
 def is_for_a_team(env: Any) -> bool:
     """Whether its agents act at once. Only a step shows if a Tuple has a reward for each part."""
     if hasattr(env, "possible_agents"):
-        return not is_game(env) or env.metadata.get("is_parallelizable", False)
+        return not is_game(env) or is_parallelizable(env)
     if not has_space_per_agent(env):
         return False
     env.reset(seed=0)
     space = copy.deepcopy(env.action_space)
     space.seed(0)
     return np.shape(env.step(space.sample())[1]) == (len(space),)
+
+
+def is_parallelizable(game: object) -> bool:
+    return (getattr(game, "metadata", None) or {}).get("is_parallelizable", False)
 
 
 def has_space_per_agent(env: object) -> bool:

@@ -9,7 +9,7 @@ from kerasrl.base.extras import require
 from kerasrl.envs import signals
 from kerasrl.envs.adapters.copies import EnvList, Step
 from kerasrl.envs.adapters.first_reset import FirstReset
-from kerasrl.envs.adapters.info import has_space_per_agent
+from kerasrl.envs.adapters.info import has_space_per_agent, is_parallelizable
 from kerasrl.envs.adapters.mask_method import MasksOfTeam, method_of, with_masks
 from kerasrl.envs.adapters.reading import Reader, as_number, one_number
 from kerasrl.envs.adapters.snapshots import snapshot
@@ -39,7 +39,7 @@ def _of_pettingzoo(env: Any) -> Any:
             "with one reward, use a single agent such as kerasrl.PPO. If it has a reward for each "
             "agent, give it a Tuple of observation spaces and one of action spaces."
         )
-    if not env.metadata.get("is_parallelizable", False):
+    if not is_parallelizable(env):
         raise ValueError(
             "This env is turn-based: each move changes what the next player sees, so PettingZoo "
             "cannot convert it, and a team's agents act at once. Give it to a single agent, such "
