@@ -67,6 +67,9 @@ class Config(Settings):
     num_envs: int | None = setting(None, "Copies that `fit` makes of an id or a function.", low=1)
     gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
     learning_rate: Rate = setting(3e-4, "A number, or a kerasrl or Keras schedule.", low=0)
+    anneal: float = setting(
+        0.0, "The last share of each fit, over which plain learning rates fall to 0.", low=0, high=1
+    )
     weight_decay: float = setting(0.0, "Decoupled weight decay.", low=0)
     max_grad_norm: float | None = setting(None, "Clips each role's gradient norm.", above=0)
     hidden_units: tuple[int, ...] = setting(
@@ -130,6 +133,9 @@ class Config(Settings):
             yield "there is no hidden layer", "activation body unit_norm"
         elif self.body == "plain":
             yield '`body` is "plain"', "unit_norm"
+        rates = self.learning_rate, getattr(self, "critic_learning_rate", None)
+        if not any(isinstance(rate, float) for rate in rates):
+            yield "the learning rate follows a schedule", "anneal"
         if self.encoder is not None:
             yield "there is an `encoder`", "convolutions"
 
@@ -177,17 +183,30 @@ class OffPolicyConfig(Config):
     log_share: float = setting(0.5, "Of each batch, where `fit` has `logs`.", above=0, high=1)
     train_freq: int = setting(1, "Steps between rounds of updates, over all copies.", low=1)
     gradient_steps: int = setting(1, "Updates per round.", low=1)
-    n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1)
+    n_step: int = setting(1, "Rewards summed before bootstrapping, at first.", low=1)
+    n_step_decay: float | None = setting(
+        0.5, "The progress by which `n_step` has fallen to 1. None: it stays.", above=0, high=1
+    )
     prioritized: bool | Prioritized = setting(False, "Replay large errors more often.")
     tau: float = setting(0.005, "How far a target moves toward its network.", above=0, high=1)
     exploration: Noise | None = setting(None, "Noise on actions, from `kerasrl.exploration`.")
     hindsight: bool | Hindsight = setting(False, "Also replay steps with goals that were reached.")
+
+    def implied(self) -> State:
+        """The later steps of a relabelled return were aimed at another goal."""
+        return {"n_step": 1} if self.hindsight else {}
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        yield from super().unused()
+        if self.n_step == 1:
+            yield "`n_step` is 1", "n_step_decay"
 
     def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
         options = {
             "capacity": self.buffer_size,
             "gamma": self.gamma,
             "n_step": self.n_step,
+            "n_step_decay": self.n_step_decay,
             "prioritized": self.prioritized,
         }
         feed = functools.partial(

@@ -29,9 +29,11 @@ class Head(Settings):
 
 
 class Mean(Head):
-    """One Q-value, with the Huber loss."""
+    """One Q-value, with the squared loss."""
 
-    huber_delta: float | None = setting(1.0, "None: the squared loss throughout.", above=0)
+    huber_delta: float | None = setting(
+        None, "Errors beyond this count linearly, as for a median.", above=0
+    )
 
     @property
     def size(self) -> int:

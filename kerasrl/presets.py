@@ -14,6 +14,8 @@ from kerasrl.agents.sac import SAC
 from kerasrl.agents.td7 import TD7
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.exploration import EpsilonGreedy, OrnsteinUhlenbeck
+from kerasrl.heads import Mean
+from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
 
 __all__ = ["Preset", "load", "names"]
@@ -49,14 +51,18 @@ _TD7_MUJOCO = {
     "learning_starts": 25_000,
     "train_freq": 50,
     "gradient_steps": 50,
-    "logit_penalty": 0.0,  # as in the paper
+    "logit_penalty": 0.0,  # these two as in the paper
+    "prioritized": Prioritized(alpha=0.4, beta=0.0),
 }
+# As DQN is usually published.
+_CLASSIC = {"body": "plain", "normalize_rewards": False, "head": Mean(1.0)}
 _PRESETS = {
     "dqn-acrobot": Preset(
         DQN,
         "Acrobot-v1",
         100_000,
         settings={
+            **_CLASSIC,
             "learning_rate": Linear(1e-3, 0),
             "buffer_size": 50_000,
             "gradient_steps": 2,
@@ -70,6 +76,8 @@ _PRESETS = {
         "MountainCar-v0",
         120_000,
         settings={
+            **_CLASSIC,
+            "n_step_decay": None,
             "gamma": 0.98,
             "learning_rate": Linear(4e-3, 0),
             "buffer_size": 10_000,
@@ -86,6 +94,8 @@ _PRESETS = {
         1_000_000,
         16,
         {
+            "learning_rate": 3e-4,
+            "anneal": 0.0,
             "rollout_steps": 1024,
             "gamma": 0.999,
             "gae_lambda": 0.98,
@@ -126,6 +136,8 @@ _PRESETS = {
         500_000,
         4,
         {
+            **_CLASSIC,
+            "n_step_decay": None,
             "convolutions": ((16, 8, 4), (32, 4, 2), (32, 3, 2)),  # a CPU can afford these
             "hidden_units": (),
             "learning_rate": Linear(5e-4, 5e-5),

@@ -92,3 +92,13 @@ class Piecewise(Schedule):
 
     def numbers(self) -> Iterable[float]:
         return (value for _, value in self.points)
+
+
+class Rest(Schedule):
+    """What is left of a schedule from `progress` on, stretched over the whole of a new run."""
+
+    schedule: Schedule
+    progress: float
+
+    def __call__(self, progress: Any) -> Any:
+        return self.schedule(self.progress + progress * (1 - self.progress))

@@ -14,7 +14,7 @@ import tensorflow as tf
 from kerasrl import heads, ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation
-from kerasrl.config import OffPolicyConfig, Rate, setting
+from kerasrl.config import BodyName, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import EpsilonGreedy, Noise
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
@@ -33,10 +33,13 @@ class DQN(Agent):
         game_defaults: ClassVar[Mapping[str, object]] = {
             "exploration": EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2)),
             "n_step": 1,
-            "learning_rate": Linear(1e-3, 0.0),
+            "anneal": 1.0,
         }
         learning_rate: Rate = 1e-3
+        anneal: float = 0.5
         hidden_units: tuple[int, ...] = (128, 128)
+        body: BodyName = "normalized"
+        normalize_rewards: bool = True
         batch_size: int = 128
         train_freq: int = 4
         n_step: int = 3
@@ -56,7 +59,8 @@ class DQN(Agent):
 
         def implied(self) -> dict[str, object]:
             """A soft step that seldom comes would leave the target far behind."""
-            return {"tau": 1.0} if self.target_update_interval != 1 else {}
+            periodic = {"tau": 1.0} if self.target_update_interval != 1 else {}
+            return super().implied() | periodic | ({"body": "plain"} if self.noisy else {})
 
     def build_networks(self, make: Builder) -> None:
         config = self.config
@@ -112,7 +116,7 @@ class Rainbow(DQN):
     class Config(DQN.Config):
         game_defaults: ClassVar[Mapping[str, object]] = {}  # its noisy layers go on exploring
         head: heads.Head = heads.Categorical()
-        normalize_rewards: bool = True  # which brings most tasks' returns within the support
+        body: BodyName = "plain"
         noisy: bool = True
         exploration: Noise | None = None
         prioritized: bool | Prioritized = Prioritized(alpha=0.5)

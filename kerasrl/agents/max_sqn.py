@@ -37,6 +37,7 @@ class MaxSQN(Agent):
 
     class Config(EntropyConfig):
         learning_rate: Rate = 1e-3
+        anneal: float = 0.5
         hidden_units: tuple[int, ...] = (128, 128)
         batch_size: int = 128
         train_freq: int = 4

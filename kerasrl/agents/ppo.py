@@ -12,10 +12,9 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation, Scalar, Tensors
-from kerasrl.config import ClippedConfig
+from kerasrl.config import ClippedConfig, Rate
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
 from kerasrl.ops.batch import Batch
-from kerasrl.schedules import Linear
 
 
 class PPO(Agent):
@@ -25,10 +24,13 @@ class PPO(Agent):
         # Without entropy, self-play soon repeats one game, and forgets the rest.
         game_defaults: ClassVar[Mapping[str, object]] = {
             "ent_coef": 0.1,
-            "learning_rate": Linear(2e-3, 0.0),
+            "learning_rate": 2e-3,
+            "anneal": 1.0,
             "batch_size": 128,
             "n_epochs": 4,
         }
+        learning_rate: Rate = 5e-4
+        anneal: float = 0.5
 
     def build_networks(self, make: Builder) -> None:
         self.critic = make.critic(output_gain=1.0)

@@ -1,7 +1,8 @@
 """Parallelised Q-learning (Gallici et al., arXiv:2407.04811): no replay and no target network.
 
 LayerNorm steadies it in their place. The targets are Q(λ) returns, worked out once for each
-rollout, and not cut at random actions. It uses Adam, where the paper has RAdam, and scales rewards.
+rollout. Unlike the paper, it cuts them at random actions as Watkins did, uses Adam in place of
+RAdam, and scales rewards.
 """
 
 import tensorflow as tf
@@ -24,7 +25,8 @@ class PQN(Agent):
     takes = "one choice"
 
     class Config(OnPolicyConfig):
-        learning_rate: Rate = Linear(1e-3, 0.0)
+        learning_rate: Rate = 1e-3
+        anneal: float = 1.0
         max_grad_norm: float | None = 10.0
         hidden_units: tuple[int, ...] = (128, 128)
         body: BodyName = "normalized"
@@ -32,10 +34,11 @@ class PQN(Agent):
         batch_size: int | None = 64
         n_epochs: int = 4
         exploration: Noise | None = setting(
-            EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2)), "From `kerasrl.exploration`."
+            EpsilonGreedy(Linear(1.0, 0.05, fraction=0.6)), "From `kerasrl.exploration`."
         )
         huber_delta: float | None = huber_setting()
         td_lambda: float = setting(0.9, "0 is one-step Q-learning.", low=0, high=1)
+        cut_traces: bool = setting(True, "A return stops short of an action that is not the best.")
 
     def build_networks(self, make: Builder) -> None:
         self.q_network = make.critic([self.actions.size])
@@ -52,10 +55,14 @@ class PQN(Agent):
 
     def annotate(self, rollout: Batch) -> Tensors:
         """G = r + γ[λG′ + (1 − λ) max Q(s′)], which is max Q(s) plus its λ-weighted TD errors."""
-        now = self.best_q(rollout.observation, rollout.mask)
+        q = self.q_network(rollout.observation)
+        now, continues = tf.reduce_max(masked(q, rollout.mask), -1), rollout["continues"]
+        if self.config.cut_traces:  # or the values would be those of the exploring policy
+            is_best = tf.cast(tf.reduce_sum(q * rollout.action, -1) >= now, tf.float32)
+            continues *= tf.concat([is_best[1:], [0.0]], 0)
         then = self.best_q(rollout.next_observation, rollout.next_mask)
         errors = ops.gae(
-            rollout.reward, rollout.discount, now, then, rollout["continues"], self.config.td_lambda
+            rollout.reward, rollout.discount, now, then, continues, self.config.td_lambda
         )
         return {"q_target": now + errors}
 

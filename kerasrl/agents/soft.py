@@ -48,6 +48,7 @@ class EntropyConfig(OffPolicyConfig):
 
 class SoftConfig(CriticConfig, EntropyConfig):
     learning_rate: Rate = 1e-3
+    anneal: float = 0.5
     hidden_units: tuple[int, ...] = (128, 128)
     batch_size: int = 128
     tau: float = 0.02

@@ -123,7 +123,7 @@ class TD7(Agent):
         activation: str = "elu"
         tau: float = 1.0
         exploration: Noise | None = Gaussian(0.1)
-        prioritized: bool | Prioritized = Prioritized(alpha=0.4, beta=0.0)
+        prioritized: bool | Prioritized = Prioritized(alpha=1.0, beta=0.0)  # with Huber, a mean
         huber_delta: float | None = 1.0
         policy_delay: int = 2
         target_noise: float = 0.2

@@ -142,6 +142,7 @@ class Assembly:
             keras.Model.compile(model, optimizers, **options)
         if asked.scheduled is not None:
             optimizers.scheduled = tuple(name for name in asked.scheduled if name in tools.roles)
+            optimizers.own_rates = asked.own_rates
         self.compilation, tools.insists_on_xla = asked, asked.jit_compile is True
         self.learner.updates.clear()
         restoring.show_to_tf_checkpoints(model, tools.progress, self.forget_old_policy)

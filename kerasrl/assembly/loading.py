@@ -7,10 +7,12 @@ from collections.abc import Callable
 import keras
 
 from kerasrl.assembly.building import Assembly, changes
-from kerasrl.base.settings import refuse_unknown
+from kerasrl.base.progress import Progress
+from kerasrl.base.settings import Settings, refuse_unknown
 from kerasrl.base.types import State
+from kerasrl.config import Config
 from kerasrl.saving import files, identity, migrations, restoring, stored_settings, weights
-from kerasrl.schedules import Schedule, value_at
+from kerasrl.schedules import Rest, Schedule, value_at
 from kerasrl.spaces import tree
 from kerasrl.updates.optimizers import Role
 
@@ -75,6 +77,7 @@ def change_settings(assembly: Assembly, settings: State) -> None:
     if config.implied() != before.implied():
         config = config.changed({k: v for k, v in config.implied().items() if k not in settings})
     changed = [name for name in settings if getattr(config, name) != getattr(before, name)]
+    config = _with_new_schedules(config, changed, model.progress)
     refusal = ValueError(
         f"With {', '.join(f'`{name}`' for name in changed)} as given, the saved weights would have "
         "another shape or meaning. Leave out what changes the networks or their inputs, or make a "
@@ -99,6 +102,29 @@ def change_settings(assembly: Assembly, settings: State) -> None:
     assembly.warn_of_unused(changed)
 
 
+def _with_new_schedules(config: Config, changed: list[str], progress: Progress) -> Config:
+    """A new schedule runs over the steps to come, and so does what is left of the others.
+
+    One of a learning rate begins again, since it may have ended at zero.
+    """
+    values, done = config.values(), progress.fraction
+    if all(_rest(values[name], done) == values[name] for name in changed):
+        return config
+    progress.restarted_at = progress.steps
+    others = (name for name in values if name not in changed and "learning_rate" not in name)
+    return config.changed({name: _rest(values[name], done) for name in others})
+
+
+def _rest(value: object, done: float) -> object:
+    if isinstance(value, Schedule):
+        return Rest(value, done)
+    if isinstance(value, Settings):
+        return value.changed({name: _rest(own, done) for name, own in value.values().items()})
+    if isinstance(value, dict):
+        return {key: _rest(own, done) for key, own in value.items()}
+    return tuple(_rest(item, done) for item in value) if isinstance(value, tuple) else value
+
+
 def _other_meanings(model: keras.Model, saved: State, ours: State) -> dict[str, str]:
     before, now = (stored_settings.meanings(model.Config, each) for each in (saved, ours))
     return identity.differences({name: before[name] for name in before if name in now}, now)
@@ -108,7 +134,7 @@ def _keep_optimizers(
     assembly: Assembly, old: keras.optimizers.Optimizer, roles: dict[str, Role], settings: State
 ) -> None:
     """Each role keeps its optimizer and that one's state. Only a new rate or decay replaces one."""
-    made, scheduled = {}, set(old.scheduled)
+    made, scheduled, own = {}, set(old.scheduled), set(old.own_rates)
     for name in old.names:
         role, inner = assembly.tools.roles[name], getattr(old[name], "inner_optimizer", old[name])
         config = inner.get_config()
@@ -118,12 +144,18 @@ def _keep_optimizers(
             if value != getattr(roles[name], key) or value in asked:
                 config[key] = keras.saving.serialize_keras_object(value_at(value, 0.0))
                 if key == "learning_rate":
+                    own.discard(name)
                     scheduled = scheduled - {name} | (
                         {name} if isinstance(value, Schedule) else set()
                     )
         made[name] = type(inner).from_config(config)
-    following = tuple(sorted(scheduled))
-    assembly.compile(dataclasses.replace(assembly.compilation, optimizer=made, scheduled=following))
+    asked_for = dataclasses.replace(
+        assembly.compilation,
+        optimizer=made,
+        scheduled=(*sorted(scheduled),),
+        own_rates=(*sorted(own),),
+    )
+    assembly.compile(asked_for)
     for name in old.names:
         ours, theirs = (
             [v for v in each[name].variables if v.name != "learning_rate"]

@@ -11,7 +11,15 @@ import tensorflow as tf
 
 from kerasrl.base.types import Scalar
 
-_COUNTERS = ("steps", "total_steps", "updates", "episodes", "learned_at", "observed_at")
+_COUNTERS: tuple[str, ...] = (
+    "steps",
+    "total_steps",
+    "updates",
+    "episodes",
+    "learned_at",
+    "observed_at",
+)
+_COUNTERS += ("restarted_at",)
 
 
 @dataclasses.dataclass
@@ -25,12 +33,25 @@ class Progress:
     episodes: int = 0  # begun; each has its number
     learned_at: int = 0  # `steps` at the last round of updates
     observed_at: int = 0  # `steps` when the normalisers last took in new rows
+    restarted_at: int = 0  # `steps` when the schedules began
     noise_scale: float = 0.0
+    fit_began_at: int = 0
+    on_data: float | None = None  # in a fit that takes no steps: the share of its updates done
 
     @property
     def fraction(self) -> float:
         """What schedules read: the share of `total_steps` that the updates have caught up with."""
-        return min(self.learned_at / max(self.total_steps, 1), 1.0)
+        return self._since(self.restarted_at)
+
+    @property
+    def fraction_of_fit(self) -> float:
+        """The same for the latest call of `fit` alone."""
+        return self._since(self.fit_began_at)
+
+    def _since(self, start: int) -> float:
+        if self.on_data is not None:
+            return self.on_data
+        return min(max(self.learned_at - start, 0) / max(self.total_steps - start, 1), 1.0)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """What is saved beside the weights."""
@@ -39,7 +60,7 @@ class Progress:
 
     def catch_up(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Takes those of `to_arrays`, if they are further on."""
-        saved = dict(zip(_COUNTERS, np.asarray(arrays["counters"]).tolist(), strict=True))
+        saved = dict(zip(_COUNTERS, np.asarray(arrays["counters"]).tolist(), strict=False))
         if (saved["steps"], saved["updates"]) > (self.steps, self.updates):
             vars(self).update(saved, noise_scale=float(arrays["noise_scale"][0]))
 

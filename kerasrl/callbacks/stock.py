@@ -49,6 +49,9 @@ class StockSupport(Callback):
 
         self.fixes_columns = has(keras.callbacks.CSVLogger)  # at the first epoch
         self.stops_on_nan = has(keras.callbacks.TerminateOnNaN)
+        self.sets_rates = has(keras.callbacks.LearningRateScheduler) or has(
+            keras.callbacks.ReduceLROnPlateau
+        )
         self.restores_weights = has(keras.callbacks.BackupAndRestore)  # as the fit begins
         self._callbacks, self._monitoring = callbacks, monitoring(callbacks)
         self._resumed: State = {}

@@ -28,7 +28,7 @@ from kerasrl.rollouts.means import Means
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.learner import Trainee
 
-_SHARED_PROGRESS = ("steps", "total_steps", "updates", "learned_at", "noise_scale")
+_SHARED_PROGRESS = ("steps", "total_steps", "updates", "learned_at", "restarted_at", "noise_scale")
 
 
 class Pool:

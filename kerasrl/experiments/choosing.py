@@ -133,7 +133,8 @@ def _shared(given: Situation, most_copies: int = 8, rate: float = 1e-3) -> State
     has_grids = any(0 < side < SMALLEST_PHOTOGRAPH for side in given.image_sides)
     return {
         "normalize_rewards": True,
-        "learning_rate": Linear(3e-4 if given.has_photographs else rate, 0.0),
+        "learning_rate": 3e-4 if given.has_photographs else rate,
+        "anneal": 1.0,
         **({"smallest_image": SMALLEST_PHOTOGRAPH} if has_grids else {}),
         **given.making(most_copies),
     }

@@ -32,6 +32,8 @@ class TeamConfig(CriticConfig):
             "train_freq",
             "gradient_steps",
             "n_step",
+            "n_step_decay",
+            "anneal",
             "prioritized",
             "random_steps",
         ),

@@ -9,6 +9,7 @@ from kerasrl.options.base import Option
 from kerasrl.updates.extension import Extension, Host
 
 _HELD_ROLES = ("actor", "temperature")
+_MOST_UPDATES, _MOST_STEPS, _FEWEST_ROUNDS = 2000, 16_000, 4  # of a hold that is left to us
 _LAST_REACH = 0.2  # about the size of a weight
 
 
@@ -19,9 +20,13 @@ class Inheritance(Option):
     statistics stay as they were, since they are part of the policy.
     """
 
-    hold: int = setting(2000, "Updates in which the policy does not move.", low=0)
-    release: int = setting(
-        20_000, "Updates after those, over which the reach grows until it is free.", low=1
+    hold: int | None = setting(
+        None,
+        "Updates in which the policy does not move. None: 2,000, or 16,000 steps' worth.",
+        low=0,
+    )
+    release: int | None = setting(
+        None, "Updates after those, over which it is freed. None: ten times that.", low=1
     )
 
     def extension(self, host: Host) -> Extension:
@@ -46,9 +51,24 @@ class Tether(Extension):
         for copy, weight in zip(self.inherited, self._held(), strict=True):
             copy.assign(weight)
 
+    def on_rounds(self, steps: int, updates: int) -> None:
+        """The first fit settles the lengths, since a tether that tightened would undo learning."""
+        model, hold = self.host.tools.model, _MOST_UPDATES
+        if not model.progress.updates:
+            hold = min(hold, updates * max(_MOST_STEPS // steps, _FEWEST_ROUNDS))
+        self.option = self._settled(hold)
+        model.config = model.config.changed({"inheritance": self.option})
+
+    def _settled(self, hold: int) -> Inheritance:
+        lengths = {"hold": hold, "release": 10 * hold}
+        return self.option.changed(
+            {k: v for k, v in lengths.items() if getattr(self.option, k) is None}
+        )
+
     def after_update(self) -> None:
-        done = tf.cast(self.host.tools.clock.update - self.option.hold, tf.float32)
-        share = tf.clip_by_value(done / self.option.release, 0.0, 1.0)
+        option = self._settled(_MOST_UPDATES)
+        done = tf.cast(self.host.tools.clock.update, tf.float32) - option.hold
+        share = tf.clip_by_value(done / option.release, 0.0, 1.0)
         reach = _LAST_REACH * share**2
         for weight, origin in zip(self._held(), self.inherited, strict=True):
             within = tf.clip_by_value(weight, origin - reach, origin + reach)

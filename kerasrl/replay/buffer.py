@@ -1,5 +1,6 @@
 """The replay buffer of an off-policy agent."""
 
+import math
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,13 +35,15 @@ class Replay(Storage):
         *,
         gamma: float,
         n_step: int = 1,
+        n_step_decay: float | None = None,
         prioritized: bool | Prioritized = False,
         seed: Any = None,
         steps_between: bool = False,
     ) -> None:
         super().__init__(columns, capacity)
         self.gamma = gamma
-        self.n_step = n_step
+        self.n_step = self.horizon = n_step  # the most steps of a transition, ever and now
+        self._n_step_decay = n_step_decay
         self.steps_between = steps_between and n_step > 1
         settings = Prioritized() if prioritized is True else prioritized
         self.priorities = Priorities(settings) if settings else None
@@ -52,6 +55,15 @@ class Replay(Storage):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(migrations.replay_attributes(state))
+
+    def shorten_returns(self, progress: float) -> None:
+        """A long return spreads a reward fast, but holds the mistakes of the play that followed.
+
+        Only one-step returns lead to the best policy's values, so the run ends on those.
+        """
+        if self._n_step_decay:
+            left = max(1 - progress / self._n_step_decay, 0.0)
+            self.horizon = 1 + math.ceil((self.n_step - 1) * left)
 
     def sample(self, *shape: int) -> Arrays:
         """A batch, as `sample(256)`, or a block of batches, as `sample(8, 256)`."""
@@ -120,7 +132,7 @@ class Replay(Storage):
         discount: Any = np.float32(self.gamma)
         going: Any = True
         lengths = 1
-        for _ in range(self.n_step - 1):
+        for _ in range(self.horizon - 1):
             # A team's window also stops where any one member leaves.
             left = (terminated | self.read("truncated", last)).reshape(*slots.shape, -1).any(-1)
             going = going & (self.successor[last] >= 0) & ~left

@@ -95,7 +95,7 @@ class DeviceStore:
         goes_on = is_sound & (row["time"] > 0) & (added >= copies)
         self.rows.write((slots - copies) % size, {_LINK: slots}, goes_on)
 
-    def transitions(self, slots: tf.Tensor) -> Tensors:
+    def transitions(self, slots: tf.Tensor, horizon: tf.Tensor) -> Tensors:
         """What `Replay.batch_at` gives, less the weights."""
         store, read = self._store, self.rows.read
         assert isinstance(store, Replay)
@@ -105,9 +105,9 @@ class DeviceStore:
             tf.fill(slots.shape, store.gamma * 1.0),
         )
         inside, shares = [], []
-        for _ in range(store.n_step - 1):
+        for ahead in range(1, store.n_step):
             following = read(_LINK, last)
-            goes_on = following >= 0
+            goes_on = (following >= 0) & (ahead < horizon)
             last = tf.where(goes_on, following, last)
             inside.append(last)
             shares.append(discount * tf.cast(goes_on, tf.float32))

@@ -123,6 +123,8 @@ class ReplayFeed(Feed):
         return self._blocks(self.store.training_slots)
 
     def _blocks(self, draw: Callable[[int, int], Arrays]) -> Iterator[Arrays]:
+        for store in [self.store] if self._logs is None else [self.store, self._logs]:
+            store.shorten_returns(self.progress.fraction)
         rounds = self.progress.steps // self.period - self._rounds_done()
         owed = rounds * self._gradient_steps
         for done in range(0, owed, self.slots_length):

@@ -52,10 +52,10 @@ _FORMAT_1: dict[str, State] = {
     "Config": {"num_envs": None, "hidden_units": (64, 64), "body": "plain", "unit_norm": False}
     | {"activation": "relu", "encoder": None, "normalize_observations": True, "smallest_image": 5}
     | {"convolutions": None, "max_items": 32, "max_edges": None, "normalize_rewards": False}
-    | {"recurrent": False, "curiosity": None},
+    | {"recurrent": False, "curiosity": None, "anneal": 0.0},
     "CriticConfig": {"critic_hidden_units": None, "share_encoder": True, "huber_delta": None}
     | {"squash": None, "inheritance": None},
-    "OffPolicyConfig": {"random_steps": None, "log_share": 0.5},
+    "OffPolicyConfig": {"random_steps": None, "log_share": 0.5, "n_step_decay": None},
     "PolicyGradientConfig": {"activation": "tanh", "normalize_rewards": True},
     "EntropyConfig": {"ent_coef": "auto"},
     "SoftConfig": _WIDE | {"log_std_range": (-20.0, 2.0)},
@@ -70,7 +70,7 @@ _FORMAT_1: dict[str, State] = {
     "IQL.Config": _WIDE | {"normalize_rewards": True},
     "MaxSQN.Config": _WIDE | {"huber_delta": None},
     "PPG.Config": {"share_encoder": False},
-    "PQN.Config": _WIDE | {"body": "normalized", "normalize_rewards": True},
+    "PQN.Config": _WIDE | {"body": "normalized", "normalize_rewards": True, "cut_traces": False},
     "Rainbow.Config": {"hidden_units": (128,), "head": _a("Categorical"), "noisy": True}
     | {"normalize_rewards": True},
     "REINFORCE.Config": {"baseline": True},
@@ -169,6 +169,7 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
     return state | {
         "settings": _settings(kind, settings),
         "identity": {name: value for name, value in described.items() if name not in settings},
+        "progress": {"restarted_at": 0} | state["progress"],
         "rates_at_start": state.get("rates_at_start", {}),
         "diagnostics": state.get("health", {}),
         "callbacks": {"StockSupport": state["monitors"]} | pool,
@@ -200,6 +201,10 @@ def weights_record(
     return {"algorithm": None, "settings": settings, "spaces": spaces, "task": None}
 
 
+def compile_config(config: State) -> State:
+    return {"own_rates": []} | config
+
+
 def rates_at_start(store: Mapping[str, np.ndarray]) -> np.ndarray:
     """An optimizer's entry of that name. 0.1 wrote none."""
     return np.asarray(store["rates_at_start"] if "rates_at_start" in store.keys() else ())  # noqa: SIM118
@@ -211,7 +216,7 @@ def has_own_statistics(store: Mapping[str, np.ndarray]) -> bool:
 
 
 def replay_attributes(pickled: State) -> State:
-    return {"steps_between": False} | pickled
+    return {"steps_between": False, "horizon": pickled["n_step"], "_n_step_decay": None} | pickled
 
 
 def keep_pickled_modules() -> None:

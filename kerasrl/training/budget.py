@@ -29,6 +29,7 @@ class Budget:
     def split(self, first_epoch: int) -> None:
         """Lays out the epochs that remain."""
         self._progress.total_steps = max(self.origin + self.steps, self._progress.steps)
+        self._progress.fit_began_at = self.origin
         ends = (self.origin + self.steps * (i + 1) // self.epochs for i in range(self.epochs))
         self._ends = dict(enumerate((end for end in ends if end > self.reported_at), first_epoch))
         self.epoch_numbers = range(first_epoch, first_epoch + len(self._ends))

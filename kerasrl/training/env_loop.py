@@ -66,6 +66,8 @@ class EnvLoop(Loop):
         """Traces the update. Returns the cycles in each epoch."""
         self.feed, self._stride = feed, max(feed.period, self.collector.count)
         self._cycles_per_epoch = -(-self.budget.steps // (self.budget.epochs * self._stride))
+        for extension in self._inputs.extensions:
+            extension.on_rounds(self._stride, feed.updates_per_round)
         self._trace()
         return self._cycles_per_epoch
 

@@ -1,6 +1,5 @@
 """Loops with no env: updates on a dataset's batches, or on logs in the replay."""
 
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 
@@ -25,11 +24,36 @@ _UPDATES_PER_CALL = 32
 _forms: weakref.WeakKeyDictionary[Store, Arrays] = weakref.WeakKeyDictionary()
 
 
-class DatasetLoop(Loop):
+class _DataLoop(Loop):
+    """With no steps to count, schedules run their course over this fit's updates."""
+
+    def __init__(self, learner: Learner, callbacks: Callbacks, updates_per_epoch: int = 0) -> None:
+        """`updates_per_epoch` is 0 or less if it is not known."""
+        super().__init__(learner, callbacks)
+        self.updates_per_epoch = updates_per_epoch
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        super().on_epoch_begin(epoch)
+        self._epoch, self._first_update = epoch, self.progress.updates
+
+    def close(self) -> None:
+        self.progress.on_data = None
+
+    def advance(self) -> None:
+        self.stop_if_interrupted()
+        done, planned = self.progress.updates - self._first_update, self.updates_per_epoch
+        within = min(done / planned, 1.0) if planned > 0 else 0.0
+        self.progress.on_data = (self._epoch + within) / self.params["epochs"]
+        if isinstance(self.store, Replay):
+            self.store.shorten_returns(self.progress.fraction)
+        self.report_progress()
+
+
+class DatasetLoop(_DataLoop):
     """One update for each batch of a dataset."""
 
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
-        self.stop_if_interrupted()
+        self.advance()
         self.update(tf.nest.map_structure(self._joined, next(iterator)))
         return self.batch_logs() | {"updates": self.progress.updates}
 
@@ -80,7 +104,7 @@ def _with_steps_between_of(batch: Mapping[str, np.ndarray], form: Arrays) -> Arr
     }
 
 
-class LogsLoop(Loop):
+class LogsLoop(_DataLoop):
     """Makes several updates in each call, as Keras does with `steps_per_execution`."""
 
     store: Replay
@@ -89,12 +113,6 @@ class LogsLoop(Loop):
         """`updates` in each epoch. None is one pass."""
         super().__init__(learner, callbacks)
         assert isinstance(learner.config, OffPolicyConfig)
-        if self.model.optimizer.scheduled:
-            warnings.warn(
-                "A kerasrl schedule follows env steps, so on logs the learning rate stands still. "
-                "To decay it over the updates, use one of `keras.optimizers.schedules`.",
-                stacklevel=5,
-            )
         self._batch_size = learner.config.batch_size
         self.updates_per_epoch = updates or -(-len(self.store) // self._batch_size)
         example = example_of(self.store, self._batch_size)
@@ -105,7 +123,7 @@ class LogsLoop(Loop):
         self.updates_per_call = max(fitting)
 
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
-        self.stop_if_interrupted()
+        self.advance()
         block = self.store.training_block(self.updates_per_call, self._batch_size)
         self.learn(self._update, block)
         return self.batch_logs() | {"updates": self.progress.updates}

@@ -112,13 +112,18 @@ class Trainer:
                     "This dataset is endless. Say how many updates with `steps_per_epoch`."
                 )
             else:
-                loop = DatasetLoop(learner, self._callbacks(run))
+                loop = DatasetLoop(
+                    learner, self._callbacks(run), updates or int(dataset.cardinality())
+                )
             self._enter(loop)
             return enter_keras(loop, dataset, epochs, updates, self._validation, (), self._verbose)
 
     def on_batch(self, batch: Arrays) -> dict[str, float]:
         loop = DatasetLoop(self._trainee.learner, self._callbacks())
-        with loop.interrupt:
+        with loop.interrupt, contextlib.ExitStack() as stack:
+            if self._model.train_function is None:  # schedules that have run out would stop it
+                stack.callback(loop.close)
+                loop.progress.on_data = 0.0
             loop.update(batch)
         return loop.batch_logs()
 
@@ -147,16 +152,21 @@ class Trainer:
     def _enter(self, loop: Loop) -> None:
         """Makes the loop the model's `train_function`."""
         model, stack, trainee = self._model, self._stack, self._trainee
-        rates = model.optimizer.rates
+        optimizer = model.optimizer
 
         def leave() -> None:
             model.train_function, model.steps_per_execution = None, 1
-            rates.resuming = False
+            optimizer.rates.resuming = optimizer.is_steered = False
             internals.forget_initial_epoch(model)
 
         stack.callback(leave)
         model.train_function, model.steps_per_execution = loop.train_function, loop.updates_per_call
-        rates.at_start = model.optimizer.plain_rates()
+        optimizer.rates.at_start, optimizer.is_steered = (
+            optimizer.plain_rates(),
+            loop.stock.sets_rates,
+        )
+        if optimizer.is_steered and "anneal" in model.config.chosen():
+            warn_unused("anneal", "a callback sets the learning rate")
         if len(tf.config.list_logical_devices()) > 1:  # a tensor env's rows go there too
             stack.enter_context(devices.beside_weights(model))
         if self._validation:
@@ -240,7 +250,7 @@ class Trainer:
     def _warn_of_env_settings(self) -> None:
         if self._info_keys and self._validation is None:
             warn_unused("info_keys", "with no env and no `validation_data`, no episode is played")
-        for hook in ("on_episode_end", "on_interval", "on_progress"):
+        for hook in ("on_episode_end", "on_interval"):
             for callback in overriding(self._given, hook):
                 warn_unused(f"{type(callback).__name__}.{hook}", "this fit takes no env steps")
 

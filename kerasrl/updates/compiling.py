@@ -10,6 +10,7 @@ import tensorflow as tf
 from kerasrl.base.devices import is_mirrored
 from kerasrl.base.settings import Settings
 from kerasrl.base.types import State
+from kerasrl.saving import migrations
 from kerasrl.updates.optimizers import KerasSchedule, Request
 
 
@@ -18,7 +19,9 @@ class Compilation:
     optimizer: Request = None
     jit_compile: bool | str = "auto"
     run_eagerly: bool = False
-    scheduled: tuple[str, ...] | None = None  # for saved optimizers: whose rate follows its setting
+    # For saved optimizers: the roles whose rate follows a schedule, and those that came with one.
+    scheduled: tuple[str, ...] | None = None
+    own_rates: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.jit_compile not in (True, False, "auto"):
@@ -29,9 +32,12 @@ class Compilation:
     @classmethod
     def saved(cls, config: State, strategy: tf.distribute.Strategy) -> Self:
         """A file opens under any strategy, even one that cannot have the XLA that it asks for."""
+        config = migrations.compile_config(config)
         roles = keras.saving.deserialize_keras_object(config["roles"])
         xla = "auto" if config["jit_compile"] and is_mirrored(strategy) else config["jit_compile"]
-        return cls(roles, xla, config["run_eagerly"], tuple(config["scheduled"]))
+        return cls(
+            roles, xla, config["run_eagerly"], (*config["scheduled"],), (*config["own_rates"],)
+        )
 
     def uses_xla(self, strategy: tf.distribute.Strategy, is_dense: bool) -> bool | str:
         """On a CPU, XLA is faster than the plain graph for dense layers, but not convolutions."""
@@ -47,9 +53,9 @@ class Compilation:
         """(name, why) for settings that were chosen, and that one optimizer for all replaces."""
         names: tuple[str, ...] = ()
         if isinstance(self.optimizer, keras.optimizers.Optimizer):
-            names = ("learning_rate", "weight_decay")
+            names = ("learning_rate", "anneal", "weight_decay")
         elif isinstance(self.optimizer, KerasSchedule):
-            names = ("learning_rate",)
+            names = ("learning_rate", "anneal")
         for name in config.chosen():
             if name.removeprefix("critic_") in names:
                 yield name, "what was given to `compile` has its own"

@@ -54,6 +54,9 @@ class Extension(keras.Layer):
     def on_env(self, envs: Sequence[gym.Env | gym.vector.VectorEnv], store: Store) -> None:
         """Called with the training envs as a fit begins."""
 
+    def on_rounds(self, steps: int, updates: int) -> None:
+        """Called before a fit on envs is traced, with the steps and updates of each round."""
+
     def on_new_rows(self, store: Store, slots: np.ndarray) -> dict[str, float]:
         """Called when the normalisers take in new rows. Returns figures to log."""
         return {}

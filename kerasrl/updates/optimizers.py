@@ -71,7 +71,7 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         self._model, scales_loss = weakref.ref(model), model.compute_dtype == "float16"
         requests = _by_role(request, list(roles))
         trained = _trained_variables(roles)
-        self._progress, self.rates = progress, RateHistory()
+        self._progress, self.rates, self._anneal = progress, RateHistory(), model.config.anneal
         self._roles = lambda: (roles, trained)  # hidden from Keras's attribute tracking
         self.names = tuple(sorted(roles))  # a saved list is loaded by position
         made = [_make(requests.get(n), roles[n], trained[n]) for n in self.names]
@@ -83,6 +83,8 @@ class RoleOptimizers(keras.optimizers.Optimizer):
             if isinstance(requests.get(name), str | None)
             and isinstance(roles[name].learning_rate, Schedule)
         )
+        self.own_rates = tuple(n for n in self.names if not isinstance(requests.get(n), str | None))
+        self.is_steered = False  # by a callback that sets the rates
         self._lead = next((name for name in roles if name.endswith("actor")), next(iter(roles)))
         for name in self.names:
             if trained[name]:
@@ -146,6 +148,24 @@ class RoleOptimizers(keras.optimizers.Optimizer):
     def follow_schedules(self, progress: tf.Tensor) -> None:
         for name in self.scheduled:
             self[name].learning_rate = value_at(self._roles()[0][name].learning_rate, progress)
+
+    def annealing(self) -> float:
+        """What the plain rates are multiplied by, at this point of the fit."""
+        share = 0.0 if self.is_steered else self._anneal
+        return min((1 - self._progress.fraction_of_fit) / share, 1.0) if share else 1.0
+
+    @contextlib.contextmanager
+    def annealed(self, factor: tf.Tensor) -> Iterator[None]:
+        """Around an update. Outside it, a role's rate is the one that users read and set."""
+        names = [name for name in self._plain() if self._anneal and name not in self.own_rates]
+        rates = {name: tf.identity(self[name].learning_rate) for name in names}
+        try:
+            for name, rate in rates.items():
+                self[name].learning_rate = rate * factor
+            yield
+        finally:
+            for name, rate in rates.items():
+                self[name].learning_rate = rate
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, names: tuple[str, ...]) -> None:
         roles, trained = self._roles()
@@ -216,12 +236,14 @@ class RoleOptimizers(keras.optimizers.Optimizer):
 
     def plain_rates(self) -> dict[str, float]:
         """Of the roles whose rate follows no schedule."""
-        pairs = zip(self.names, self._unscaled(), strict=True)
-        return {
-            name: self.rate(name)
-            for name, optimizer in pairs
+        return {name: self.rate(name) for name in self._plain()}
+
+    def _plain(self) -> list[str]:
+        return [
+            name
+            for name, optimizer in zip(self.names, self._unscaled(), strict=True)
             if name not in self.scheduled and isinstance(optimizer.learning_rate, keras.Variable)
-        }
+        ]
 
     @contextlib.contextmanager
     def keeping_rates(self) -> Iterator[None]:
@@ -249,6 +271,7 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         return {
             "roles": {name: serialize(self[name]) for name in self.names},
             "scheduled": list(self.scheduled),
+            "own_rates": list(self.own_rates),
         }
 
 

@@ -15,7 +15,8 @@ from kerasrl.updates.programs import Program
 from kerasrl.updates.tools import UpdateTools
 
 Step = Callable[[Tensors], Logs]  # one update, on stored columns
-HEADER = 6  # the number of updates, the update count and the seed in two halves each, and progress
+# The number of updates, the update count and the seed in two halves each, progress and annealing.
+HEADER = 7
 _HALF = 2**20  # float32 holds whole numbers exactly up to 2²⁴
 
 
@@ -103,8 +104,10 @@ class CompiledUpdate:
         return self.outcome(fast_paths.as_array(results))
 
     def header(self, count: int) -> tuple[float, ...]:
-        progress = self.tools.progress
-        return count, *divmod(progress.updates, _HALF), *self._seed, progress.fraction
+        return count, *divmod(self.tools.progress.updates, _HALF), *self._seed, *self._moment()
+
+    def _moment(self) -> tuple[float, float]:
+        return self.tools.progress.fraction, self.tools.model.optimizer.annealing()
 
     def repeat(
         self, header: tf.Tensor, batch_at: Callable[[tf.Tensor], Tensors]
@@ -117,7 +120,7 @@ class CompiledUpdate:
         def step(
             done: tf.Tensor, _: tf.Tensor, totals: tf.Tensor, errors: tf.Tensor
         ) -> list[tf.Tensor]:
-            result = traced(batch_at(done), high * _HALF + low + done + 1, seed, header[5])
+            result = traced(batch_at(done), high * _HALF + low + done + 1, seed, header[5:])
             totals += tf.concat([result.logs[name] for name in self.log_names], 0)
             if self._has_errors:
                 errors = tf.tensor_scatter_nd_update(errors, [[done]], [result.errors])
@@ -158,7 +161,7 @@ class CompiledUpdate:
             batch = {name: tf.constant(block[name][done]) for name in self.specs}
             number = tf.constant(progress.updates + 1, tf.int64)
             result = self._once(
-                batch, number, tf.constant(self._seed, tf.int64), tf.constant(progress.fraction)
+                batch, number, tf.constant(self._seed, tf.int64), tf.constant(self._moment())
             )
             progress.updates += 1
             done, halted = done + 1, bool(result.halt)
@@ -174,19 +177,20 @@ class CompiledUpdate:
             self._trace()
 
     def _trace(self) -> tf.types.experimental.ConcreteFunction:
-        scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.int64), tf.TensorSpec([])
+        scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.int64), tf.TensorSpec([2])
         function = tf.function(self._once, autograph=False)
         return function.get_concrete_function(self.specs, *scalars)
 
     def _once(
-        self, columns: Tensors, number: tf.Tensor, halves: tf.Tensor, progress: tf.Tensor
+        self, columns: Tensors, number: tf.Tensor, halves: tf.Tensor, moment: tf.Tensor
     ) -> _Result:
         """Update number `number`, then the callbacks' `on_update_end`."""
-        model = self.tools.model
+        model, (progress, annealing) = self.tools.model, tf.unstack(moment)
         seed = tf.cast(tf.stack([halves[0] * _HALF + halves[1], number % 2**31]), tf.int32)
         with self.tools.clock.at(seed, number, progress):
             model.optimizer.follow_schedules(progress)
-            shares = replicas.over_batch(model.distribute_strategy, self._result, columns)
+            with model.optimizer.annealed(annealing):
+                shares = replicas.over_batch(model.distribute_strategy, self._result, columns)
             for extension in getattr(model, "extensions", ()):
                 extension.after_update()
             for hook in self._hooks:

@@ -11,7 +11,7 @@ import pytest
 
 from kerasrl import heads
 from kerasrl.schedules import Linear
-from tests.tiny import bias, busy, fit, linear, near, prepared, set_outputs, stored
+from tests.tiny import bias, busy, fit, linear, near, prepared, set_outputs
 from tests.toys.envs import Chain, Drift, Recurring
 
 pytestmark = pytest.mark.optimized_graphs
@@ -58,42 +58,36 @@ def soft_figures(agent):
     return float(np.min(q)), float(chance), float(agent.soft.alpha())
 
 
-def best_backed_up(agent, alpha=0.0):
-    """Both actions' Q = R + γⁿ max Q + (γ + ... + γⁿ) α H, with H that of softmax(Q / α).
-
-    R is the mean n-step reward after the action, so it holds the mistakes that the replay does.
-    With n = 1, the best Q is 10, or (1 + 0.9 × 0.582) / 0.1 = 15.24 with α = 1.
-    """
-    paid, powers = stored(agent, "reward"), 0.9 ** np.arange(agent.config.n_step)
-    sums = np.correlate(paid, powers)
-    best, other = (sums[paid[: len(sums)] == first].mean() for first in (1, 0))
-    chances = 1 / (1 + np.exp(np.array([other - best, best - other]) / (alpha or 1)))
-    q = best / (1 - 0.9 * powers[-1]) - 9 * alpha * np.sum(chances * np.log(chances))
-    return shown("on paper", np.array([q, q - best + other]))
-
-
 def test_max_sqn_backs_up_the_best_action_and_the_entropy():
+    """The best Q is (1 + 0.9 H) / 0.1, where H = 0.582 is that of softmax(1, 0)."""
     agent = trained("MaxSQN", Recurring(), ent_coef=1.0)
     q = agent.q_network(STATE)
-    assert shown("MaxSQN", q[:, 0].numpy()) == near([best_backed_up(agent, 1.0)] * 2, 0.02)
+    assert shown("MaxSQN", q[:, 0].numpy()) == near([[15.24, 14.24]] * 2, 0.02)
 
 
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
         ("MaxSQN", {"ent_coef": 0.0}),
-        ("DQN", {"head": heads.Mean(None), "noisy": False}),  # Huber's loss finds no mean
+        ("DQN", {}),
         ("DQN", {"head": heads.Quantile(64, 0.01), "noisy": False}),
         ("Rainbow", {"head": heads.Categorical(0.0, 20.0, 21)}),
     ],
 )
-def test_without_entropy_the_value_is_the_plain_one(name, settings):
+def test_without_entropy_the_value_is_the_best_policys(name, settings):
     agent = trained(name, Recurring(), **settings)
     if name == "MaxSQN":
         q = agent.q_network(STATE)[0, 0]
     else:
         q = agent.config.head.value(agent.outputs(agent.q_network, STATE, noise=False))[0]
-    assert shown(name, q.numpy()) == near(best_backed_up(agent), 0.05)
+    assert shown(name, q.numpy()) == near([10, 9], 0.05)
+
+
+@pytest.mark.slow
+def test_control_with_returns_that_stay_long():
+    """They hold the mistakes of the warm-up for good."""
+    agent = trained("DQN", Recurring(), n_step_decay=None)
+    assert shown("DQN, three steps", agent.q_values(Recurring.state)[0]) < 9.7
 
 
 @pytest.mark.parametrize("exact", [True, False])

@@ -27,12 +27,14 @@ from tests.toys.teams import Pair
 # The classes with a `train_step` of their own. The rest are their presets.
 READERS = [name for name, kind in PUBLIC.items() if "train_step" in vars(kind)]
 MIXED = spaces.Dict(gear=spaces.Discrete(3), push=box(-1.0, 3.0, (1,)))
-# Settings that need another kind of env, and the tests that give them one.
+# Settings that need another kind of env or run, and the tests that give them one.
 ELSEWHERE = {
     "hindsight": "tests/options/test_hindsight.py",
     "action_masks": "tests/agents/test_masks.py",
     "use_state": "tests/multiagent",
     "log_share": "tests/data/test_trusting_logs.py",
+    "anneal": "tests/updates/test_annealing.py",
+    "n_step_decay": "tests/replay/test_n_step.py",
     "parts": "tests/multiagent/parts/test_settings.py",
 }
 OTHER = {
@@ -84,6 +86,7 @@ BESIDE = {
     "target_noise_clip": {"target_noise": 0.3},
     **{name: {"learning_rate": 0.3} for name in ("clip_range", "target_kl")},
     "double": {"learning_rate": 1.0, "gradient_steps": 8},  # until the two networks disagree
+    "cut_traces": {"exploration": EpsilonGreedy(1.0)},
     "recurrent": {"share_encoder": True},
     "unit_norm": {"body": "normalized"},
     "exact_expectation": {"actions": spaces.Discrete(3)},

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from kerasrl import TD7
 from kerasrl.exploration import EpsilonGreedy
+from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
 from tests.agents.test_known_answers import PLACES, long_running, shown
 from tests.cases import toy
@@ -49,7 +50,7 @@ def test_td7_clips_the_lower_target_to_the_range_at_the_last_copy(highest, expec
 
 @pytest.mark.parametrize(("floor", "ratio"), [(True, 4.0), (False, 5.28)])
 def test_td7_draws_small_errors_as_if_they_were_one(floor, ratio):
-    agent = linear("TD7", toy("TD7"), learning_starts=2)
+    agent = linear("TD7", toy("TD7"), learning_starts=2, prioritized=Prioritized(0.4, 0.0))
     fit_in_vain(agent, toy("TD7"), 2)
     critics_give(agent, 0, 0.25)
     logs = agent.train_step(prepared(agent, rows(agent, 2, reward=[0.5, 32])))
@@ -132,10 +133,17 @@ def test_pqns_targets_are_lambda_returns_of_the_best_legal_q(continues, second_m
 
 
 @pytest.mark.optimized_graphs
-@pytest.mark.parametrize(("td_lambda", "expected"), [(0.0, 0.729), (1.0, 0.729 / 8)])
-def test_pqn_learns_the_best_value_from_random_play_and_whole_returns_do_not(td_lambda, expected):
+@pytest.mark.parametrize(
+    ("traces", "expected"),
+    [
+        ({}, 0.729),
+        ({"td_lambda": 0.0}, 0.729),
+        ({"td_lambda": 1.0, "cut_traces": False}, 0.729 / 8),
+    ],
+)
+def test_pqn_learns_the_best_value_from_random_play_and_whole_returns_do_not(traces, expected):
     settings = {"gamma": 0.9, "hidden_units": (16,), "learning_rate": Linear(0.01, 0)}
     settings |= {"exploration": EpsilonGreedy(1.0), "normalize_rewards": False, "n_epochs": 4}
-    agent = busy("PQN", td_lambda=td_lambda, rollout_steps=2000, batch_size=100, **settings)
+    agent = busy("PQN", rollout_steps=2000, batch_size=100, **settings | traces)
     fit(agent, Chain(), 24_000)
     assert shown("PQN", float(agent.q_network(PLACES[:1])[0, 1])) == near(expected, 0.03)

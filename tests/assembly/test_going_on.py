@@ -10,7 +10,7 @@ from kerasrl.options import Inheritance
 from kerasrl.schedules import Linear
 from tests.cases import observations, toy
 from tests.marks import slow_except
-from tests.tiny import STEPS, busy, fit, fixed_batch
+from tests.tiny import STEPS, busy, fit, fit_in_vain, fixed_batch
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +115,19 @@ def test_a_refused_warm_start_changes_nothing():
     heir.progress.updates = 1
     with pytest.raises(ValueError, match="would lose that"):
         heir.warm_start(source)
+
+
+def test_an_heir_keeps_its_replay():
+    source, heir = busy("BC", toy("SAC")), busy("SAC")
+    count = heir.fill_replay(kerasrl.collect("random", toy("SAC"), 2))
+    assert len(heir.warm_start(source).replay) == count > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "hold"),
+    [("SAC", {}, 2000), ("A2C", {"rollout_steps": 1000, "batch_size": None}, 16)],
+)
+def test_the_hold_is_no_longer_than_some_thousands_of_steps(name, settings, hold):
+    heir = busy(name, run_eagerly=True, **settings).warm_start(busy("BC", toy(name)))
+    fit_in_vain(heir, toy(name), 1)
+    assert heir.config.inheritance == Inheritance(hold, 10 * hold)

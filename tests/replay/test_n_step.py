@@ -45,3 +45,11 @@ def test_a_window_does_not_reach_into_the_next_fit():
     for _ in range(2):
         fit(agent, Rising(100), 2)
     assert_windows(agent, [2.8, 2] * 2, [0.81, 0.9] * 2, [2] * 4)
+
+
+@pytest.mark.parametrize(("decay", "horizons"), [(0.5, [5, 3, 1, 1]), (None, [5] * 4)])
+def test_returns_shorten_to_one_step_as_the_run_goes_on(decay, horizons):
+    agent = collect("DQN", Counter(100), 20, n_step=5, n_step_decay=decay, gamma=0.5)
+    for progress, steps in zip((0.0, 0.25, 0.5, 1.0), horizons, strict=True):
+        agent.replay.shorten_returns(progress)
+        assert transitions(agent)["discount"][0] == 0.5**steps

@@ -85,6 +85,6 @@ def test_training_replays_the_surprising_row_most():
             return 100.0 * (self.t == 3)
 
     settings = {"n_step": 1, "train_freq": 20, "gradient_steps": 20, "learning_starts": 0}
-    agent = tiny("DQN", prioritized=PROPORTIONAL, **settings)
+    agent = tiny("DQN", prioritized=PROPORTIONAL, normalize_rewards=False, **settings)
     fit(agent, OneSurprise(100), 20)
     assert frequencies(agent)[2] > 0.7  # uniform replay would give 0.05

@@ -91,7 +91,7 @@ class DeviceLoop(EnvLoop):
         )
         shape = (self._update.length, len(feed.example["weight"]))
         self._draws = {"slot": np.zeros(shape, np.int32), "weight": np.zeros(shape, np.float32)}
-        specs = [tf.TensorSpec(8 + HEADER, tf.float64), tf.TensorSpec(shape, tf.int32)]
+        specs = [tf.TensorSpec(9 + HEADER, tf.float64), tf.TensorSpec(shape, tf.int32)]
         specs += [
             tf.TensorSpec(shape),
             *map(tf.TensorSpec.from_tensor, self.collector.carried.values()),
@@ -132,7 +132,8 @@ class DeviceLoop(EnvLoop):
         updates = 0 if block is None else len(block["slot"])
         for name, array in (block or {}).items():
             self._draws[name][:updates] = array
-        counts = [added, fresh, *self.learner.tools.seed_of_compute()]
+        horizon = self.store.horizon if isinstance(self.store, Replay) else 1
+        counts = [added, fresh, horizon, *self.learner.tools.seed_of_compute()]
         numbers = np.array([*collector.order(ticks), *counts, *self._update.header(updates)])
         given = map(tf.constant, (numbers, *self._draws.values()))
         learned, summary, *collected = self._program(*given, *collector.carried.values())
@@ -159,8 +160,8 @@ class DeviceLoop(EnvLoop):
     ) -> list[tf.Tensor]:
         assert self._rows is not None
         rows, copies, scaled = self._rows, self.collector.count, self._inputs.scaled
-        order, counts, header = tf.split(numbers, [4, 4, HEADER])
-        added, fresh, *seed = tf.unstack(tf.cast(counts, tf.int64))
+        order, counts, header = tf.split(numbers, [4, 5, HEADER])
+        added, fresh, horizon, *seed = tf.unstack(tf.cast(counts, tf.int64))
 
         def write(tick: tf.Tensor, row: Tensors, is_sound: tf.Tensor) -> None:
             rows.add(added + tick * copies, row, is_sound)
@@ -181,7 +182,7 @@ class DeviceLoop(EnvLoop):
                 if isinstance(self.store, Rollout):
                     batch = {name: tf.gather(x, slots[number]) for name, x in rollout.items()}
                 else:
-                    batch = rows.transitions(tf.cast(slots[number], tf.int64))
+                    batch = rows.transitions(tf.cast(slots[number], tf.int64), horizon)
                 return batch | {"weight": batch.get("weight", 1.0) * weights[number]}
 
             found[:] = flat(self._update.repeat(tf.cast(header, tf.float32), batch_at)), summary
