@@ -13,7 +13,7 @@ from kerasrl.callbacks.base import Callback
 
 # What EarlyStopping, ModelCheckpoint and ReduceLROnPlateau remember between epochs.
 _REMEMBERED = ("best", "wait", "cooldown_counter", "best_epoch", "best_weights")
-_HIGHER_IS_BETTER = ("return", "success_rate", "hit_rate", "explained_variance")
+_HIGHER_IS_BETTER = ("return", "success_rate", "hit_rate", "win_rate", "explained_variance")
 _ADDED_BY_CALLBACKS = ("learning_rate", "noise_scale", "priority_beta")
 _EPISODE_FIGURES = ("return", "return_std", "episode_length", "success_rate", "hit_rate")
 
@@ -22,7 +22,7 @@ def direction(monitor: str) -> str | None:
     """ "max" or "min", if the name tells."""
     if monitor.endswith(_HIGHER_IS_BETTER):
         return "max"
-    return "min" if monitor.endswith("loss") else None
+    return "min" if monitor.endswith(("loss", "loss_rate")) else None
 
 
 def monitoring(callbacks: Sequence[Any]) -> list[Any]:
