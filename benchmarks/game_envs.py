@@ -202,6 +202,14 @@ class Dearest(Quiz):
         return items, kinds[prices.argmax()]
 
 
+class Foremost(Dearest):
+    """Of which kind is the first item? The items as a set cannot tell."""
+
+    def ask(self, rng, size):
+        items, _ = super().ask(rng, size)
+        return items, items[0]["kind"]
+
+
 class Neighbours(Quiz):
     """In a random tree, are the two marked nodes linked? The nodes alone cannot tell."""
 

@@ -102,6 +102,7 @@ CASES = {
     "foraging-MAPPO": (foraging, MAPPO, 100_000),
     "memory-QMIX": (memory, QMIX, 6000),
     "set": (sizes, game_envs.Dearest, 8000),
+    "queue": (sizes, game_envs.Foremost, 8000),
     "graph": (sizes, game_envs.Neighbours, 3000),
 }
 

@@ -103,10 +103,15 @@ class Config(Settings):
         32, "The most items of a Sequence, or nodes of a Graph.", low=1, high=2**16
     )
     max_edges: int | None = setting(None, "Of a Graph. None: 4 × `max_items`.", low=1, high=2**20)
+    ordered_items: bool = setting(
+        True, "See the order of a Sequence. False: read it as a set.", shapes=True
+    )
     normalize_rewards: bool = setting(
         False, "Divide rewards by the size of the return.", meaning=True
     )
-    action_masks: bool = setting(True, "Honour an `action_mask` in the info or the observation.")
+    action_masks: bool = setting(
+        True, "Honour masks in the info, the observation or `action_masks()`."
+    )
     recurrent: bool | Recurrent = setting(False, "Give the agent a memory.", shapes=True)
     curiosity: Curiosity | None = setting(
         None, "A bonus for novelty: `RND()` or `ICM()`.", shapes=True
@@ -137,7 +142,7 @@ class Config(Settings):
         if not any(isinstance(rate, float) for rate in rates):
             yield "the learning rate follows a schedule", "anneal"
         if self.encoder is not None:
-            yield "there is an `encoder`", "convolutions"
+            yield "there is an `encoder`", "convolutions ordered_items"
 
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""

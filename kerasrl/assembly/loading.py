@@ -11,12 +11,13 @@ from kerasrl.base.progress import Progress
 from kerasrl.base.settings import Settings, refuse_unknown
 from kerasrl.base.types import State
 from kerasrl.config import Config
+from kerasrl.policies.policy import groups_of
 from kerasrl.saving import files, identity, migrations, restoring, stored_settings, weights
 from kerasrl.schedules import Rest, Schedule, value_at
 from kerasrl.spaces import tree
 from kerasrl.updates.optimizers import Role
 
-_OF_THE_SPACES = ("action_masks", "max_items", "max_edges", "groups", "members", "use_state")
+_OF_THE_SPACES = ("groups", "members", "use_state")
 
 
 def record(model: keras.Model) -> State:
@@ -86,12 +87,15 @@ def change_settings(assembly: Assembly, settings: State) -> None:
     now = stored_settings.of_weights(config)
     if {*_OF_THE_SPACES, "encoder"} & set(changed) or _other_meanings(model, saved, now):
         raise refusal
+    tasks = [model.task, *(group.task for group in groups_of(model.task))]
+    if "action_masks" in changed and (config.action_masks or any(t.mask_source for t in tasks)):
+        raise refusal  # only an agent that never saw a mask can be told to ignore them
     values, optimizers, roles = (
         [v.numpy() for v in model.variables],
         model.optimizer,
         assembly.tools.roles,
     )
-    assembly.rebuild(config, model.task)
+    assembly.rebuild(config, model.task.with_limits(config.limits))
     if [tuple(v.shape) for v in model.variables] != [value.shape for value in values]:
         raise refusal
     for variable, value in zip(model.variables, values, strict=True):

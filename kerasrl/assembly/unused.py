@@ -47,6 +47,7 @@ def idle_on(task: Task, settings: Settings) -> Iterator[tuple[str, str]]:
         ("smallest_image", any(0 < side < smallest for side in sides), "no image is smaller"),
         ("convolutions", max(sides) >= smallest, "there is no image"),
         ("max_items", bool(forms), "there is no Sequence or Graph"),
+        ("ordered_items", bool(forms - {"graph"}), "there is no Sequence"),
         ("max_edges", "graph" in forms, "there is no Graph"),
     ]:
         if name in settings.chosen() and not applies:

@@ -142,7 +142,8 @@ class Builder:
             rows = getattr(self.config, "batch_size", None) or 1
             needed, what = rows * update_bytes(self._preprocessor), f"An update on {rows:,} rows"
             require_room(needed, what, "`max_items`, `max_edges` or `batch_size`")
-            encoder = Encoder(self._preprocessor, self.rng, self.config.convolutions, False)
+            options = self.config.convolutions, self.config.ordered_items
+            encoder = Encoder(self._preprocessor, self.rng, *options)
         else:
             encoder = given if self._first is None else clone(given)
             if isinstance(encoder, keras.Sequential) and given.built and not encoder.built:

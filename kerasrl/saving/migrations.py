@@ -52,7 +52,7 @@ _FORMAT_1: dict[str, State] = {
     "Config": {"num_envs": None, "hidden_units": (64, 64), "body": "plain", "unit_norm": False}
     | {"activation": "relu", "encoder": None, "normalize_observations": True, "smallest_image": 5}
     | {"convolutions": None, "max_items": 32, "max_edges": None, "normalize_rewards": False}
-    | {"recurrent": False, "curiosity": None, "anneal": 0.0},
+    | {"ordered_items": False, "recurrent": False, "curiosity": None, "anneal": 0.0},
     "CriticConfig": {"critic_hidden_units": None, "share_encoder": True, "huber_delta": None}
     | {"squash": None, "inheritance": None},
     "OffPolicyConfig": {"random_steps": None, "log_share": 0.5, "n_step_decay": None},

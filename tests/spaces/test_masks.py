@@ -164,6 +164,18 @@ def test_the_method_of_a_pettingzoo_env_holds(takes_agent, as_game):
     assert team.played[:3] == [{"a_0": t, "a_1": (t + 1) % 3} for t in range(3)]
 
 
+def test_an_agent_that_never_saw_masks_plays_with_them_only_if_it_is_told_to(tmp_path):
+    env = type("Hinting", (Counter,), {"action_masks": lambda self: [True, False]})
+    for trained_on in (Counter, env):
+        tiny("DQN", trained_on).save(tmp_path / f"{trained_on.__name__}.keras")
+    with pytest.raises(ValueError, match="load the agent with `action_masks=False`"):
+        kerasrl.evaluate(tmp_path / "Counter.keras", env, 1)
+    told = kerasrl.load(tmp_path / "Counter.keras", action_masks=False)
+    assert told.evaluate(env, 1)["return"] == 5
+    with pytest.raises(ValueError, match="`action_masks` as given"):
+        kerasrl.load(tmp_path / "Hinting.keras", action_masks=False)
+
+
 def test_a_tensor_envs_method_is_refused():
     class Own(TensorEnv):
         observation_space, action_space = vector(1), spaces.Discrete(2)

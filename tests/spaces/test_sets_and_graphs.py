@@ -1,5 +1,7 @@
 """Sequence and Graph observations: padded and masked."""
 
+import functools
+
 import gymnasium as gym
 import keras
 import numpy as np
@@ -76,13 +78,26 @@ def features(space, observation, **settings):
     return agent.actor.encode(agent.observe(tf.nest.map_structure(tf.constant, view))[0]).numpy()
 
 
-def test_a_sets_order_and_padding_change_nothing_but_its_size_does():
-    items = points(5)
-    found = features(SET, items)
-    np.testing.assert_allclose(features(SET, items[::-1]), found, atol=1e-5)
-    np.testing.assert_allclose(features(SET, items, max_items=5), found, atol=1e-5)
-    assert abs(features(SET, np.tile(items, (2, 1))) - found).max() > 0.1
-    assert not features(SET, items[:0]).any()
+@pytest.mark.parametrize("settings", [{}, {"ordered_items": False}])
+def test_padding_changes_nothing_size_does_and_so_does_order_except_in_a_set(settings):
+    items, read = points(5), functools.partial(features, SET, **settings)
+    found = read(items)
+    for order in ([4, 3, 2, 1, 0], [0, 1, 3, 2, 4]):
+        change = abs(read(items[order]) - found).max()
+        assert change < 1e-5 if settings else change > 1e-3
+    np.testing.assert_allclose(read(items, max_items=5), found, atol=1e-5)
+    assert abs(read(np.tile(items, (2, 1))) - found).max() > 0.1
+    assert not read(items[:0]).any()
+
+
+def test_a_saved_agent_takes_other_limits(tmp_path):
+    agent = busy("TD3", Showing(MIXED, SHOWN), max_items=5)
+    agent.save(tmp_path / "agent.keras")
+    loaded = kerasrl.load(tmp_path / "agent.keras", max_items=40, max_edges=50)
+    np.testing.assert_allclose(loaded.act(SHOWN[4]), agent.act(SHOWN[4]), atol=1e-5)
+    larger = SHOWN[4] | {"map": chain(40), "words": SHOWN[4]["words"] * 10}
+    found = loaded.evaluate(Showing(MIXED, [larger]), 1)["return"]
+    assert found == pytest.approx(loaded.act(larger)[0], abs=1e-5)
 
 
 def test_a_graphs_labels_and_padding_change_nothing_but_its_links_do():
@@ -210,7 +225,7 @@ def test_a_function_is_given_the_envs_own_form():
 
 
 @pytest.mark.long_run
-@pytest.mark.parametrize("case", ["set", "graph"])
+@pytest.mark.parametrize("case", ["set", "queue", "graph"])
 def test_a_task_stays_solved_at_sizes_never_seen(case):
     function, *arguments = games.CASES[case]
     assert min(function(*arguments, seed=0).values()) > 0.9
