@@ -1,6 +1,6 @@
 """Measures memory, and how the cost of a step grows with the replay.
 
-python benchmarks/memory.py long_run many_fits large_replay atari
+python benchmarks/memory.py long_run many_fits sweeps large_replay atari
 """
 
 import argparse
@@ -38,6 +38,22 @@ def many_fits() -> None:
         if call % 10 == 0:
             seen.append(round(megabytes()))
     print(f"MB at each tenth call of fit: {seen}")
+
+
+def sweeps() -> None:
+    """What stays of each dropped agent, once the few programs that are kept for reuse are there."""
+    cases = {
+        "SAC over seeds": lambda i: kerasrl.SAC(seed=i, learning_starts=10),
+        "TD3 over tau": lambda i: kerasrl.TD3(tau=0.011 + i / 100, learning_starts=10),
+        "PPO over clip_range": lambda i: kerasrl.PPO(clip_range=0.11 + i / 50, rollout_steps=16),
+        "TD3 over hidden_units": lambda i: kerasrl.TD3(hidden_units=(32 + i,), learning_starts=10),
+    }
+    for name, make in cases.items():
+        seen = []
+        for number in range(10):
+            make(number).fit("Pendulum-v1", 32, epochs=1, verbose=0)
+            seen.append(megabytes())
+        print(f"{name}: {(seen[-1] - seen[4]) / 5:.1f} MB for each agent")
 
 
 def large_replay() -> None:
@@ -82,7 +98,7 @@ def atari() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (long_run, many_fits, large_replay, atari)}
+    parts = {part.__name__: part for part in (long_run, many_fits, sweeps, large_replay, atari)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:

@@ -26,6 +26,30 @@ def unchecked(
     return lambda *tensors, alive=function: call(*tensors, *captured)
 
 
+@contextlib.contextmanager
+def replacing_constants(replace: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[None]:
+    """Within this block, code that this thread traces gets `replace(constant)` for each one."""
+    from tensorflow.python.framework import op_callbacks
+
+    def on_op(
+        kind: str,
+        inputs: object,
+        attributes: object,
+        outputs: list[tf.Tensor],
+        op_name: object = None,
+        graph: tf.Graph | None = None,
+    ) -> list[tf.Tensor] | None:
+        if kind != "Const" or graph is None or hasattr(graph, "_forward_graph"):
+            return None  # the last is the gradient of a branch or a loop, which can take no input
+        return [replace(*outputs)]
+
+    op_callbacks.add_op_callback(on_op)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(on_op)
+
+
 def after_each_write(variable: tf.Variable, notify: Callable[[], None]) -> None:
     """Calls `notify` whenever Python has written to `variable`, or traced a write."""
 

@@ -1,25 +1,30 @@
 """Lets agents whose updates are the same program share its compiled form.
 
-TensorFlow never frees what XLA has compiled, about 20 MB for a small update. A sweep over seeds or
-learning rates would pay that, and the seconds of compiling, for each agent.
+TensorFlow never frees what XLA has compiled, about 20 MB for a small update. A sweep would pay
+that, and the seconds of compiling, for each agent. So settings such as `tau` are among its inputs.
 """
 
 import contextlib
 import functools
 import hashlib
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from kerasrl.base import devices, fast_paths, internals
+from kerasrl.base.settings import Settings
 from kerasrl.updates.tools import UpdateTools
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
 
 _KEPT = 4  # each holds on to the weights of the agent that traced it
 _recent: list["_Traced"] = []
+_NAMING = ("_user_specified_name", "_class", "_gradient_op_type")  # attributes that only hold names
+_PLAIN = (0, 0.5, 1, -1, 2)  # formulas are full of these, and XLA simplifies them
+_NOT_INLINED = 256  # a trace takes a small tensor for a constant, and a larger one for an input
 
 
 class _Traced:
@@ -53,11 +58,13 @@ class _Traced:
 
 
 def _digest(
-    nodes: Iterable[tf.compat.v1.NodeDef],
+    nodes: Sequence[tf.compat.v1.NodeDef],
     inputs: list[str],
     outputs: list[str],
     of_function: Callable[[str], bytes],
 ) -> bytes:
+    used = {edge.partition(":")[0] for edge in [*outputs, *(e for n in nodes for e in n.input)]}
+    nodes = [node for node in nodes if node.op != "Const" or {node.name, f"^{node.name}"} & used]
     places = {name: place for place, name in enumerate([*inputs, *(node.name for node in nodes)])}
 
     def wiring(edges: Iterable[str]) -> object:
@@ -71,7 +78,7 @@ def _digest(
 
     digest = hashlib.sha256(repr(([places[name] for name in inputs], wiring(outputs))).encode())
     for node in nodes:
-        named = sorted(name for name in node.attr if name not in ("_user_specified_name", "_class"))
+        named = sorted(name for name in node.attr if name not in _NAMING)
         attributes = [(name, value(node.attr[name])) for name in named]
         digest.update(repr((node.op, node.device, wiring(node.input), attributes)).encode())
     return digest.digest()
@@ -85,11 +92,42 @@ def _shared(function: Function) -> Callable[..., list[tf.Tensor]]:
     return internals.unchecked(found.function, function.captured_inputs)
 
 
+def _numbers(value: object) -> Iterator[float]:
+    """The floats within a setting. A plain learning rate is in a variable already."""
+    if isinstance(value, float):
+        yield value
+    value = value.values() if isinstance(value, Settings) else value
+    value = dict(enumerate(value)) if isinstance(value, tuple) else value
+    for name, each in value.items() if isinstance(value, Mapping) else ():
+        if not (isinstance(each, float) and str(name).endswith("learning_rate")):
+            yield from _numbers(each)
+
+
+def _as_inputs(config: Settings) -> contextlib.AbstractContextManager[None]:
+    """In this block, a traced constant that is a setting x, −x or 1 ± x comes from a table."""
+    given = np.array(list(_numbers(config)))
+    numbers = np.concatenate([1 - given, 1 + given, -given, given], dtype=np.float32)
+    places = {x: place for place, x in enumerate(numbers.tolist()) if x not in _PLAIN}
+    table = tf.constant(np.pad(numbers, (0, _NOT_INLINED)))
+
+    def replace(constant: tf.Tensor) -> tf.Tensor:
+        if constant.dtype != tf.float32 or constant.shape.rank:
+            return constant
+        place = places.get(float(tf.get_static_value(constant)))
+        return constant if place is None else table[place]
+
+    return internals.replacing_constants(replace)
+
+
 def _compiled(
-    function: Callable[..., object], signature: Sequence[tf.TensorSpec], uses_xla: bool
+    function: Callable[..., object],
+    signature: Sequence[tf.TensorSpec],
+    config: Settings,
+    uses_xla: bool,
 ) -> Callable[..., list[tf.Tensor]]:
     trace = tf.function(function, jit_compile=uses_xla, autograph=False).get_concrete_function
-    traced = trace(*signature)
+    with _as_inputs(config) if uses_xla else contextlib.nullcontext():
+        traced = trace(*signature)
     if not fast_paths.calls_flat():
         return lambda *tensors: tf.nest.flatten(traced(*tensors))
     return _shared(traced) if uses_xla else internals.unchecked(traced, traced.captured_inputs)
@@ -108,7 +146,7 @@ class Program:
         tools: UpdateTools,
     ) -> None:
         self.uses_xla, self._has_run, self._tools = bool(tools.model.jit_compile), False, tools
-        self._compile = functools.partial(_compiled, function, signature)
+        self._compile = functools.partial(_compiled, function, signature, tools.model.config)
         self._call = self._compile(self.uses_xla)
         has_choice = len(tf.config.list_logical_devices()) > 1
         self._place = (

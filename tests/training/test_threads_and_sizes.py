@@ -1,5 +1,6 @@
 """Several threads, many agents in one process, and sizes that cannot fit."""
 
+import contextlib
 import gc
 import sys
 import weakref
@@ -12,7 +13,7 @@ from kerasrl import heads
 from kerasrl.distributed import Workers
 from kerasrl.updates import programs
 from tests.cases import observations, toy
-from tests.tiny import assert_same_run, busy, fit, flat
+from tests.tiny import assert_same_run, busy, close, fit, flat
 
 
 @pytest.mark.parametrize(
@@ -52,8 +53,46 @@ def test_a_sweep_compiles_one_program_and_frees_its_agents(monkeypatch):
     assert first() is None
     programs._recent.clear()
     assert_same_run(second, trained(seed=1, learning_rate=0.01))
-    trained(seed=1, tau=0.5)  # a constant deep within the program
+    trained(seed=1, activation="tanh")  # an op deep within the program
     assert len(programs._recent) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"), [("SAC", "tau"), ("PPO", "clip_range"), ("DQN", "max_grad_norm")]
+)
+def test_agents_share_a_program_and_each_keeps_its_own_settings(name, setting, monkeypatch):
+    def trained(seed, value):
+        agent = busy(name, jit_compile=True, seed=seed, learning_rate=0.05, **{setting: value})
+        fit(agent, toy(name), 16)
+        return flat(agent)
+
+    monkeypatch.setattr(programs, "_recent", [])
+    first, second = trained(0, 0.37), trained(0, 0.0013)
+    trained(1, 0.23)
+    assert len(programs._recent) == 1 and not close(first, second)
+    monkeypatch.setattr(programs, "_as_inputs", lambda _: contextlib.nullcontext())
+    assert close(second, trained(0, 0.0013))
+
+
+def test_a_setting_may_equal_a_constant_within_a_loop_and_its_gradient():
+    table = programs._as_inputs(busy("SAC", tau=0.25).config)
+
+    @tf.function(autograph=False)
+    def slope(x):
+        with tf.init_scope():  # as where a layer is built late
+            assert float(tf.constant(0.25) * 2) == 0.5
+
+        def step(y):
+            return [tf.cond(x > 0, lambda: tf.sqrt(y * y) * 0.25, lambda: y)]
+
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            (y,) = tf.while_loop(lambda _: True, step, [x], maximum_iterations=2)
+        return tape.gradient(y, x)
+
+    with table:
+        traced = slope.get_concrete_function(tf.TensorSpec([]))
+    assert float(traced(3.0)) == 0.0625 and len(traced.captured_inputs) == 1
 
 
 @pytest.mark.parametrize(
