@@ -4,6 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import importlib
+import itertools
 import json
 import math
 import os
@@ -22,7 +23,7 @@ import keras
 
 from kerasrl.base.settings import Settings, refuse_unknown, whole_number
 from kerasrl.envs.adapters.labelled_rows import RowCopies
-from kerasrl.saving import files
+from kerasrl.saving import files, identity
 from kerasrl_cli import checking
 
 _SAVED = "agent.keras"
@@ -72,8 +73,15 @@ class _Claim(keras.callbacks.Callback):
 
     def __init__(self, out: Path, env: str) -> None:
         super().__init__()
-        self._note, self._env, self.has_begun = out / "env.txt", env, False
+        self._note, self._env = out / "env.txt", env
         self.resumes = any(out.glob("checkpoints/*.zip"))
+        self.began_at: tuple[int, int] | None = None  # the steps and updates
+        names = [_SAVED] if (out / "checkpoints").is_dir() else [_SAVED, "log.csv", "env.txt"]
+        if not self.resumes and (found := [name for name in names if (out / name).exists()]):
+            raise FileExistsError(
+                f"{out} holds {' and '.join(found)}, but no checkpoint to resume from. Use "
+                "another --out, or move what is there."
+            )
         is_known = self.resumes and self._note.exists()
         if is_known and (earlier := self._note.read_text("utf-8-sig").strip()) != env:
             raise ValueError(
@@ -82,9 +90,7 @@ class _Claim(keras.callbacks.Callback):
             )
 
     def on_train_begin(self, logs: object = None) -> None:
-        self.has_begun, saved = True, self._note.with_name(_SAVED)
-        if saved.exists() and not self.resumes:
-            _warn(f"{saved} has no checkpoint to resume from. This run starts anew to replace it.")
+        self.began_at = self.model.progress.steps, self.model.progress.updates
         with files.replacing(self._note) as draft:
             draft.write_text(f"{self._env}\n", "utf-8")
 
@@ -111,13 +117,29 @@ def train(options: Namespace) -> None:
         try:
             agent.fit(env, steps, callbacks=[log, claim, checkpoint], **how)
         except _REFUSALS as error:
-            if claim.has_begun or claim.resumes:  # the run failed, or the directory holds another
+            if claim.began_at or claim.resumes:  # the run failed, or the directory holds another
                 raise
             if is_new:
                 _remove_lock(checkpoint.directory)
             raise UsageError(error) from error
-    agent.save(out / _SAVED)
-    print(f"Saved {out / _SAVED}")
+    saved = out / _SAVED
+    if saved.exists() and not _is_earlier(saved, agent, claim.began_at):
+        places = (out / f"agent-{number}.keras" for number in itertools.count(1))
+        aside = saved.rename(next(place for place in places if not place.exists()))
+        print(f"{saved} was not from this run, and is now {aside}")
+    agent.save(saved)
+    print(f"Saved {saved}")
+
+
+def _is_earlier(path: Path, agent: kerasrl.Agent, began_at: tuple[int, int] | None) -> bool:
+    """Whether the file holds this agent, as it was no later than the run's last resume."""
+    try:
+        other = _load(str(path))
+    except _REFUSALS:
+        return False
+    steps, updates = began_at or (agent.progress.steps, agent.progress.updates)
+    is_alike = not identity.differences(other.get_config(), agent.get_config())
+    return is_alike and other.progress.steps <= steps and other.progress.updates <= updates
 
 
 def compare(options: Namespace) -> int:

@@ -30,6 +30,11 @@ class Checkpoint(Callback):
     def __init__(self, directory: files.PathLike, every: int = 10_000, keep: int = 2) -> None:
         super().__init__()
         self.directory = Path(directory).expanduser()
+        if self.directory.is_file():
+            raise ValueError(
+                f"`Checkpoint` takes a directory, but {directory} is a file. To go on from a saved "
+                "agent, open it with `kerasrl.load`."
+            )
         self.interval = whole_number(every, "every")
         self.keep = whole_number(keep, "keep")
 

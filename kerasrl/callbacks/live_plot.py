@@ -1,10 +1,13 @@
 """Learning curves that are redrawn in place during `fit`."""
 
+import contextlib
 import io
+import json
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import keras
 
@@ -13,10 +16,14 @@ from kerasrl.base.settings import refuse_unknown
 from kerasrl.saving import files
 
 _SECONDS_BETWEEN_DRAWS = 1.0
+_NOTE = "kerasrl points"  # in the PNG file, for a run that goes on
+Point = tuple[float, Mapping[str, float]]
 
 
 class LivePlot(keras.callbacks.Callback):
     """Draws figures of the logs in one notebook output, with a point for each epoch.
+
+    A further or resumed fit extends the curves.
 
     Args:
         metrics: The logged figures, a panel each. One's `val_` twin is drawn beside it.
@@ -31,9 +38,10 @@ class LivePlot(keras.callbacks.Callback):
         self._metrics = [metrics] if isinstance(metrics, str) else list(metrics or ())
         self._path, self._figures = path, require("matplotlib.figure", "notebooks")
         self._display = require("IPython.display", "notebooks")
+        self._points: list[Point] = []
 
     def on_train_begin(self, logs: object = None) -> None:
-        self._points: list[tuple[float, dict[str, float]]] = []
+        self._has_begun = False
         self._drawn_at, self._is_stale, self._output = -math.inf, False, None
         if hasattr(require("IPython", "notebooks").get_ipython(), "kernel"):
             self._output = self._display.display(self._display.Pretty(""), display_id=True)
@@ -41,6 +49,28 @@ class LivePlot(keras.callbacks.Callback):
             warnings.warn(
                 "`LivePlot` has nowhere to draw outside a notebook. Give it a `path`.", stacklevel=2
             )
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        if not self._has_begun:  # no sooner: `BackupAndRestore` acts as the fit begins
+            self._points, self._has_begun = self._earlier(epoch), True
+
+    def _earlier(self, epoch: int) -> list[Point]:
+        """The run's points so far. A `Checkpoint` has put them in the History."""
+        history, steps = self.model.history.history, self.model.progress.steps
+        if "steps" in history:
+            epochs = [dict(zip(history, row)) for row in zip(*history.values())]  # noqa: B905
+            return [(logs["steps"], logs) for logs in epochs]
+        points = self._points or self._in_file()
+        past = [(x, logs) for x, logs in points if x <= (steps if "steps" in logs else epoch)]
+        return past if epoch or len(past) == len(points) else []
+
+    def _in_file(self) -> list[Point]:
+        with (
+            contextlib.suppress(OSError),
+            require("PIL.Image", "notebooks").open(Path(self._path or "").expanduser()) as picture,
+        ):
+            return json.loads(picture.info.get(_NOTE, "[]"))
+        return []
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         self._points.append((logs.get("steps", epoch + 1), dict(logs)))
@@ -70,7 +100,10 @@ class LivePlot(keras.callbacks.Callback):
             ax.set_ylabel(metric, parse_math=False)
             if len(names) > 1:
                 ax.legend(["training", "validation"])
-        figure.savefig(picture := io.BytesIO(), format="png")
+        drawn = {"steps", *metrics, *(f"val_{metric}" for metric in metrics)}
+        kept = [(x, {k: logs[k] for k in logs if k in drawn}) for x, logs in self._points]
+        note = {_NOTE: json.dumps(kept, default=float)}
+        figure.savefig(picture := io.BytesIO(), format="png", metadata=note)
         if self._output is not None:
             self._output.update(self._display.Image(picture.getvalue()))
         if self._path is not None:

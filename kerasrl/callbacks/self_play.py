@@ -31,7 +31,7 @@ class _Matchmaking(Settings):
 
 @dataclasses.dataclass
 class Snapshot:
-    steps: int
+    steps: int  # the learner's. With another learner, they go on from the last snapshot's
     rating: float  # the learner's, when it was taken
     weights: list[np.ndarray] = dataclasses.field(repr=False)  # of the policy and its normalisers
     wins: float = 0.5  # of the learner against it, with draws as ½. Both counts fade
@@ -92,11 +92,17 @@ class SelfPlay(Callback):
         return self._opponents
 
     def on_train_begin(self, logs: object = None) -> None:
-        if not self.pool:
-            self.on_interval(self.model.progress.steps)
+        steps = self.model.progress.steps
+        if not steps:  # what an earlier learner has won says nothing of a new one
+            self.rating = 0.0
+            self.pool = [Snapshot(each.steps, each.rating, each.weights) for each in self.pool]
+        if not (steps and self.pool):
+            self.on_interval(steps)
 
     def on_interval(self, steps: int) -> None:
         assert self._opponents is not None
+        if self.pool and steps <= self.pool[-1].steps:
+            steps = self.pool[-1].steps + self.rule.every
         self.pool.append(Snapshot(steps, self.rating, [w.numpy() for w in self._opponents.weights]))
         if len(self.pool) > self.rule.size:
             times = np.array([snapshot.steps for snapshot in self.pool])

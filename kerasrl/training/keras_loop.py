@@ -1,5 +1,6 @@
 """Runs a loop as one call of `keras.Model.fit`."""
 
+import contextlib
 import math
 
 import keras
@@ -7,6 +8,7 @@ import tensorflow as tf
 
 from kerasrl.base import devices
 from kerasrl.callbacks.base import Callbacks, in_order, overriding
+from kerasrl.callbacks.best_scores import BestScores
 from kerasrl.callbacks.csv_columns import CsvColumns
 from kerasrl.envs.adapters.games import RESULTS, GameCopies
 from kerasrl.training.env_loop import EnvLoop
@@ -37,8 +39,9 @@ def enter_keras(
     given = in_order(loop.callbacks)
     closing = keras.callbacks.LambdaCallback(on_epoch_end=lambda i, _: loop.close_epoch(i))
     callbacks = [loop, *([validation] if validation else []), closing, support, *given]
+    logs = [CsvColumns(each) for each in given if isinstance(each, keras.callbacks.CSVLogger)]
     hooks = _Callbacks(
-        [*callbacks, CsvColumns(given), *last],
+        [*callbacks, *logs, BestScores(given), *last],
         add_history=True,
         add_progbar=verbose != 0,
         model=model,
@@ -49,7 +52,9 @@ def enter_keras(
     if verbose != 0:
         print(f"Training on {', '.join(devices.of(model))}")
     length = {"initial_epoch": epochs.start, "epochs": epochs.stop, "steps_per_epoch": batches}
-    with loop.interrupt:
+    with loop.interrupt, contextlib.ExitStack() as stack:
+        for log in logs:
+            stack.enter_context(log.guarding(bool(loop.progress.steps or loop.progress.updates)))
         return keras.Model.fit(model, data, callbacks=hooks, shuffle=False, **length)
 
 

@@ -1,6 +1,7 @@
 """One call of `fit` as its callbacks see it, and the state from which it can go on."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator
 
 import keras
@@ -14,6 +15,8 @@ from kerasrl.training.env_loop import EnvLoop
 from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.keras_loop import WholeHistory
 from kerasrl.training.learner import Trainee
+
+_seasoned = weakref.WeakValueDictionary[int, keras.callbacks.Callback]()  # were in a run, by id
 
 
 class Run:
@@ -58,6 +61,7 @@ class Run:
         if self._saved:
             self._restore(*self._saved[-1])
         self._saved.clear()
+        _seasoned.update({id(callback): callback for callback in self._stateful().values()})
 
     def get_state(self) -> State | None:
         loop = self._loop
@@ -86,15 +90,15 @@ class Run:
         ours, saved = loop.progress, state["progress"]
         with DeferredInterrupt():
             # This very agent may have trained on since, and must not lose that.
-            if ours.seed != saved["seed"] or ours.steps <= saved["steps"]:
+            is_behind = ours.seed != saved["seed"] or ours.steps <= saved["steps"]
+            if is_behind:
                 loop.learner.set_state(state)
                 loop.means.set_state(state["means"])
-                for name, own in state["callbacks"].items():
+            for name, own in state["callbacks"].items():
+                if is_behind or id(stateful[name]) not in _seasoned:
                     stateful[name].set_state(own)
-                if cut := loop.resume(state["collector"]):
-                    print(
-                        f"Resumed at step {ours.steps:,}; {cut} open episodes count as truncated."
-                    )
+            if is_behind and (cut := loop.resume(state["collector"])):
+                print(f"Resumed at step {ours.steps:,}; {cut} open episodes count as truncated.")
             loop.budget.set_state(state)
             self.history.history, self.history.epoch = state["history"], state["epochs"]
 

@@ -35,7 +35,8 @@ def plot(runs: Any, metric: str = "return", ax: Any = None) -> Any:
     }
     if not groups or not all(groups.values()):
         raise ValueError("There is no run to plot. Pass what `fit` returned, or a log file.")
-    has_steps = all("steps" in logs for group in groups.values() for logs in group)
+    every = [logs for group in groups.values() for logs in group]  # one may begin without an env
+    has_steps = all("steps" in logs and np.isfinite(logs["steps"][:1]).all() for logs in every)
     bands = {
         label: _aligned([_curve(logs, metric, has_steps) for logs in group])
         for label, group in groups.items()

@@ -77,12 +77,29 @@ def test_a_refused_run_leaves_one_that_has_no_checkpoint_yet_alone(tmp_path):
         assert contents(tmp_path) == before
 
 
-def test_what_is_overridden_or_replaced_warns(tmp_path):
-    (tmp_path / "agent.keras").touch()
-    with pytest.warns(UserWarning) as caught:
+def test_what_is_overridden_warns(tmp_path):
+    with pytest.warns(UserWarning, match="2 replaces 1"):
         assert train(tmp_path, "DQN CartPole-v1 --seed 1 --set seed=2") == 0
-    said = " ".join(str(each.message) for each in caught)
-    assert "2 replaces 1" in said and "no checkpoint to resume from" in said
+
+
+@pytest.mark.parametrize("name", ["agent.keras", "log.csv", "env.txt"])
+def test_a_new_run_replaces_no_file(name, tmp_path, capsys):
+    (tmp_path / name).write_text("mine")
+    assert train(tmp_path) == 1 and f"holds {name}" in capsys.readouterr().err
+    assert contents(tmp_path) == {tmp_path / name: b"mine"}
+
+
+def test_a_run_replaces_its_own_agent_and_keeps_any_other(tmp_path):
+    def extend(steps):
+        assert main(["train", "DQN", "CartPole-v1", "--steps", steps, "--out", str(tmp_path)]) == 0
+        return {path.name: kerasrl.load(path).progress.steps for path in tmp_path.glob("*.keras")}
+
+    extend("4")
+    assert extend("8") == {"agent.keras": 8}
+    tuned = kerasrl.load(tmp_path / "agent.keras")
+    tuned.fit("CartPole-v1", 2, verbose=0)
+    tuned.save(tmp_path / "agent.keras")
+    assert extend("12") == {"agent.keras": 12, "agent-1.keras": 10}
 
 
 def test_episodes_on_a_table_warn(tmp_path):

@@ -15,7 +15,7 @@ from kerasrl.callbacks import Checkpoint, SelfPlay
 from kerasrl.callbacks.self_play import Snapshot
 from tests.cases import AGENTS
 from tests.marks import slow_except
-from tests.tiny import busy, fit
+from tests.tiny import busy, collect, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:Nothing has been learned")
 TIC_TAC_TOE = tictactoe_v3.env
@@ -216,6 +216,17 @@ def test_a_snapshot_stays_frozen_and_a_full_pool_stays_spread():
     first = moves(untrained.policy.runner("explore", 1))
     assert first == moves(pool._opponents.runners[0]) != moves(agent.policy.runner("explore", 1))
     assert first == moves(pool.agent(0).policy.runner("explore", 1))
+
+
+def test_a_second_learner_meets_every_snapshot_of_a_pool_with_a_clean_record():
+    pool, at_start = SelfPlay(every=40, latest=0.0, favour="none"), []
+    look = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: at_start.append((pool.rating, {s.games for s in pool.pool}))
+    )
+    for seed, steps in enumerate((40, 200)):
+        collect("DQN", TIC_TAC_TOE, steps, pool, look, seed=seed)
+    assert [snapshot.steps for snapshot in pool.pool] == list(range(0, 281, 40))
+    assert all(snapshot.games > 1 for snapshot in pool.pool[:4]) and at_start == [(0, {1})] * 2
 
 
 class Stop(kerasrl.callbacks.Callback):
