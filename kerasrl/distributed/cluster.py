@@ -8,7 +8,6 @@ import secrets
 import site
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from kerasrl.base.extras import require
 
 _LISTENS = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # "0" is loopback only, on Linux too
 USERS_HOME = "KERASRL_USERS_HOME"
-_imported_for_loopback = False
 
 
 @contextlib.contextmanager
@@ -31,6 +29,8 @@ def connected(cpus: float) -> Iterator[Any]:
         joins = os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
         with _environment({} if joins else _private(home)):
             ray = require("ray", "distributed")
+            if not joins:
+                stack.enter_context(_on_loopback())
             stack.callback(ray.shutdown, wait_for_processes=True)
             local = {
                 "address": "local",
@@ -41,16 +41,24 @@ def connected(cpus: float) -> Iterator[Any]:
         yield ray
 
 
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[None]:
+    """Ray reads its variable once, as it is first imported, which the user may have done."""
+    constants: Any = sys.modules.get("ray._private.ray_constants")
+    if not hasattr(constants, "ENABLE_RAY_CLUSTER"):
+        raise RuntimeError(
+            "kerasrl cannot keep this version of Ray from listening on the network. Call "
+            "`ray.init` yourself before `fit`, or install another version."
+        )
+    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+    try:
+        yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER = before
+
+
 def _private(home: str) -> dict[str, str]:
     """The environment in which Ray starts without reaching beyond this machine."""
-    global _imported_for_loopback
-    _imported_for_loopback |= "ray" not in sys.modules
-    if not _imported_for_loopback and os.environ.get(_LISTENS) != "0" and sys.platform == "linux":
-        warnings.warn(
-            "Ray was imported earlier, so it will listen on this machine's network address. For "
-            f"loopback only, set {_LISTENS}=0 before importing it.",
-            stacklevel=1,
-        )
     # Without this file in its home, Ray asks cloud metadata addresses which provider it is on.
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     return {

@@ -20,13 +20,14 @@ class FixedPolicy:
     """A plain function, or a saved policy: a `.keras` agent or team, or one agent's export.
 
     A saved team keeps the path but not the function, since loading never runs code from a file.
+    An export is code too, so it runs only if the user has named it.
     """
 
     def __init__(self, path: str | None = None) -> None:
         self.path = path
         self.function: Callable[..., Nest] | None = None
         self._policy: Player | None = None
-        self._is_team = False
+        self._is_team = self.is_users_choice = False
 
     @classmethod
     def of(cls, source: object) -> Self:
@@ -42,7 +43,9 @@ class FixedPolicy:
             )
         if not Path(source).expanduser().exists():
             raise FileNotFoundError(f"There is no saved policy at {source}.")
-        return cls(os.fspath(source))
+        policy = cls(os.fspath(source))
+        policy.is_users_choice = True
+        return policy
 
     def __call__(self, agent: str, observation: Nest, mask: Nest, memory: Arrays) -> Nest:
         """`mask` is None unless it came in the agent's info. Any state is kept in `memory`."""
@@ -73,6 +76,12 @@ class FixedPolicy:
             raise RuntimeError(
                 f"{agent} played {self.path or 'a plain function'}, which is not part of the "
                 f"saved team. Give it again with `team.set_policy({agent!r}, ...)`."
+            )
+        if path.is_dir() and not self.is_users_choice:
+            raise RuntimeError(
+                f"A saved file says that the export at {self.path} plays {agent}. An export is a "
+                "program, which is never run on a file's word. If you trust it, name it yourself: "
+                f"in `groups`, or with `team.set_policy({agent!r}, {self.path!r})`."
             )
         saved = loaded(path)
         if any(each.actor.reads_observations for each in getattr(saved, "learners", ())):

@@ -3,12 +3,14 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import tensorflow as tf
 from mpe2 import simple_spread_v4
 
 import kerasrl
+from kerasrl.callbacks import Checkpoint
 from kerasrl.multiagent.scripted import head_for_landmark
 from tests.files import reloaded
-from tests.tiny import close, collect, fit, prepared, scramble, tiny, transitions
+from tests.tiny import close, collect, fit, fit_in_vain, prepared, scramble, tiny, transitions
 from tests.toys.spaces import vector
 from tests.toys.teams import Landmarks, Toy, two_kinds
 
@@ -102,6 +104,7 @@ def test_a_saved_team_keeps_paths_and_asks_for_functions_again(frozen, tmp_path)
 
     team = tiny("MADDPG", Toy, groups={"a_1": frozen[1] / "a_1", "a_2": still})
     loaded, seen = reloaded(team, tmp_path), Toy().reset()[0]
+    loaded.set_policy("a_1", frozen[1] / "a_1")
     assert close(loaded.act({"a_1": seen["a_1"]})["a_1"], team.act(seen)["a_1"])
     with pytest.raises(RuntimeError, match=r"set_policy\('a_2'"):
         loaded.act(seen)
@@ -111,6 +114,25 @@ def test_a_saved_team_keeps_paths_and_asks_for_functions_again(frozen, tmp_path)
         loaded.set_policy("a_2", 3)
     loaded.set_policy("a_2", still)
     assert close(list(loaded.act(seen).values()), list(team.act(seen).values()))
+
+
+@pytest.mark.parametrize("way", ["file", "member", "checkpoint"])
+def test_no_file_can_have_an_export_opened(way, frozen, tmp_path, monkeypatch):
+    team, path = tiny("MADDPG", Toy, groups={"a_1": frozen[1] / "a_1"}), tmp_path / "team.keras"
+    team.save(path)
+    fit_in_vain(team, Toy, 2, Checkpoint(tmp_path))
+    opened = []
+    monkeypatch.setattr(tf.saved_model, "load", opened.append)
+    with pytest.raises(RuntimeError, match=r"never run on a file's word.*set_policy\('a_1'"):
+        if way == "checkpoint":
+            fit(tiny("MADDPG"), Toy, 4, Checkpoint(tmp_path))
+        kerasrl.evaluate(path if way == "file" else tiny("MADDPG", Toy, groups={"a_1": path}), Toy)
+    assert not opened
+
+
+def test_a_member_from_a_keras_file_needs_no_consent(frozen, tmp_path):
+    team, seen = tiny("MADDPG", Toy, groups={"a_1": frozen[1] / "team.keras"}), Toy().reset()[0]
+    assert close(reloaded(team, tmp_path).act(seen)["a_1"], frozen[0].act(seen)["a_1"])
 
 
 @pytest.mark.parametrize("continuous", [False, True])
