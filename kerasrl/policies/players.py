@@ -9,7 +9,7 @@ from typing import Literal, Protocol, TypeAlias, runtime_checkable
 import keras
 import numpy as np
 import tensorflow as tf
-from gymnasium import spaces
+from gymnasium import registry, spaces
 
 from kerasrl.base.progress import Progress
 from kerasrl.base.settings import refuse_unknown
@@ -106,7 +106,8 @@ def loaded(source: object) -> Playable:
 
 def _from_file(path: Path) -> Trained | Export:
     if not path.exists():
-        raise FileNotFoundError(f"There is no saved policy at {path}.")
+        hint = " That is an env's id: give the policy first." * (str(path) in registry)
+        raise FileNotFoundError(f"There is no saved policy at {path}.{hint}")
     found = None
     if (path / "saved_model.pb").is_file():
         found = tf.saved_model.load(str(path))

@@ -71,6 +71,16 @@ def leaves(space: Space, path: Path = ()) -> list[tuple[Path, Any]]:
     if isinstance(space, _LEAVES):
         return [(path, space)]
     where = f" at {joined(path)!r}" if path else ""
+    if type(space).__module__.partition(".")[0] == "gym":
+        raise ValueError(
+            f"The space {space!r}{where} is from the old `gym` package. Use Gymnasium's: "
+            "`from gymnasium import spaces`."
+        )
+    if not isinstance(space, spaces.Space):
+        raise ValueError(
+            f"{space!r:.200}{where} is no Gymnasium space. Give an object such as "
+            "`spaces.Discrete(3)`, `spaces.Box(-1, 1, (2,))` or `spaces.Dict({...})`."
+        )
     raise ValueError(
         f"No agent takes the space {space!r}{where}. They take Gymnasium's Box, Discrete, "
         "MultiDiscrete and MultiBinary, alone or in Dict and Tuple. A single agent also observes "

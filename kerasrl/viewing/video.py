@@ -67,6 +67,11 @@ def watch(
         fps: Frames a second. By default the env's own.
         opponent: For a turn-based game, as in `evaluate`. There is a frame for every seat's move.
     """
+    if not isinstance(agent, Agent):
+        raise TypeError(
+            f"`watch` takes an agent and then an env, but got {agent!r:.100} first. Open a saved "
+            "agent with `kerasrl.load`."
+        )
     suffix = Path(path or "inline.mp4").suffix.lower()
     if suffix not in _TAGS:
         raise ValueError(f"The path must end in .mp4 or .gif: {path}.")

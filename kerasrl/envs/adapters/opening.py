@@ -1,6 +1,7 @@
 """Turns whatever `fit` is given into `Copies`."""
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
@@ -12,7 +13,6 @@ from kerasrl.envs.adapters.first_reset import Expected as Expected
 from kerasrl.envs.adapters.games import GameCopies, is_game
 from kerasrl.envs.adapters.labelled_rows import ROWS_PER_STEP, RowCopies, is_table
 from kerasrl.envs.adapters.mask_method import method_of
-from kerasrl.envs.adapters.reading import old_interface
 from kerasrl.envs.adapters.tensor import TensorCopies, TensorEnv
 from kerasrl.envs.adapters.vector import VectorCopies
 from kerasrl.envs.simulators.subprocesses import sheltered
@@ -120,6 +120,7 @@ def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copi
     if isinstance(envs[0], gym.vector.VectorEnv):
         return VectorCopies(envs[0], expected)
     if isinstance(envs[0], gym.Env) and not hasattr(envs[0], "possible_agents"):
+        _require_complete(envs[0])
         return PlainCopies(envs, expected)
     if is_game(envs[0]):
         return GameCopies(envs, expected)
@@ -128,12 +129,46 @@ def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copi
             "This is a parallel PettingZoo env, which needs a team, such as "
             "kerasrl.multiagent.MAPPO or QMIX. A single agent takes turn-based ones."
         )
-    raise TypeError(old_interface(f"class {type(envs[0]).__name__} is no `gymnasium.Env`"))
+    if hasattr(envs[0], "step_async"):
+        raise TypeError(
+            "This is a vector env in the style of Stable-Baselines3 or the old Gym. Pass the "
+            "function that makes one copy, and `num_envs`."
+        )
+    raise TypeError(
+        f"The class {type(envs[0]).__name__} is no `gymnasium.Env`. Subclass that, or wrap an env "
+        "of the old Gym with Shimmy's GymV21CompatibilityV0."
+    )
+
+
+def _require_complete(env: gym.Env) -> None:
+    inner = type(env.unwrapped)
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise TypeError(
+                f"The env {inner.__name__} has no `{name}`. Set `self.{name}` to a Gymnasium "
+                "space in its `__init__`."
+            )
 
 
 def _make(env: Any) -> Any:
     if isinstance(env, str):
         return gym.make(env)
+    if isinstance(env, types.ModuleType) and hasattr(env, "env"):
+        name = env.__name__.rpartition(".")[2]
+        raise TypeError(
+            f"`{name}` is a module. Pass its function: `{name}.env` for a turn-based game, or "
+            f"`{name}.parallel_env` for a team."
+        )
+    if isinstance(env, list | tuple) and env and (is_instance(env[0]) or callable(env[0])):
+        raise TypeError(
+            "Expected one env, but got several. For copies, pass an id or a function that makes "
+            "an env, and `num_envs`, or else a `gymnasium.vector.SyncVectorEnv`."
+        )
+    if isinstance(env, tuple) and env and hasattr(env[0], "shape"):
+        raise TypeError(
+            "Expected an env, but got arrays. For rows and their labels, use "
+            "`kerasrl.envs.LabelledRows(x, y)`, and for logged steps `kerasrl.data.Episodes`."
+        )
     made = env() if callable(env) else None
     if not is_instance(made):
         raise TypeError(

@@ -13,7 +13,7 @@ from kerasrl.envs.adapters.first_reset import Expected, for_one_agent
 from kerasrl.envs.adapters.mask_method import METHOD, method_of, with_masks
 from kerasrl.envs.adapters.reading import Reader
 from kerasrl.envs.adapters.snapshots import CAST_LOSSES, SnapshotEnv, integer_parts
-from kerasrl.envs.adapters.vector_info import Info, InfoByCopy, having, info_of, kept
+from kerasrl.envs.adapters.vector_info import Info, InfoByCopy, batched, having, info_of, kept
 from kerasrl.envs.simulators.subprocesses import watching
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import MASK_KEY
@@ -116,6 +116,7 @@ class VectorCopies(Copies):
     def _call(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """The env's `reset` or `step`."""
         *rest, info = self._guarded(method, *args, **options)
+        info = batched(info) if isinstance(info, list | tuple) else info
         if self._all_masks and not having(info, MASK_KEY).all():
             masks = self._guarded(self._all_masks)
             if not isinstance(masks, np.ndarray):

@@ -1,6 +1,6 @@
 """A vector env's info, which has an array for each key, and `_key` to say which copies have it."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,6 +41,18 @@ def info_of(info: Info, copy: int, keys: Iterable[Hashable] = ()) -> Info:
             else:
                 found[key] = value[copy] if isinstance(value, list) or np.ndim(value) else value
     return found
+
+
+def batched(infos: Sequence[Info]) -> Info:
+    """From an info for each copy, as `DictInfoToList` gives them."""
+    info: Info = {}
+    for key in dict.fromkeys(key for own in infos for key in own):
+        info[f"_{key}"] = np.array([key in own for own in infos])
+        if key == "final_info":
+            info[key] = batched([own.get(key, {}) for own in infos])
+        else:
+            info[key] = np.fromiter((own.get(key) for own in infos), object, len(infos))
+    return info
 
 
 def kept(info: Info, copies: list[int]) -> Info:
