@@ -106,15 +106,18 @@ def _numbers(value: object) -> Iterator[float]:
 def _as_inputs(config: Settings) -> contextlib.AbstractContextManager[None]:
     """In this block, a traced constant that is a setting x, −x or 1 ± x comes from a table."""
     given = np.array(list(_numbers(config)))
-    numbers = np.concatenate([1 - given, 1 + given, -given, given], dtype=np.float32)
-    places = {x: place for place, x in enumerate(numbers.tolist()) if x not in _PLAIN}
-    table = tf.constant(np.pad(numbers, (0, _NOT_INLINED)))
+    numbers = np.concatenate([given, -given, 1 - given, 1 + given], dtype=np.float32)
+    wanted = set(numbers.tolist()) - set(_PLAIN) if fast_paths.shares_memory() else set()
+    # Filled in place, in the order of use, which does not depend on the values.
+    values, places = fast_paths.aligned_zeros(len(numbers) + _NOT_INLINED), dict[float, int]()
+    table = fast_paths.as_tensor(values)
 
     def replace(constant: tf.Tensor) -> tf.Tensor:
-        if constant.dtype != tf.float32 or constant.shape.rank:
+        is_scalar = constant.dtype == tf.float32 and not constant.shape.rank
+        if not is_scalar or (value := float(tf.get_static_value(constant))) not in wanted:
             return constant
-        place = places.get(float(tf.get_static_value(constant)))
-        return constant if place is None else table[place]
+        values[places.setdefault(value, len(places))] = value
+        return table[places[value]]
 
     return internals.replacing_constants(replace)
 

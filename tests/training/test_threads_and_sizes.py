@@ -68,7 +68,7 @@ def test_agents_share_a_program_and_each_keeps_its_own_settings(name, setting, m
 
     monkeypatch.setattr(programs, "_recent", [])
     first, second = trained(0, 0.37), trained(0, 0.0013)
-    trained(1, 0.23)
+    trained(1, 0.05)  # which another setting has too
     assert len(programs._recent) == 1 and not close(first, second)
     monkeypatch.setattr(programs, "_as_inputs", lambda _: contextlib.nullcontext())
     assert close(second, trained(0, 0.0013))
