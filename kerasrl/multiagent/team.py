@@ -144,6 +144,12 @@ class Team(Agent):
     def fixed_policy(self, agent: str) -> FixedPolicy:
         return self.config.groups[self.task.places[agent][0].key]
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy or a pickle goes through a file, but may run the exports that this team may."""
+        reduced, groups = super().__reduce__(), (self.config.groups or {}).items()
+        chosen = [key for key, each in groups if getattr(each, "is_users_choice", False)]
+        return (_with_choices, (reduced, chosen)) if chosen else reduced
+
     def learner(self, group: Group) -> GroupLearner:
         return next(learner for learner in self.learners if learner.group is group)
 
@@ -269,3 +275,11 @@ class Team(Agent):
         actors = {learner.group.name: learner.actor for learner in self.learners}
         chooser = TeamChooser(self.task, self.clock, noises, inputs.observe, self.sites(), actors)
         return TeamPolicy(chooser, self._tools, self.fixed_policy)
+
+
+def _with_choices(reduced: tuple[Callable[..., Team], tuple[object]], chosen: list[str]) -> Team:
+    """Pickles name this function."""
+    team = reduced[0](*reduced[1])
+    for key in chosen:
+        team.config.groups[key].is_users_choice = True
+    return team

@@ -1,5 +1,7 @@
 """Members that are plain functions or frozen policies."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -130,9 +132,11 @@ def test_no_file_can_have_an_export_opened(way, frozen, tmp_path, monkeypatch):
     assert not opened
 
 
-def test_a_member_from_a_keras_file_needs_no_consent(frozen, tmp_path):
-    team, seen = tiny("MADDPG", Toy, groups={"a_1": frozen[1] / "team.keras"}), Toy().reset()[0]
-    assert close(reloaded(team, tmp_path).act(seen)["a_1"], frozen[0].act(seen)["a_1"])
+@pytest.mark.parametrize("name", ["team.keras", "a_1"])
+def test_a_keras_member_and_a_copied_team_need_no_consent(name, frozen, tmp_path):
+    team, seen = tiny("MADDPG", Toy, groups={"a_1": frozen[1] / name}), Toy().reset()[0]
+    again = copy.deepcopy(team) if name == "a_1" else reloaded(team, tmp_path)
+    assert close(again.act(seen)["a_1"], frozen[0].act(seen)["a_1"])
 
 
 @pytest.mark.parametrize("continuous", [False, True])
