@@ -313,6 +313,7 @@ class Agent(keras.Model):
             self.require_built()
             numbers = range(initial_epoch, 1 if epochs is None else epochs)
             return trainer.on_data(env if is_dataset else None, steps_per_epoch, numbers)
+        habits.refuse_bare_data(env)
         if not self.learns_from_play:
             raise TypeError(
                 f"{type(self).__name__} learns from logged episodes. Pass a Minari dataset or "
@@ -412,7 +413,9 @@ class Agent(keras.Model):
             warn_unused("verbose", "`predict` prints nothing")
         if is_table(x):
             with self.open(x):
-                return table_scores(x, playing.on_views(self.policy, self.progress, "best"))
+                return table_scores(
+                    x, playing.on_views(self.policy, self.progress, "best"), self.task
+                )
         return self.policy.predict(x, mask, whole_number(batch_size, "batch_size"))
 
     def call(self, observation: Nest, mask: Nest = None) -> Nest:

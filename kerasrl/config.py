@@ -87,7 +87,13 @@ class Config(Settings):
     )
     normalize_observations: bool | tuple[str | int, ...] = setting(
         True,
-        "Standardise Box observations, except images. Or just those under these keys.",
+        "Standardise Box observations, except uint8 images. Or just those under these keys.",
+        meaning=True,
+    )
+    lossless_observations: bool = setting(
+        True,
+        "False: round them to float32 first, clip them to ±10, and leave float images unscaled.",
+        shapes=True,
         meaning=True,
     )
     smallest_image: int = setting(
@@ -131,7 +137,8 @@ class Config(Settings):
         return {}
 
     def preprocessor(self, space: Space, prefix: str = "observation") -> Preprocessor:
-        return Preprocessor(space, self.normalize_observations, prefix, self.smallest_image)
+        how = self.normalize_observations, prefix, self.smallest_image, self.lossless_observations
+        return Preprocessor(space, *how)
 
     def unused(self) -> Iterator[tuple[str, str]]:
         if not (self.hidden_units or getattr(self, "critic_hidden_units", None) or self.options()):

@@ -3,6 +3,9 @@
 Both are TD3 learners. A goal g is a change in some of the observation's dimensions z. The state
 holds z + g, which stays put while g ← z + g − z′, and the steps until the next goal. Besides its
 Gaussian noise, the manager sometimes tries a uniformly random goal, which the paper does not.
+
+If float32 cannot hold the observation, z is measured from an anchor in the state: the observation
+for which the goal was set, as float32.
 """
 
 from collections.abc import Iterator
@@ -25,6 +28,7 @@ from kerasrl.replay.plan import StorePlan
 from kerasrl.replay.segments import SegmentReplay, Sizes
 from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.schedules import Linear, Schedule
+from kerasrl.spaces import precision
 from kerasrl.spaces.actions import Actions
 from kerasrl.updates.tools import UpdateTools
 
@@ -167,7 +171,9 @@ class HIRO(Agent):
         extent = config.goal_range or np.where((width > 0) & (width < 1e30), width / 2, 1.0)
         self.goal_range = np.broadcast_to(extent, len(dims)).astype(np.float32)
         self.selection = np.eye(space.shape[0], dtype=np.float32)[:, dims]
-        self.state_size = len(dims) + 1
+        is_wide = config.lossless_observations and precision.is_wide(space.dtype)
+        self.anchor_size = space.shape[0] * is_wide
+        self.state_size = len(dims) + self.anchor_size + 1
         goals = Actions(spaces.Box(-1, 1, (len(dims),)))
         self.worker = Level(self._tools, "worker", make, len(dims), 1)
         make = make.for_actions(goals, config.manager_hidden_units)
@@ -182,12 +188,23 @@ class HIRO(Agent):
         )
         return plan.stored_in(SegmentReplay, length=config.goal_steps, gamma=gamma, sizes=sizes)
 
-    def z(self, raw: tf.Tensor) -> tf.Tensor:
-        """The goal dimensions of raw observations, in units of `goal_range`."""
-        return tf.matmul(tf.cast(raw, tf.float32), self.selection / self.goal_range)
+    def aim_and_anchor(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+        size = len(self.goal_range)
+        return state[:, :size], state[:, size:-1] if self.anchor_size else None
+
+    def z(self, view: Tensors, name: str, anchor: tf.Tensor | None) -> tf.Tensor:
+        """The goal dimensions of the raw observations `view[name]`, in units of `goal_range`."""
+        values, rest = precision.halves(view, name)
+        if anchor is not None:
+            values = values - (anchor if len(values.shape) == 2 else anchor[:, None]) + rest
+        return tf.matmul(values, self.selection / self.goal_range)
 
     def choose_with_state(self, view: Tensors, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
-        config, z = self.config, self.z(view["observation"])
+        config, left = self.config, view["state"][:, -1:]
+        aim, anchor = self.aim_and_anchor(view["state"])
+        if anchor is not None:
+            anchor = tf.where(left < 1, tf.cast(view["observation"], tf.float32), anchor)
+        z = self.z(view, "observation", anchor)
         observation, mask = self.observe(view)
         goal = self.manager.policy((observation, None, None)).mode()
         if mode != "best":
@@ -196,13 +213,12 @@ class HIRO(Agent):
             coin = tf.random.stateless_uniform(tf.shape(z[:, :1]), self.next_seed())
             chance = 1.0 if mode == "random" else self.scheduled(config.random_goals)
             goal = tf.where(coin < chance, random, tf.clip_by_value(goal + noise, -1.0, 1.0))
-        aim, left = tf.split(view["state"], [-1, 1], axis=1)
         aim = tf.where(left < 1, z + goal, aim)
         left = tf.where(left < 1, float(config.goal_steps), left)
         action = self.worker.policy((observation, aim - z, mask)).choose(
             mode == "explore", self.next_seed()
         )
-        return action, tf.concat([aim, left - 1], 1)
+        return action, tf.concat([aim, *[anchor] * (anchor is not None), left - 1], 1)
 
     def worker_reward(self, goal: tf.Tensor, change: tf.Tensor) -> tf.Tensor:
         if self.config.worker_reward == "distance":
@@ -212,11 +228,12 @@ class HIRO(Agent):
     def relabelled_goal(self, batch: Batch) -> tf.Tensor:
         """Of the stored goal, the change achieved and draws around that: the goal under which
         today's worker would most likely have acted as stored."""
-        z = self.z(batch["segment/observation"])  # [B, c, Z]
-        stored = batch["segment/carried"][:, :-1] - z[:, 0]
+        aim, anchor = self.aim_and_anchor(batch["segment/carried"])
+        z = self.z(batch.columns, "segment/observation", anchor)  # [B, c, Z]
+        stored = aim - z[:, 0]
         if not self.config.relabel:
             return stored
-        achieved = self.z(batch["segment/end"]) - z[:, 0]
+        achieved = self.z(batch.columns, "segment/end", anchor) - z[:, 0]
         draws = 0.5 * tf.random.stateless_normal(
             [self.config.candidate_goals - 2, *stored.shape], self.next_seed()
         )
@@ -242,8 +259,8 @@ class HIRO(Agent):
 
     def train_step(self, batch: Batch) -> Logs:
         config = self.config
-        z, next_z = self.z(batch["observation"]), self.z(batch["next_observation"])
-        aim = batch["carried"][:, :-1]
+        aim, anchor = self.aim_and_anchor(batch["carried"])
+        z, next_z = (self.z(batch.columns, f"{at}observation", anchor) for at in ("", "next_"))
         now = batch.observation, aim - z, batch.mask
         then = batch.next_observation, aim - next_z, batch.next_mask
         outcome = (

@@ -15,7 +15,7 @@ from kerasrl.envs.adapters import opening
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.networks import Target
-from kerasrl.networks.preprocessor import Normalizer
+from kerasrl.networks.normalizer import Normalizer
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.saving import restoring, stored_settings

@@ -40,6 +40,18 @@ def explained(method: Method) -> Method:
     return cast(Method, checked)
 
 
+def refuse_bare_data(source: object) -> None:
+    """A table or arrays do not say which of their parts is which."""
+    marks = "__array__", "__arrow_c_stream__"
+    if isinstance(source, dict | list | tuple) or any(hasattr(type(source), m) for m in marks):
+        raise TypeError(
+            f"`fit` takes an env, logs or a dataset, but got a {type(source).__name__}. For logged "
+            "steps, pass `kerasrl.data.Episodes(observations, actions, rewards, terminations)`. "
+            "For rows with a label, pass `kerasrl.envs.LabelledRows(table, label)`. For copies "
+            "of an env, pass a function that makes one, with `num_envs`."
+        )
+
+
 def refuse_on_env(steps_per_epoch: object, initial_epoch: object) -> None:
     if steps_per_epoch is not None or initial_epoch:
         raise ValueError(

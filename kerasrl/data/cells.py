@@ -32,7 +32,7 @@ class Numbers:
         self._is_settled = decimal is not None
 
     def read(self, columns: list[Any]) -> np.ndarray:
-        """float32 [B, C]."""
+        """float64 [B, C]."""
         columns = [_plain(column) for column in columns]
         values = np.empty((len(columns), len(columns[0])))
         texts = [at for at, column in enumerate(columns) if column.type == pa.string()]
@@ -46,7 +46,7 @@ class Numbers:
             )
             raise self._part.error(self._rows + row, self._positions[at], problem)
         self._rows += values.shape[1]
-        return values.T.astype(np.float32)
+        return values.T
 
     def finish(self) -> None:
         for mark, (row, position, text) in self._first_with.items():

@@ -1,21 +1,27 @@
 """Logged steps, as arrays."""
 
+import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from kerasrl.spaces import tree
+from kerasrl.spaces import names, tree
 from kerasrl.spaces.columns import Arrays, read_observation
-from kerasrl.spaces.task import Task
+from kerasrl.spaces.precision import FloatChoice
+from kerasrl.spaces.task import Task, by_name
+
+_PER_STEP = "observations", "actions", "next_observations", "action_masks", "next_action_masks"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Episodes:
     """N logged steps, one episode after another. Arrays are [N, ...], nested as their space is.
 
-    Logs that stop in the middle of an episode end in a truncation.
+    Logs that stop in the middle of an episode end in a truncation. A column that holds an array for
+    each step is stacked. An agent that is built from a DataFrame finds its columns by name.
 
     Args:
         observations: What each action was chosen for.
@@ -46,6 +52,7 @@ class Episodes:
 
 def task_of(logs: Episodes, masks: bool) -> Task:
     """What an agent that has seen no env is built for."""
+    logs = _as_arrays(logs)
     space = logs.observation_space
     if logs.action_space is None or (space is None and isinstance(logs.observations, dict | tuple)):
         raise ValueError(
@@ -57,14 +64,19 @@ def task_of(logs: Episodes, masks: bool) -> Task:
         if rows.dtype == np.uint8:
             space = spaces.Box(0, 255, rows.shape[1:], np.uint8)
         else:
-            space = spaces.Box(-np.inf, np.inf, rows.shape[1:], np.float32)
+            floats = FloatChoice()
+            with contextlib.suppress(TypeError, ValueError):  # `transitions` refuses such rows
+                floats.see(rows.astype(float) if rows.dtype == object else rows)
+            space = spaces.Box(-np.inf, np.inf, rows.shape[1:], floats.dtype)
     info = {} if logs.action_masks is None else {"action_mask": None}
-    return Task.detect(space, logs.action_space, lambda: info, masks)
+    task = Task.detect(space, logs.action_space, lambda: info, masks)
+    task.columns = _column_names(logs.observations, task)
+    return task
 
 
 def transitions(logs: Episodes, task: Task) -> Arrays:
     """Checked rows for a replay. The last row of each episode has one of its two flags set."""
-    count = np.size(logs.rewards)
+    logs, count = _in_order(_as_arrays(logs), task), np.size(logs.rewards)
     reward = _per_step(logs.rewards, "rewards", count).astype(np.float32)
     _refuse(~np.isfinite(reward), "`rewards` holds NaN or infinity")
     terminated = _flags(logs.terminations, "terminations", count)
@@ -87,6 +99,69 @@ def transitions(logs: Episodes, task: Task) -> Arrays:
     rows |= {"action": action, "reward": reward, "terminated": terminated}
     rows["truncated"] = truncated | (cut & ~terminated)
     return rows if kept.all() else {name: array[kept] for name, array in rows.items()}
+
+
+def _as_arrays(logs: Episodes) -> Episodes:
+    return dataclasses.replace(logs, **{n: _stacked(getattr(logs, n), n) for n in _PER_STEP})
+
+
+def _stacked(values: Any, name: str) -> Any:
+    """A table that was made from a list of steps has an array, or a dict of them, in each cell."""
+    if isinstance(values, dict):
+        return {key: _stacked(part, name) for key, part in values.items()}
+    if isinstance(values, tuple):
+        return tuple(_stacked(part, name) for part in values)
+    if not hasattr(values, "shape") or tuple(values.shape[1:]) not in ((), (1,)):
+        return values
+    cells = np.asarray(values).ravel()
+    if cells.dtype != object or not len(cells) or np.isscalar(cells[0]):
+        return values
+    try:
+        return _joined(list(cells))
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"The logged `{name}` differ in shape from step to step, so they cannot be stacked "
+            f"({error!r:.200}). Fill in what is missing, or remove those steps."
+        ) from error
+
+
+def _joined(steps: list[Any]) -> Any:
+    if isinstance(steps[0], dict):
+        return {key: _joined([step[key] for step in steps]) for key in steps[0]}
+    return np.stack(steps)
+
+
+def _header(table: Any) -> tuple[Any, ...]:
+    return tuple(getattr(table, "column_names", getattr(table, "columns", ())))
+
+
+def _column_names(table: Any, task: Task) -> tuple[str, ...] | None:
+    """Those of a table whose columns are the observation's entries, if each has its own."""
+    found = _header(table)
+    is_named = all(isinstance(name, str) for name in found) and len(set(found)) == len(found)
+    return found if found and is_named and task.observation_space.shape == (len(found),) else None
+
+
+def _in_order(logs: Episodes, task: Task) -> Episodes:
+    """With the columns of tables as the agent has them, or else as `observations` do."""
+    columns = task.columns or _column_names(logs.observations, task)
+    if not columns:
+        return logs
+    return dataclasses.replace(
+        logs,
+        observations=by_name(logs.observations, columns),
+        next_observations=_next_by_name(logs.next_observations, columns),
+    )
+
+
+def _next_by_name(table: Any, columns: Sequence[str]) -> object:
+    """A table whose names follow none of the usual patterns is read by position."""
+    keys = set(map(names.key, _header(table)))
+    for pattern in ("next_{}", "{}_next", "{}"):
+        wanted = [pattern.format(name) for name in columns]
+        if keys.issuperset(map(names.key, wanted)):
+            return by_name(table, wanted)
+    return table
 
 
 def _view(task: Task, observations: Any, masks: Any, prefix: str, count: int) -> Arrays:

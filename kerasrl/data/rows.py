@@ -5,20 +5,24 @@ import threading
 import weakref
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from kerasrl.spaces.precision import FloatChoice
 
 _KEPT_IN_MEMORY = 64 * 2**20
-_BUFFER_BYTES = 32 * 2**20
+_BUFFER_CELLS = 2**23
 _BLOCKS_PER_BUFFER = 1024
 
 
 class Rows:
-    """float32 rows, each its features and then its label.
+    """float64 rows, each its features and then its label.
 
     A large table goes to a temporary file, so that text is parsed once and any row can be reached.
     """
 
     def __init__(self, features: int) -> None:
-        self.features, self.row_bytes = features, 4 * (features + 1)
+        self.features, self.row_bytes = features, 8 * (features + 1)
+        self.floats = FloatChoice()
         self.count = self.positives = 0
         self._file = tempfile.SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         self._lock = threading.Lock()
@@ -26,23 +30,24 @@ class Rows:
 
     def append(self, features: np.ndarray, labels: np.ndarray) -> None:
         try:
-            self._file.write(np.column_stack([features, labels.astype(np.float32)]).tobytes())
+            self._file.write(np.column_stack([features, labels.astype(np.float64)]).tobytes())
             self._file.flush()
         except OSError as error:
             raise OSError(
                 f"The table's rows could not be written to {tempfile.gettempdir()} ({error}). They "
-                "take 4 bytes a cell. Make room there, or set TMPDIR to a folder that has it."
+                "take 8 bytes a cell. Make room there, or set TMPDIR to a folder that has it."
             ) from error
+        self.floats.see(features)
         self.count += len(labels)
         self.positives += int(labels.sum())
 
-    def read(self, start: int, count: int) -> np.ndarray:
+    def read(self, start: int, count: int, dtype: DTypeLike) -> np.ndarray:
         """[count, features + 1], or fewer rows at the end."""
-        rows = np.empty((min(count, self.count - start), self.features + 1), np.float32)
+        rows = np.empty((min(count, self.count - start), self.features + 1), np.float64)
         with self._lock:
             self._file.seek(start * self.row_bytes)
             self._file.readinto(rows.data)
-        return rows
+        return rows.astype(dtype, copy=False)
 
 
 class Shuffled:
@@ -52,13 +57,13 @@ class Shuffled:
     by label or by time comes out mixed too.
     """
 
-    def __init__(self, rows: Rows, buffer_rows: int | None, seed: int) -> None:
+    def __init__(self, rows: Rows, buffer_rows: int | None, seed: int, dtype: DTypeLike) -> None:
         self._rows, self.seed = rows, seed
-        self._buffer_rows = buffer_rows or max(_BUFFER_BYTES // rows.row_bytes, 1)
+        self._buffer_rows = buffer_rows or max(_BUFFER_CELLS // (rows.features + 1), 1)
         fits = rows.count <= self._buffer_rows
         self._run = rows.count if fits else -(-self._buffer_rows // _BLOCKS_PER_BUFFER)
         self._pass = self._buffer_start = -1
-        self._buffer = np.empty((0, rows.features + 1), np.float32)
+        self._buffer = np.empty((0, rows.features + 1), dtype)
 
     def read(self, position: int, count: int) -> np.ndarray:
         """The `count` rows from `position` on, counted over all passes."""
@@ -80,6 +85,7 @@ class Shuffled:
             sizes = [np.minimum(self._run, total - each).sum() for each in self._fills]
             self._pass, self._bounds = number, np.cumsum([0, *sizes])
         fill = int(np.searchsorted(self._bounds, offset, "right")) - 1
-        rows = np.concatenate([self._rows.read(at, self._run) for at in np.sort(self._fills[fill])])
+        starts, dtype = np.sort(self._fills[fill]), self._buffer.dtype
+        rows = np.concatenate([self._rows.read(at, self._run, dtype) for at in starts])
         order = np.random.default_rng([self.seed, number, fill + 1]).permutation(len(rows))
         self._buffer, self._buffer_start = rows[order], number * total + int(self._bounds[fill])

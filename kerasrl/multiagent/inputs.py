@@ -15,6 +15,7 @@ from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import windows
 from kerasrl.replay.plan import Store
+from kerasrl.spaces.precision import rest_of
 from kerasrl.updates.inputs import Inputs
 from kerasrl.updates.rewards import RewardScale
 
@@ -70,6 +71,7 @@ def observe_group(
 ) -> tuple[Observation, Mask]:
     """Its members' observations and masks, [n, B, ...]."""
     task = group.task
-    own = {name: swap(view[name]) for name in task.view_columns}
+    names = [*task.view_columns, *map(rest_of, task.view_columns)]
+    own = {name: swap(view[name]) for name in names if name in view}
     mask = task.actions.legal(own[task.mask_name]) if task.mask_source else None
     return preprocessor.prepare(own), mask

@@ -15,7 +15,8 @@ from kerasrl.base.settings import setting
 from kerasrl.base.types import Observation, Tensors
 from kerasrl.networks import ActionDistribution, Builder
 from kerasrl.networks.encoder import Encoder
-from kerasrl.networks.preprocessor import Normalizer, Preprocessor
+from kerasrl.networks.normalizer import Normalizer
+from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
 from kerasrl.replay.plan import Store, StorePlan
@@ -67,9 +68,12 @@ class _Bonus(Extension):
                 self.host.task.observation_space,
                 is_padded,
                 smallest_image=make.config.smallest_image,
+                lossless=make.config.lossless_observations,
             )
-        example = [] if is_padded else tf.nest.flatten(self.preprocessor.example())
-        self.normalizers = [Normalizer(tuple(leaf.shape[1:])) for leaf in example]
+        self._keeps_wide = make.config.lossless_observations and not is_padded
+        blank = {leaf.name: tf.constant(leaf.column.zeros(1)) for leaf in self.preprocessor.leaves}
+        example = [] if is_padded else tf.nest.flatten(self._unscaled(blank))
+        self.normalizers = [Normalizer(tuple(x.shape[1:]), takes=x.numpy().dtype) for x in example]
         self.error_statistics = Normalizer(())
         trained = self.make_models(make)
         config = dataclasses.replace(make.config, learning_rate=self.option.learning_rate)
@@ -104,7 +108,7 @@ class _Bonus(Extension):
         rng = tools.progress.rng("curiosity")
         view = {leaf.name: store.read(f"next_{leaf.name}", slots) for leaf in self.host.task.leaves}
         self.preprocessor.observe(view.__getitem__)
-        prepared = tf.nest.flatten(self.preprocessor.prepare(view))
+        prepared = tf.nest.flatten(self._unscaled(view))
         for normalizer, values in zip(self.normalizers, prepared, strict=False):
             normalizer.observe(values.numpy())
         errors = self.surprise(store, slots)
@@ -127,10 +131,13 @@ class _Bonus(Extension):
         chunks = (_rows(store, slots[i : i + _CHUNK]) for i in range(0, len(slots), _CHUNK))
         return np.concatenate([self.host.tools.compute(self._score, c)["error"] for c in chunks])
 
+    def _unscaled(self, view: Tensors) -> Observation:
+        return self.preprocessor.prepare(view, self._keeps_wide)
+
     def _inputs(self, columns: Tensors) -> tuple[Observation, tf.Tensor, Observation]:
         def standardized(prefix: str) -> Observation:
             view = {leaf.name: columns[prefix + leaf.name] for leaf in self.preprocessor.leaves}
-            prepared = self.preprocessor.prepare(view)
+            prepared = self._unscaled(view)
             if not self.normalizers:
                 return prepared
             pairs = zip(self.normalizers, tf.nest.flatten(prepared), strict=True)

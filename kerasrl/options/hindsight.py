@@ -66,12 +66,11 @@ class Hindsight(Option):
         return None
 
     def extension(self, host: Host) -> Extension:
-        columns = host.task.view_columns
-        if (
-            ACHIEVED not in columns
-            or DESIRED not in columns
-            or columns[ACHIEVED] != columns[DESIRED]
-        ):
+        forms = {
+            name: (column.shape, column.dtype.kind == "f" or column.dtype.name)
+            for name, column in host.task.view_columns.items()
+        }
+        if ACHIEVED not in forms or forms[ACHIEVED] != forms.get(DESIRED):
             raise ValueError(
                 "`hindsight` needs a goal env: a Dict observation with `achieved_goal` and "
                 f"`desired_goal` of one shape. This env has {host.task.observation_space}."

@@ -19,7 +19,7 @@ from kerasrl.base import replicas
 from kerasrl.base.extras import require
 from kerasrl.base.types import Nest, Tensors
 from kerasrl.saving import files
-from kerasrl.spaces import keys, tree
+from kerasrl.spaces import keys, precision, tree
 
 FORMATS = ("tf_saved_model", "litert", "onnx")
 _BY_SUFFIX = {".tflite": "litert", ".onnx": "onnx"}
@@ -186,7 +186,8 @@ def _convert(
         require("tf2onnx", "onnx")
     with files.replacing(path) as draft, _quiet():
         if format == "litert":
-            draft.write_bytes(_as_litert(_FlatPolicy(flat), specs))
+            with precision.without_float64():
+                draft.write_bytes(_as_litert(_FlatPolicy(flat), specs))
         else:
             _FlatPolicy(flat).export(str(draft), format, verbose=False, input_signature=[specs])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasrl.saving import migrations
 from kerasrl.spaces.columns import Column
 
 _OVERHEAD = 48  # a bytes object's header and padding
@@ -55,4 +56,5 @@ class Frames:
         return {"frames": used[first[order]], "numbers": np.argsort(order)[numbers]}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.references.reshape(-1)[: len(state["numbers"])] = state["frames"][state["numbers"]]
+        frames = migrations.frames(state["frames"], self._frame_bytes)
+        self.references.reshape(-1)[: len(state["numbers"])] = frames[state["numbers"]]

@@ -123,6 +123,7 @@ _FORMAT_1: dict[str, State] = {
     "Tags": {"size": 8, "spread": 0.5},
     "Variance": {"bound": None, "penalty": 0.1, "rate": 0.005, "damping": 1.0},
 }
+_FORMAT_1["Config"] |= {"lossless_observations": False}
 _FORMAT_1["MADDPG.Config"] |= {"plain": tuple(map(_a, _PLAIN)), "parts": ()}
 _FORMAT_1["GraphMADDPG.Config"] |= {"share_parameters": True}
 _IN_0_1: dict[str, State] = {
@@ -164,6 +165,7 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
         return state
     described = state["identity"]
     settings = {name: value for name, value in described.items() if not name.startswith("the ")}
+    described = {name: value for name, value in described.items() if not _may_widen(name, value)}
     state["replay"].setdefault("goal_ends", np.array([0, np.inf, 0]))  # none seen so far
     pool = {"SelfPlay": state["pool"]} if "pool" in state else {}
     return state | {
@@ -174,6 +176,20 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
         "diagnostics": state.get("health", {}),
         "callbacks": {"StockSupport": state["monitors"]} | pool,
     }
+
+
+def _may_widen(name: str, space: object) -> bool:
+    """The space that was made for a table, logs or a team's state was always float32."""
+    made = {"kind": "Box", "dtype": "float32", "low": -np.inf, "high": np.inf}
+    is_made = isinstance(space, dict) and all(space.get(key) == made[key] for key in made)
+    return is_made and name != "the env's action"
+
+
+def frames(stored: np.ndarray, size: int) -> np.ndarray:
+    """A replay's images, as bytes of that size. Format 1 held those of float64 as float32."""
+    if not len(stored) or len(stored[0]) == size:
+        return stored
+    return np.array([np.frombuffer(x, np.float32).astype(float).tobytes() for x in stored], object)
 
 
 def weights_record(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from kerasrl.base.types import Nest
 from kerasrl.spaces import keys, padding, tree
 
 Arrays = dict[str, np.ndarray]
+LARGEST = np.finfo(np.float32).max
 _SMALLEST_IMAGE = 5
 
 
@@ -76,8 +76,8 @@ def observation_leaves(space: Space, prefix: str = "observation") -> list[Leaf]:
     found, inside = [], tree.leaves(space)
     names = keys.distinct([tree.joined((prefix, *path)) for path, _ in inside])
     for name, (path, leaf) in zip(names, inside, strict=True):
-        dtype = np.dtype(np.float32) if leaf.dtype.kind == "f" else leaf.dtype
-        found.append(Leaf(name, path, leaf, Column(tuple(leaf.shape), dtype, image_axes(leaf))))
+        column = Column(tuple(leaf.shape), _kept_as(leaf), image_axes(leaf))
+        found.append(Leaf(name, path, leaf, column))
     by_path = {leaf.path: leaf.name for leaf in found}
     for at in tree.padded_parts(space):
         for place, leaf in enumerate(found):
@@ -90,6 +90,14 @@ def observation_leaves(space: Space, prefix: str = "observation") -> list[Leaf]:
             f"The observation space {space} is empty of numbers. Give it at least one."
         )
     return found
+
+
+def _kept_as(space: Any) -> np.dtype:
+    """float64 stays, but for pictures, which would take twice the room for nothing."""
+    if space.dtype.kind != "f":
+        return space.dtype
+    is_picture = image_axes(space) and space.low.min() >= -255 and space.high.max() <= 255
+    return np.dtype(np.float32 if space.dtype.itemsize < 8 or is_picture else np.float64)
 
 
 def read_observation(leaves: list[Leaf], observation: Any) -> tuple[Arrays, bool]:
@@ -107,9 +115,9 @@ def read_observation(leaves: list[Leaf], observation: Any) -> tuple[Arrays, bool
                 f"`{leaf.name}` has shape {value.shape}, but its space has shape {shape}. Pass "
                 "one observation of that shape, or a batch with one more axis in front."
             )
-        check_values(leaf, value)
         if value is not given and value.dtype.kind != "f":
-            warn_if_changed(leaf, given, value)
+            require_unchanged(leaf, given, value)
+        check_values(leaf, value)
         batches.add(None if value.shape == shape else len(value))
         arrays[leaf.name] = value[None] if value.shape == shape else value
     if len(batches) > 1:
@@ -120,12 +128,13 @@ def read_observation(leaves: list[Leaf], observation: Any) -> tuple[Arrays, bool
 def read_tensor(leaf: Leaf, observation: Nest) -> tf.Tensor:
     """One leaf of a batch of observations, [B, *shape]."""
     try:
-        given = tf.convert_to_tensor(tree.pick(observation, leaf.path))
+        hint = tf.float64 if leaf.column.dtype == np.float64 else None  # for Python's floats
+        given = tf.convert_to_tensor(tree.pick(observation, leaf.path), dtype_hint=hint)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ValueError(_unreadable(leaf, observation)) from error
     value, shape = tf.cast(given, leaf.column.dtype), leaf.column.shape
     if tf.executing_eagerly() and leaf.column.dtype.kind != "f":
-        warn_if_changed(leaf, given.numpy(), np.asarray(value))
+        require_unchanged(leaf, given.numpy(), np.asarray(value))
     if value.shape.is_compatible_with([None, *shape]):
         return value
     if not value.shape.rank or value.shape[1:].num_elements() != leaf.column.size:
@@ -143,21 +152,20 @@ def check_values(leaf: Leaf, value: np.ndarray) -> None:
         offsets = value.reshape(-1, len(sizes) or 1) - starts
         if ((offsets < 0) | (offsets >= sizes)).any():
             raise ValueError(f"`{leaf.name}` is {value}, which is outside its space {leaf.space}.")
-    elif value.dtype.kind == "f" and not np.isfinite(value).all():
-        raise ValueError(f"`{leaf.name}` holds NaN or infinity. Pass finite values.")
+    elif value.dtype.kind == "f" and not (np.abs(value) <= LARGEST).all():
+        raise ValueError(f"`{leaf.name}` holds NaN or infinity. Pass values within ±3e38.")
 
 
-def warn_if_changed(leaf: Leaf, given: object, cast: np.ndarray) -> None:
+def require_unchanged(leaf: Leaf, given: object, cast: np.ndarray) -> None:
     """A cast to integers drops fractions, and wraps what is too large."""
     if cast.shape == () and cast.item() == given:  # the usual case, at a tenth of the cost
         return
     changed = np.asarray(given) != cast
     if changed.any():
-        warnings.warn(
+        raise ValueError(
             f"`{leaf.name}` holds {np.asarray(given)[changed][0]}, which its space {leaf.space} "
-            f"cannot, so it is read as {cast[changed][0]}. Pass raw observations, as the env "
-            "gives them.",
-            stacklevel=2,
+            f"cannot: it would be read as {cast[changed][0]}. Pass raw observations, or give the "
+            "space a float or wider dtype."
         )
 
 

@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 
 from kerasrl.base.extras import require
 from kerasrl.base.types import Nest, Tensors
-from kerasrl.spaces import keys, masks, names, padding, tree
+from kerasrl.spaces import keys, masks, names, padding, precision, tree
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays, Column, observation_leaves, read_observation, read_tensor
 from kerasrl.spaces.masks import MASK_KEY
@@ -138,7 +138,7 @@ class Task:
     def read_view(self, observation: Any, mask: Any) -> tuple[Arrays, bool]:
         """Checks a user's observation or batch. Returns a view, and whether it was a batch."""
         if self.columns and type(observation) is not np.ndarray:
-            observation = _by_name(observation, self.columns)
+            observation = by_name(observation, self.columns)
         view, batched = read_observation(self.leaves, self.pad(observation))
         if mask is not None and self.mask_source != "info":
             raise ValueError("This agent did not train with masks from `info`. Leave out `mask`.")
@@ -161,7 +161,7 @@ class Task:
 
         There is no mask unless the agent `acts` on it.
         """
-        view = {leaf.name: read_tensor(leaf, observation) for leaf in self.leaves}
+        view = precision.computable({x.name: read_tensor(x, observation) for x in self.leaves})
         if not acts:
             return view
         self._require_mask(mask)
@@ -280,7 +280,7 @@ def mask_source(
     return "info" if MASK_KEY in info() else None
 
 
-def _by_name(table: Any, columns: Sequence[str]) -> object:
+def by_name(table: Any, columns: Sequence[str]) -> object:
     """Just those columns, in order, of a table that has names. Anything else stays as it is."""
     if not hasattr(table, "iloc"):
         if not (hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns")):

@@ -14,6 +14,8 @@ from kerasrl.spaces.task import Task
 from kerasrl.updates.extension import Extension
 from kerasrl.updates.rewards import RewardScale
 
+_MOST_PIXELS = 2**24
+
 
 class Inputs:
     """A single agent and a team each say how a view is observed."""
@@ -67,10 +69,17 @@ class Inputs:
     def take_in(self, store: Store, slots: np.ndarray) -> dict[str, float]:
         """Moves the normalisers toward these stored rows. Returns figures to log."""
         if not any(extension.freezes_statistics for extension in self.extensions):
-            self.take_in_observations(store, slots)
+            for piece in _pieces(store, slots):
+                self.take_in_observations(store, piece)
         self.scaled.take_in(store, slots)
         figures = (extension.on_new_rows(store, slots) for extension in self.extensions)
         return {name: value for each in figures for name, value in each.items()}
+
+
+def _pieces(store: Store, slots: np.ndarray) -> list[np.ndarray]:
+    """Images that have statistics take far more room once they are read than in the store."""
+    pixels = sum(c.size for c in store.columns.values() if c.image_axes and c.dtype != np.uint8)
+    return np.array_split(slots, 1 + len(slots) * pixels // _MOST_PIXELS)
 
 
 class SingleInputs(Inputs):

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.types import Scalar, Tensors
-from kerasrl.networks.preprocessor import Normalizer
+from kerasrl.networks.normalizer import Normalizer
 from kerasrl.replay.storage import Storage
 
 RUNNING_RETURN = "running_return"  # the stored column that the scale is measured on

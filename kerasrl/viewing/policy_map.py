@@ -112,7 +112,10 @@ def _axis(agent: Agent, dimension: Dimension, span: Sequence[float] | None, poin
         normalizer = agent.preprocessor.normalizers.get(leaf.name)
         if normalizer is None or not normalizer.moments.numpy()[0].any():
             raise ValueError(f"{label} has no bounds. Give them, as `x_range` or `y_range`.")
-        _, mean, variance = normalizer.moments.numpy().reshape(3, -1)[:, entry]
+        shape = leaf.column.shape
+        mean, variance = (
+            np.broadcast_to(each, shape).flat[entry] for each in normalizer.mean_and_variance()
+        )
         low, high = np.clip(mean + 3 * np.sqrt(variance) * np.array([-1, 1]), low, high)
     values = np.linspace(low, high, points)
     return _Axis(leaf, entry, np.unique(values.astype(leaf.column.dtype)), label)

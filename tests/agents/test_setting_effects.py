@@ -32,6 +32,7 @@ ELSEWHERE = {
     "hindsight": "tests/options/test_hindsight.py",
     "action_masks": "tests/agents/test_masks.py",
     "use_state": "tests/multiagent",
+    "lossless_observations": "tests/spaces/test_numbers.py",
     "log_share": "tests/data/test_trusting_logs.py",
     "anneal": "tests/updates/test_annealing.py",
     "n_step_decay": "tests/replay/test_n_step.py",

@@ -73,10 +73,9 @@ def test_a_snapshot_shares_other_objects_and_survives_a_cycle():
         *[(np.array([300]), None, mode, "300 becomes 44") for mode in FORMS],
     ],
 )
-def test_a_cast_that_changes_a_value_warns_once(value, space, mode, loss):
-    with pytest.warns(UserWarning, match=f"`observation`.*{loss}") as caught:
+def test_a_cast_that_changes_a_value_is_refused(value, space, mode, loss):
+    with pytest.raises(ValueError, match=f"`observation`.*{loss}"):
         played(in_form(mode, lambda: Shows(value, space)), 12)
-    assert len(caught) == 1
 
 
 @pytest.mark.filterwarnings("error")

@@ -16,8 +16,6 @@ from kerasrl.envs.simulators.hosted import maker_of
 from tests.tiny import Episodes, collect, stored
 from tests.toys.envs import Remote
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*holds values that its space")
-
 
 @pytest.fixture(autouse=True)
 def as_in_a_terminal():
@@ -50,9 +48,11 @@ class CtrlC(kerasrl.callbacks.Callback):
 def test_copies_are_read_as_plain_envs_are_and_do_not_load_tensorflow():
     episodes = Episodes()
     with contextlib.closing(ours()) as env:
-        with pytest.warns(UserWarning, match=r"\.5 becomes"):
-            agent = collect("DQN", env, 6, episodes)
+        agent = collect("DQN", env, 6, episodes)
         assert env.call("has_tensorflow") == (False, False)
+        env.set_attr("fate", "fraction")
+        with pytest.raises(ValueError, match=r"\.5 becomes"):
+            collect("DQN", env, 6)
     assert stored(agent, "next_observation")[:, 1].tolist() == [1, 1, 2, 2, 3, 3]
     assert [episode["info"]["deep"]["path"] for episode in episodes.seen] == [[0, 1, 2]] * 2
 

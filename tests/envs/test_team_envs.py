@@ -95,7 +95,7 @@ def test_a_late_mask_and_a_lossy_cast_warn(pair):
     env = Named()
     env.spaces = dict.fromkeys(env.spaces, (spaces.Discrete(3), spaces.Discrete(2)))
     env.observe = lambda agent: 1.5
-    with pytest.warns(UserWarning, match="`observation/a`.*1.5 becomes 1"):
+    with pytest.raises(ValueError, match="`observation/a`.*1.5 becomes 1"):
         team().evaluate(env, 1)
 
 

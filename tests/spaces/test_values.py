@@ -10,7 +10,8 @@ from gymnasium import spaces
 
 import kerasrl
 from kerasrl.data import Episodes
-from kerasrl.networks.preprocessor import Normalizer, Preprocessor
+from kerasrl.networks.normalizer import Normalizer
+from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.spaces.actions import Actions
 from tests.files import assert_same, batch_of, reloaded
 from tests.tiny import fit, output_only, tiny
@@ -70,10 +71,10 @@ def test_empty_parts_add_nothing(tmp_path):
         (spaces.MultiBinary(2), np.float32([0.9, 0]), [True, False]),
     ],
 )
-def test_a_cast_that_changes_an_observation_is_told(space, lossy, exact):
+def test_a_cast_that_changes_an_observation_is_refused(space, lossy, exact):
     agent = tiny("PPO", Sampled(space))
     for call in (agent.act, lambda seen: agent(np.array([seen]))):
-        with pytest.warns(UserWarning, match="`observation` holds .* read as"):
+        with pytest.raises(ValueError, match="`observation` holds .* read as"):
             call(lossy)
         with warnings.catch_warnings(action="error", category=UserWarning):
             call(exact)

@@ -37,10 +37,8 @@ def test_a_checkpoint(path, tmp_path):
     run = shutil.copytree(path, tmp_path / "run")
     saved = archive.read(next(run.glob("*.zip")))["identity"]
     settings = {key: value for key, value in saved.items() if not key.startswith("the ")}
-    agent = kerasrl.DQN(
-        **kerasrl.DQN.Config.from_config(settings | {"encoder": None}).values()
-        | {"encoder": encoder()}
-    )
+    values = kerasrl.DQN.Config.from_config(settings | {"encoder": None}).values()
+    agent = kerasrl.DQN(**{name: values[name] for name in settings} | {"encoder": encoder()})
     agent.compile(jit_compile=False)
     fit(agent, toy("DQN", CHECKPOINT_SPACE), 24, Checkpoint(run))
     assert fingerprint(agent) == pytest.approx(expected_for(path)["fingerprint"], rel=1e-9)

@@ -174,7 +174,7 @@ class Scenarios(Counter):
 
 
 class Remote(Thrifty):
-    """For a subprocess. It shows a fraction in an integer space, and can hang or die."""
+    """For a subprocess. It can hang, die, or show a fraction in an integer space."""
 
     fate = None
 
@@ -188,7 +188,7 @@ class Remote(Thrifty):
         if self.fate == "hang":
             time.sleep(600)
         observation, *rest = super().step(action)
-        observation[0] += 0.5 * (self.t == 1)
+        observation[0] += 0.5 * (self.fate == "fraction")
         return observation, *rest
 
     def has_tensorflow(self):

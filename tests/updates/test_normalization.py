@@ -7,7 +7,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
-from kerasrl.networks.preprocessor import Normalizer
+from kerasrl.networks.normalizer import Normalizer
 from tests.tiny import collect, fit, flat, prepared, stored, tiny, transitions
 from tests.toys.envs import Counter, Sampler
 from tests.toys.spaces import box

@@ -106,6 +106,10 @@ class Copies:
         }
 
 
+def is_saved_as(values: np.ndarray, saved: np.ndarray) -> bool:
+    return np.array_equal(np.asarray(values, np.asarray(saved).dtype), saved)
+
+
 class EnvList(Copies):
     """Envs that are stepped in turn on the caller's thread.
 
@@ -165,8 +169,8 @@ class EnvList(Copies):
         ]
 
     def retrace(self, journals: list[Any], view: Arrays, seed: int) -> tuple[Arrays, list[int]]:
-        view = {name: array.copy() for name, array in view.items()}
         lost = [i for i in range(self.count) if not self._retrace_one(i, journals[i], view)]
+        view = {name: view[name].astype(c.dtype) for name, c in self.task.view_columns.items()}
         for copy in lost:
             self._begin(copy, view, seed + copy)
         return view, lost
@@ -198,14 +202,14 @@ class EnvList(Copies):
         if journal["seed"] is None:
             self.generator(copy).bit_generator.state = journal["rng"]
             self._begin(copy, view, None)
-        if not all(np.array_equal(view[name][copy], journal["first"][name]) for name in view):
+        if not all(is_saved_as(view[name][copy], journal["first"][name]) for name in view):
             return False  # before any action is repeated
         for action in zip(*journal["actions"], strict=True):
             self._advance(copy, action, step := self._blank_step())
             view = step.view
             if step.ended:
                 return False
-        return all(np.array_equal(view[name][copy], saved[name][copy]) for name in view)
+        return all(is_saved_as(view[name][copy], saved[name][copy]) for name in view)
 
     def _begin(self, copy: int, view: Arrays, seed: int | None) -> None:
         if self._journals is None:

@@ -5,17 +5,19 @@ from typing import Any, TypeGuard
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kerasrl.base.extras import require
 from kerasrl.base.settings import whole_number
 from kerasrl.data.hit_rate import HitRate, checked_ratio
 from kerasrl.data.rows import Shuffled
-from kerasrl.envs.adapters.copies import Act, Copies, Step
+from kerasrl.envs.adapters.copies import Act, Copies, Step, is_saved_as
 from kerasrl.envs.adapters.vector_info import InfoByCopy
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 
 ROWS_PER_STEP = 64
+_BATCH_SIZE = 4096
 _LARGEST_LOG_ODDS = 5.0
 _REWARDS = {  # of the margin: the log-odds of the score, signed by the label
     "log_score": lambda margin: -np.logaddexp(0, -margin),
@@ -40,7 +42,7 @@ class LabelledRows(gym.Env, gym.utils.EzPickle):
         reward: "log_score", "log_odds", "asymmetric", or a function from arrays of scores and of
             labels (0 or 1) to an array of rewards.
         top_ratio: The share of the rows, highest scores first, that `hit_rate` looks at.
-        shuffle_buffer: How many rows are shuffled together. None: as many as fit in 32 MB.
+        shuffle_buffer: How many rows are shuffled together. None: as many as have 8 million cells.
         separator: What stands between the cells of a CSV file. None: found from its header.
         decimal: "." or ",". None: found from the cells.
         encoding: That of a CSV file, if it is not UTF-8, UTF-16 or Windows-1252.
@@ -80,7 +82,10 @@ class LabelledRows(gym.Env, gym.utils.EzPickle):
         self._rows, self.columns = read_table(source, label, **reading)
         self.num_rows: int = self._rows.count
         self.base_rate: float = self._rows.positives / self._rows.count
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (self._rows.features,), np.float32)
+        self._dtype = self._rows.floats.dtype
+        self.observation_space = gym.spaces.Box(
+            -np.inf, np.inf, (self._rows.features,), self._dtype
+        )
         self.action_space = gym.spaces.Box(0.0, 1.0, (1,), np.float32)
         self._order: Shuffled | None = None
         self._row: np.ndarray | None = None
@@ -89,7 +94,8 @@ class LabelledRows(gym.Env, gym.utils.EzPickle):
         """The next row. A seed begins a new pass."""
         super().reset(seed=seed)
         if seed is not None or self._order is None:
-            self._order, self._position = self._shuffled(int(self.np_random.integers(2**30))), 0
+            self._order = self._shuffled(int(self.np_random.integers(2**30)), self._dtype)
+            self._position = 0
         self._row = self._order.read(self._position, 1)
         self._position += 1
         return self._row[0, :-1].copy(), {}
@@ -120,24 +126,33 @@ class LabelledRows(gym.Env, gym.utils.EzPickle):
         clipped = np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
         return _REWARDS[self._reward]((2 * labels - 1) * clipped)
 
-    def batches(self, batch_size: int = 4096) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def batches(self, batch_size: int = _BATCH_SIZE) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """One pass in the table's order: features [B, columns], and labels [B] of 0 or 1."""
-        for start in range(0, self.num_rows, whole_number(batch_size, "batch_size")):
-            rows = self._rows.read(start, int(batch_size))
+        return self._batches(whole_number(batch_size, "batch_size"), self._dtype)
+
+    def _batches(self, size: int, dtype: DTypeLike) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for start in range(0, self.num_rows, size):
+            rows = self._rows.read(start, size, dtype)
             yield rows[:, :-1], rows[:, -1].astype(np.int64)
 
-    def _scores(self, act: Act) -> tuple[np.ndarray, np.ndarray]:
+    def _scores(self, act: Act, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """The score and the label of every row, in the table's order."""
-        pairs = [(act({"observation": x})[0], y.astype(np.int8)) for x, y in self.batches()]
+        batches = self._batches(_BATCH_SIZE, _dtype_of(task))
+        pairs = [(act({"observation": x})[0], y.astype(np.int8)) for x, y in batches]
         scores, labels = map(np.concatenate, zip(*pairs, strict=True))
         return scores, labels
 
-    def _shuffled(self, seed: int) -> Shuffled:
-        return Shuffled(self._rows, self._shuffle_buffer, seed)
+    def _shuffled(self, seed: int, dtype: DTypeLike) -> Shuffled:
+        return Shuffled(self._rows, self._shuffle_buffer, seed, dtype)
 
 
-def table_scores(table: LabelledRows, act: Act) -> np.ndarray:
-    return table._scores(act)[0]
+def _dtype_of(task: Task) -> np.dtype:
+    """An agent reads every table as precisely as the one that it was built for."""
+    return task.leaves[0].column.dtype
+
+
+def table_scores(table: LabelledRows, act: Act, task: Task) -> np.ndarray:
+    return table._scores(act, task)[0]
 
 
 def is_table(env: object) -> TypeGuard[LabelledRows]:
@@ -155,7 +170,7 @@ class RowCopies(Copies):
         self.task = Task(table.observation_space, table.action_space, None, columns=table.columns)
 
     def reset(self, seed: int) -> Arrays:
-        self._order = self.table._shuffled(seed)
+        self._order = self.table._shuffled(seed, _dtype_of(self.task))
         return self._show(0)
 
     def step(self, actions: list[np.ndarray]) -> Step:
@@ -166,7 +181,7 @@ class RowCopies(Copies):
         return Step(scored, reward, *flags, ended, self._show(self._position + self.count))
 
     def score(self, act: Act) -> dict[str, float]:
-        scores, labels = self.table._scores(act)
+        scores, labels = self.table._scores(act, self.task)
         rewards, metric = self.table.rewards(scores, labels), HitRate(self.table.top_ratio)
         metric.update_state(labels, scores)
         figures = {"return": rewards.mean(), "return_std": rewards.std(), "episode_length": 1}
@@ -177,9 +192,9 @@ class RowCopies(Copies):
 
     def retrace(self, journals: list[Any], view: Arrays, seed: int) -> tuple[Arrays, list[int]]:
         if "order" in (journals[0] or {}):
-            self._order = self.table._shuffled(journals[0]["order"])
+            self._order = self.table._shuffled(journals[0]["order"], _dtype_of(self.task))
             shown = self._show(journals[0]["position"])
-            if np.array_equal(shown["observation"], view["observation"]):
+            if is_saved_as(shown["observation"], view["observation"]):
                 return shown, []
         return super().retrace(journals, view, seed)
 

@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from kerasrl.envs.adapters.snapshots import cast_loss
+from kerasrl.envs.adapters.snapshots import cast_error, cast_loss
 from kerasrl.spaces import padding, tree
 from kerasrl.spaces.columns import Arrays, Leaf
 from kerasrl.spaces.task import MASK_KEY, Task
@@ -17,7 +17,7 @@ _REWARD = "The env's reward"
 
 
 class Reader:
-    """Copies observations and masks into views, and warns once of whatever is lost on the way."""
+    """Copies observations and masks into views, and lets nothing be lost on the way."""
 
     def __init__(self, task: Task, masks: bool) -> None:
         """`masks` is the agent's `action_masks` setting."""
@@ -64,17 +64,12 @@ class Reader:
                     "Correct the observation or `observation_space`."
                 ) from error
             if loss:
-                self.warn_of_cast(leaf.path, loss)
+                self.refuse_cast(leaf.path, loss)
 
-    def warn_of_cast(self, path: tree.Path, loss: str) -> None:
+    def refuse_cast(self, path: tree.Path, loss: str) -> None:
         for leaf in self.task.leaves:
             if leaf.path == path:
-                self.warn_once(
-                    ("cast", path),
-                    f"The env's `{leaf.name}` holds values that its space {leaf.space} cannot: "
-                    f"{loss}, and the agent sees only that. Give `observation_space` a float or "
-                    "wider dtype, or round and clip the observation in the env.",
-                )
+                raise cast_error(leaf.name, leaf.space, loss)
 
     def warn_of_late_mask(self) -> None:
         self.warn_once(

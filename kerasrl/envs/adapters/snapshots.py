@@ -46,6 +46,13 @@ def cast_loss(value: Any, dtype: np.dtype) -> str | None:
     return f"{given[changed][0]} becomes {cast[changed][0]}" if changed.any() else None
 
 
+def cast_error(name: str, space: gym.Space, loss: str) -> ValueError:
+    return ValueError(
+        f"The env's `{name}` holds a value that its space {space} cannot: {loss}. Give "
+        "`observation_space` a float or wider dtype, or round and clip the observation in the env."
+    )
+
+
 def integer_parts(space: gym.Space, path: Path = ()) -> list[tuple[Path, np.dtype]]:
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         parts = space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space)

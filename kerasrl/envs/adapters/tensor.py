@@ -123,9 +123,10 @@ class OneCopy(gym.Env):
         return tf.constant(self.np_random.integers(2**31, size=2, dtype=np.int32))
 
     def _show(self, results: Sequence[tf.Tensor]) -> Nest:
-        size = len(self._functions.calls.state_specs)
-        self._state = list(results[:size])
-        return tree.assemble(self.observation_space, (leaf.numpy()[0] for leaf in results[size:]))
+        calls = self._functions.calls
+        size = len(calls.state_specs)
+        self._state, seen = list(results[:size]), calls.in_space(results[size:])
+        return tree.assemble(self.observation_space, (leaf[0] for leaf in seen))
 
 
 class TensorCopies(PlainCopies):

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import gymnasium as gym
+import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Nest
+from kerasrl.envs.adapters.snapshots import cast_error, cast_loss
 from kerasrl.spaces import tree
 
 Flat = Sequence[tf.Tensor]
@@ -43,6 +45,7 @@ class TensorCalls:
         limit = env.max_episode_steps
         self.time_limit = _NO_LIMIT if limit is None else whole_number(limit, "max_episode_steps")
         self.action_leaves = tree.leaves(env.action_space)
+        self._leaves = tree.leaves(env.observation_space)
 
     @functools.cached_property
     def _reset(self) -> tf.types.experimental.ConcreteFunction:
@@ -60,9 +63,10 @@ class TensorCalls:
         return tf.nest.flatten(self._reset(seed))
 
     def observe(self, state: Flat) -> Flat:
+        """Integers keep the env's type, so that the caller can refuse those that do not fit."""
         observation = tf.function(self._env.observe)(self._nested(state))
         space, found = self._env.observation_space, []
-        for path, leaf in tree.leaves(space):
+        for path, leaf in self._leaves:
             name = tree.joined(("observation", *path))
             try:
                 value = tf.convert_to_tensor(tree.pick(observation, path))
@@ -76,7 +80,26 @@ class TensorCalls:
                     f"{self._name}.observe gave floats for `{name}`, which its space {leaf} cannot "
                     "hold. Cast them, or give the space a float dtype."
                 )
-            found.append(tf.cast(self._shaped(value, leaf.shape, f"`{name}`"), leaf.dtype))
+            value = self._shaped(value, leaf.shape, f"`{name}`")
+            found.append(tf.cast(value, leaf.dtype) if leaf.dtype.kind == "f" else value)
+        return found
+
+    def fits(self, observation: Flat) -> tf.Tensor:
+        """In a graph: whether `in_space` would take it."""
+        tests = [True]
+        for (_, leaf), value in zip(self._leaves, observation, strict=True):
+            if value.dtype != leaf.dtype:
+                kept = tf.cast(tf.cast(value, leaf.dtype), tf.int64)
+                tests.append(tf.reduce_all(kept == tf.cast(value, tf.int64)))
+        return tf.reduce_all(tests)
+
+    def in_space(self, observation: Flat) -> list[np.ndarray]:
+        """As arrays of the space's types."""
+        found = []
+        for (path, leaf), value in zip(self._leaves, observation, strict=True):
+            if loss := cast_loss(array := value.numpy(), leaf.dtype):
+                raise cast_error(tree.joined(("observation", *path)), leaf, loss)
+            found.append(array.astype(leaf.dtype, copy=False))
         return found
 
     def step(self, state: Flat, action: Flat, seed: tf.Tensor) -> tuple[Flat, tf.Tensor, tf.Tensor]:

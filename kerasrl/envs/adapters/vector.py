@@ -156,7 +156,7 @@ class VectorCopies(Copies):
         if CAST_LOSSES in info:
             for losses in info[CAST_LOSSES]:
                 for path, loss in losses or ():
-                    reader.warn_of_cast(path, loss)
+                    reader.refuse_cast(path, loss)
         return view
 
 

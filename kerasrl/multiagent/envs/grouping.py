@@ -15,7 +15,7 @@ from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.envs.copies import reset_parallel
 from kerasrl.multiagent.fixed import FixedPolicy
 from kerasrl.multiagent.task import POSITION, Group, TeamTask
-from kerasrl.spaces import tree
+from kerasrl.spaces import precision, tree
 from kerasrl.spaces.task import Task
 
 
@@ -100,7 +100,9 @@ def _state_space(env: Any, start: Callable[[], Result], built: Task | None) -> S
         return env.state_space
     start()
     try:
-        return Box(-np.inf, np.inf, np.asarray(env.state(), np.float32).shape)
+        state = np.asarray(env.state())
+        dtype = np.float64 if precision.is_wide(state.dtype) else np.float32
+        return Box(-np.inf, np.inf, state.astype(dtype).shape, dtype)
     except (AttributeError, NotImplementedError, TypeError):
         return None
 

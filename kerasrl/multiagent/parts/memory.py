@@ -15,6 +15,7 @@ from kerasrl.multiagent.task import side_by_side, swap
 from kerasrl.options import Recurrent
 from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.replay.windows import POSITION
+from kerasrl.spaces import precision
 from kerasrl.spaces.actions import concat, reshape_last
 
 
@@ -33,21 +34,27 @@ class History(Part):
     slot: ClassVar[str | None] = "memory"
     steps: int = setting(2, "How many earlier steps are seen.", low=1, shapes=True)
 
+    def arrays(self, site: Site) -> dict[str, tuple[int, ...]]:
+        """The shapes of what is kept of an observation. The state has wide numbers in halves."""
+        shapes = {leaf.name: leaf.column.shape for leaf in site.group.task.leaves}
+        wide = filter(site.preprocessor.keeps_precision, shapes)
+        return shapes | {precision.rest_of(name): shapes[name] for name in wide}
+
     def sizes(self, site: Site) -> list[int]:
-        """Of one step in the state: each leaf of the observation, the action, and a 1."""
-        task = site.group.task
-        return [*(math.prod(leaf.column.shape) for leaf in task.leaves), task.action_size, 1]
+        """Of one step in the state: each of the `arrays`, the action, and a 1."""
+        return [*map(math.prod, self.arrays(site).values()), site.group.task.action_size, 1]
 
     def state_size(self, site: Site) -> int:
         return site.group.size * self.steps * sum(self.sizes(site))
 
     def remember(self, site: Site, reading: Reading, joint: tf.Tensor) -> tf.Tensor:
         group, moment, sizes = site.group, reading.moment, self.sizes(site)
+        view = dict(moment.view)
+        for name in filter(site.preprocessor.keeps_precision, moment.view):
+            view[name], view[precision.rest_of(name)] = precision.halves(moment.view, name)
         raw = [
-            reshape_last(
-                tf.cast(moment.view[leaf.name], tf.float32), len(leaf.column.shape), [size]
-            )
-            for leaf, size in zip(group.task.leaves, sizes, strict=False)
+            reshape_last(tf.cast(view[name], tf.float32), len(shape), [math.prod(shape)])
+            for name, shape in self.arrays(site).items()
         ]
         present = group.of(moment.present)[..., None]
         step = concat([swap(concat(raw)), group.actions_in(joint), present]) * present
@@ -72,8 +79,8 @@ class _Past(Stage):
         state = _by_member(site, site.state(self.part, reading.moment))
         rows = tf.reshape(state, [site.group.size, -1, sum(sizes)])  # [n, B × steps, ...]
         *raw, action, happened = tf.split(rows, sizes, -1)
-        leaves = zip(site.group.task.leaves, raw, strict=True)
-        view = {leaf.name: reshape_last(values, 1, leaf.column.shape) for leaf, values in leaves}
+        arrays = zip(self.part.arrays(site).items(), raw, strict=True)
+        view = {name: reshape_last(values, 1, shape) for (name, shape), values in arrays}
         seen = encode_members(reading.encoder, site.preprocessor.prepare(view), reading.training)
         past = concat([seen * happened, happened, *[action] * self.with_actions])
         width = self.part.steps * past.shape[-1]

@@ -18,6 +18,7 @@ from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import POSITION, TeamTask, swap
 from kerasrl.networks.builder import for_critic
 from kerasrl.networks.dense import MLP
+from kerasrl.spaces import precision
 from kerasrl.spaces.actions import concat, reshape_last
 
 
@@ -63,24 +64,28 @@ class Neighbours(Part):
         if self.within_group:
             keys = np.array([task.places[agent][0].key for agent in task.agents])
             allowed &= keys == keys[:, None]
-        distances = self._distances(task, view)
+        distances = self._distances(site, view)
         usable = view["present"][:, None] & allowed & (distances < np.inf)
         nearness, numbers = tf.math.top_k(tf.where(usable, -distances, -np.inf), self.size(task))
         return tf.where(nearness > -np.inf, tf.cast(numbers, tf.float32), -1.0)
 
-    def _distances(self, task: TeamTask, view: Tensors) -> tf.Tensor:
+    def _distances(self, site: Site, view: Tensors) -> tf.Tensor:
+        task = site.task
         count, position = len(task.agents), self.position or task.position
         if self.distances is not None:
             return ask(self.distances, "distances", task, view, (count,))
         if position is None:  # the next agent, then the previous, then the next but one
             ahead = (np.arange(count) - np.arange(count)[:, None]) % count
             return tf.constant(np.minimum(ahead, count - ahead + 0.5), tf.float32)
-        places = tf.concat([_positions(group, view, position) for group in task.groups], 1)
-        return tf.reduce_sum(tf.square(places[:, :, None] - places[:, None]), -1)
+        each = [_positions(group, view, position) for group in task.groups]
+        places = (tf.concat(halves, 1) for halves in zip(*each, strict=True))
+        gaps, rests = (half[:, :, None] - half[:, None] for half in places)
+        gaps = gaps + rests if site.config.lossless_observations else gaps
+        return tf.reduce_sum(tf.square(gaps), -1)
 
 
-def _positions(group: Any, view: Tensors, position: Any) -> tf.Tensor:
-    """[B, n, D]"""
+def _positions(group: Any, view: Tensors, position: Any) -> list[tf.Tensor]:
+    """[B, n, D], in halves."""
     path = (POSITION,) if position == POSITION else ()
     leaf = next((leaf for leaf in group.task.leaves if leaf.path == path), None)
     size = math.prod(leaf.column.shape) if leaf else 0
@@ -89,8 +94,9 @@ def _positions(group: Any, view: Tensors, position: Any) -> tf.Tensor:
             f"`position={position}` is not within {group.agents[0]}'s observation, "
             f"{group.task.observation_space}. Correct it, or give `distances`."
         )
-    values = reshape_last(tf.cast(view[leaf.name], tf.float32), len(leaf.column.shape), [size])
-    return values if path else tf.gather(values, list(position), axis=2)
+    axes = len(leaf.column.shape)
+    halves = [reshape_last(half, axes, [size]) for half in precision.halves(view, leaf.name)]
+    return halves if path else [tf.gather(half, list(position), axis=2) for half in halves]
 
 
 def pick(values: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:

@@ -11,7 +11,8 @@ from kerasrl.spaces import tree
 
 
 def raw_observations(task: TeamTask, view: Tensors) -> Logs:
-    """{agent: a batch of its observations}, nested as its space is."""
+    """{agent: a batch of its observations}, nested as its space is. Floats are float32."""
+    view = {k: tf.cast(x, tf.float32) if x.dtype.is_floating else x for k, x in view.items()}
     return {
         agent: tree.assemble(
             group.task.observation_space, [view[x.name][:, member] for x in group.task.leaves]

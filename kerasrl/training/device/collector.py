@@ -38,6 +38,13 @@ class Order(NamedTuple):
     progress: tf.Tensor
 
 
+class _Tick(NamedTuple):
+    row: Tensors
+    carried: Tensors
+    score: tf.Tensor  # [3, E]: each ended episode's length, return and number
+    shown: tuple[Flat, Flat]  # the observations before and after, as the env gave them
+
+
 class GraphCollector:
     """A `Collecting`. What the copies carry from tick to tick stays on the device.
 
@@ -146,11 +153,13 @@ class GraphCollector:
     def refuse_next_tick(self, used_xla: bool) -> None:
         """The graph stopped before it, so the same tick can be played again and looked at."""
 
-        def tick(numbers: tf.Tensor, *carried: tf.Tensor) -> Tensors:
-            return self._tick(dict(zip(self.carried, carried, strict=True)), _order(numbers))[0]
+        def tick(numbers: tf.Tensor, *carried: tf.Tensor) -> _Tick:
+            return self._tick(dict(zip(self.carried, carried, strict=True)), _order(numbers))
 
         again = tf.function(tick, jit_compile=used_xla, autograph=False)
-        row = again(tf.constant(self.order(1), tf.float64), *self.carried.values())
+        row, _, _, shown = again(tf.constant(self.order(1), tf.float64), *self.carried.values())
+        for observation in shown:
+            self._env.in_space(observation)
         self._checks.row({name: tensor.numpy() for name, tensor in row.items()})
         raise ValueError(
             "The env gave a value that is not finite or not in its space, but not when the step "
@@ -168,8 +177,8 @@ class GraphCollector:
         def advance(
             tick: tf.Tensor, _: tf.Tensor, scores: tf.Tensor, old: Tensors
         ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Tensors]:
-            row, new, score = self._tick(old, order)
-            is_sound = self._checks.is_sound(row)
+            row, new, score, shown = self._tick(old, order)
+            is_sound = tf.reduce_all([self._checks.is_sound(row), *map(self._env.fits, shown)])
             write(tick, row, is_sound)
             new = {name: tf.where(is_sound, new[name], old[name]) for name in old}
             scores = tf.tensor_scatter_nd_update(scores, [[tick]], [score])
@@ -184,12 +193,12 @@ class GraphCollector:
         )
         return [played, scores, *(last[name] for name in self.carried)]
 
-    def _tick(self, old: Tensors, order: Order) -> tuple[Tensors, Tensors, tf.Tensor]:
-        """The row, what is carried on, and [3, E]: each ended episode's length, return, number."""
+    def _tick(self, old: Tensors, order: Order) -> _Tick:
         base, ticks, episodes = tf.unstack(old["counters"])
         seed = tf.cast(tf.stack([base, ticks % 2**31 * _SCRAMBLE % 2**31]), tf.int32)
         state = [old[f"env/{i}"] for i in range(len(self._env.state_specs))]
-        view, memory = self._view(state), {name: old[name] for name in self._memory}
+        before = self._env.observe(state)
+        view, memory = self._view(before), {name: old[name] for name in self._memory}
         step_seed, reset_seed = (tf.bitwise.bitwise_xor(seed, [n << 28, 0]) for n in (1, 2))
         action, leaves, remembered = self._choose(view, memory, order, seed)
         following, reward, terminated = self._env.step(state, leaves, step_seed)
@@ -199,7 +208,8 @@ class GraphCollector:
             RUNNING_RETURN: self._gamma * old[RUNNING_RETURN] + reward,
         }
         truncated = tally["lengths"] >= self._env.time_limit
-        row = {f"next_{name}": value for name, value in self._view(following).items()} | view
+        after = self._env.observe(following)
+        row = {f"next_{name}": value for name, value in self._view(after).items()} | view
         row |= {
             "action": action,
             "reward": reward,
@@ -226,7 +236,7 @@ class GraphCollector:
         new = tf.cond(tf.reduce_any(ended), restart, lambda: going_on)
         new["counters"] = tf.stack([base, ticks + 1, episodes + tf.reduce_sum(count)])
         score = tally["lengths"] * count, tally["returns"], old["numbers"]
-        return row, new, tf.stack([tf.cast(part, tf.float64) for part in score])
+        return _Tick(row, new, tf.stack([tf.cast(x, tf.float64) for x in score]), (before, after))
 
     def _choose(
         self, view: Tensors, memory: Tensors, order: Order, seed: tf.Tensor
@@ -241,8 +251,8 @@ class GraphCollector:
             return choose("explore")
         return tf.cond(order.is_random, lambda: choose("random"), lambda: choose("explore"))
 
-    def _view(self, state: Flat) -> Tensors:
-        observation = tree.assemble(self._task.observation_space, self._env.observe(state))
+    def _view(self, shown: Flat) -> Tensors:
+        observation = tree.assemble(self._task.observation_space, shown)
         return self._task.view_of_tensors(observation, None)
 
     def _blank(self) -> Tensors:
