@@ -178,7 +178,9 @@ class Team(Agent):
         self.preprocessors, self.state_preprocessor, state = preprocessors, None, None
         if task.state_space is not None:
             how = bool(self.config.normalize_observations), STATE, self.config.smallest_image
-            self.state_preprocessor = Preprocessor(task.state_space, *how, self.config.lossless_observations)
+            self.state_preprocessor = Preprocessor(
+                task.state_space, *how, self.config.lossless_observations
+            )
             plain = dataclasses.replace(self.config, encoder=None)
             state = Builder(plain, self.state_preprocessor, task.groups[0].task.actions, rng)
         self.encoder = TeamEncoder(task, builders, state)
