@@ -15,6 +15,8 @@ from kerasrl.spaces.columns import Arrays, Column
 
 _PIECE = 2**16  # rows that cross between host and device at once
 _LINK = "successor"
+# TensorFlow keeps int32 variables on the host, and has no GPU kernel that scatters bools.
+_WIDER = {"int32": np.int64, "bool": np.uint8}
 
 
 class DeviceRows:
@@ -25,9 +27,8 @@ class DeviceRows:
         needed = size * sum(column.zeros().nbytes for column in columns.values())
         require_room(needed, f"Keeping {size:,} rows on the device", "`buffer_size` or `num_envs`")
         self._variables = {
-            # TensorFlow keeps int32 variables on the host, whatever the device.
             name: tf.Variable(
-                tf.zeros((size + 1, *c.shape), np.int64 if c.dtype == np.int32 else c.dtype),
+                tf.zeros((size + 1, *c.shape), _WIDER.get(np.dtype(c.dtype).name, c.dtype)),
                 trainable=False,
             )
             for name, c in columns.items()
