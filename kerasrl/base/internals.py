@@ -35,11 +35,11 @@ def replacing_constants(replace: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[N
         kind: str,
         inputs: object,
         attributes: object,
-        outputs: list[tf.Tensor],
+        outputs: list[tf.Tensor] | None,  # None after a debugger's callback
         op_name: object = None,
         graph: tf.Graph | None = None,
     ) -> list[tf.Tensor] | None:
-        if kind != "Const" or graph is None or hasattr(graph, "_forward_graph"):
+        if kind != "Const" or not outputs or graph is None or hasattr(graph, "_forward_graph"):
             return None  # the last is the gradient of a branch or a loop, which can take no input
         return [replace(*outputs)]
 
@@ -48,6 +48,20 @@ def replacing_constants(replace: Callable[[tf.Tensor], tf.Tensor]) -> Iterator[N
         yield
     finally:
         op_callbacks.remove_op_callback(on_op)
+
+
+def tapped(values: tf.Tensor, see: Callable[[tf.Tensor], None]) -> tf.Tensor:
+    """`values`, whose gradient a tape shows to `see`. `tf.custom_gradient` never frees a graph."""
+    from tensorflow.python.eager import record
+
+    def backward(gradient: tf.Tensor) -> list[tf.Tensor]:
+        see(gradient)
+        return [gradient]
+
+    with record.stop_recording():
+        result = tf.identity(values)
+    record.record_operation("Tap", [result], [values], backward)
+    return result
 
 
 def after_each_write(variable: tf.Variable, notify: Callable[[], None]) -> None:

@@ -6,6 +6,8 @@ from typing import Self
 
 import tensorflow as tf
 
+from kerasrl.base import internals
+
 _current: contextvars.ContextVar["Slope | None"] = contextvars.ContextVar("slope", default=None)
 
 
@@ -30,15 +32,7 @@ class Slope:
         return {"dq_da": tf.math.divide_no_nan(sizes["action"], sizes["q"])}
 
     def tapped(self, name: str, values: tf.Tensor) -> tf.Tensor:
-        @tf.custom_gradient
-        def tap(values: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            def backward(gradient: tf.Tensor) -> tf.Tensor:
-                self.gradients[name] = gradient
-                return gradient
-
-            return tf.identity(values), backward
-
-        return tap(values)
+        return internals.tapped(values, lambda gradient: self.gradients.update({name: gradient}))
 
 
 def judged(q: Callable[[tf.Tensor], tf.Tensor], action: tf.Tensor) -> tf.Tensor:

@@ -115,3 +115,13 @@ def test_an_absurd_size_is_refused_by_name(name, settings, cause):
 def test_an_absurd_number_of_workers_is_refused():
     with pytest.raises(ValueError, match="at most 10000"):
         Workers(10**6)
+
+
+def test_a_dropped_agent_leaves_no_graph_behind():
+    def graphs():
+        fit(busy("TD3"), toy("TD3"), 10)
+        for _ in range(3):  # a function's graph goes only once the function has
+            gc.collect()
+        return sum(type(each).__name__ == "FuncGraph" for each in gc.get_objects())
+
+    assert graphs() >= graphs()
