@@ -15,7 +15,7 @@ from kerasrl.options.inheritance import Inheritance, Tether
 _OF_THE_POLICY = (
     *("hidden_units", "body", "unit_norm", "activation", "recurrent", "action_masks"),
     *("normalize_observations", "smallest_image", "convolutions", "max_items", "max_edges"),
-    "lossless_observations",
+    *("lossless_observations", "ordered_items"),
 )
 _FIRST_LOG_STD = math.log(0.2)  # where the source has none, and the bounds are ±1
 
