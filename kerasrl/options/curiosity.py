@@ -20,6 +20,7 @@ from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
 from kerasrl.replay.plan import Store, StorePlan
+from kerasrl.schedules import Piecewise
 from kerasrl.spaces.columns import Arrays
 from kerasrl.updates.extension import Extension, Host
 
@@ -27,6 +28,7 @@ _BATCH = 128
 _ROWS_PER_UPDATE = 16
 _RESCORED_PER_ROW = 8
 _CHUNK = 1024
+_FULL = 0.625  # the share of the time until it has faded for which the bonus is whole
 
 
 class Curiosity(Option):
@@ -34,6 +36,9 @@ class Curiosity(Option):
     learning_rate: float = setting(1e-3, "The rate of the curiosity model.", low=0)
     hidden_units: tuple[int, ...] = setting((64,), "Its dense layers.", low=1, shapes=True)
     features: int = setting(32, "The size of its embedding.", low=1, shapes=True)
+    fade: float | None = setting(
+        0.8, "The progress by which the bonus has fallen to 0. None: it stays.", above=0, high=1
+    )
 
 
 class RND(Curiosity):
@@ -101,7 +106,10 @@ class _Bonus(Extension):
         return plan.with_floats(bonus=())
 
     def after_prepare(self, batch: Batch) -> Batch:
-        return dataclasses.replace(batch, reward=batch.reward + batch["bonus"])
+        bonus, fade = batch["bonus"], self.option.fade
+        if fade is not None:  # a lasting one would pay an agent not to finish
+            bonus *= self.host.tools.scheduled(Piecewise(((_FULL * fade, 1.0), (fade, 0.0))))
+        return dataclasses.replace(batch, reward=batch.reward + bonus)
 
     def on_new_rows(self, store: Store, slots: np.ndarray) -> dict[str, float]:
         tools = self.host.tools

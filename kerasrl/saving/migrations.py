@@ -93,7 +93,7 @@ _FORMAT_1: dict[str, State] = {
     "Mean": {"huber_delta": 1.0},
     "Categorical": {"low": -10.0, "high": 10.0, "atoms": 51},
     "Quantile": {"quantiles": 32},
-    "Curiosity": {"hidden_units": (64,), "features": 32},
+    "Curiosity": {"hidden_units": (64,), "features": 32, "fade": None},
     "Hindsight": {"strategy": "future", "goals_per_step": 4.0, "keep_other_reward": False}
     | {"normalize_goals": True, "action_penalty": 0.0, "target_range": None, "teacher_weight": 0.0},
     "Prioritized": {"alpha": 0.6, "beta": _a("Linear", start=0.4, end=1.0, fraction=1.0)}

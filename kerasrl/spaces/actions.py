@@ -33,6 +33,10 @@ class Actions:
         self.start = np.where(bounded, 0, np.clip(0, low + 1, high - 1)).astype(np.float32)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self._middle, self._radius = (high + low) / 2, (high - low) / 2
+        # Far from zero, float32 would round a narrow range to a few values.
+        is_wide = [box.dtype != np.float32 for box in boxes for _ in range(box.low.size)]
+        is_far = (abs(self._middle) > 1024 * self._radius) & (self._radius > 0)
+        self._is_far_out = bool((is_far & np.array(is_wide, bool)).any())
         whole = [box.dtype.kind != "f" for box in boxes for _ in range(box.low.size)]
         # Rounding gives each end of an integer range half a share, so draws reach 0.5 beyond it.
         self._reach = (1 + 0.5 * np.array(whole) / self._radius.clip(0.5)).astype(np.float32)
@@ -103,7 +107,10 @@ class Actions:
         """Env-ready tensors for flat actions [..., A], one for each of `leaves`."""
         values, codes = self.split(action)
         if values is not None:
-            values = values * self._radius.astype(np.float32) + self._middle.astype(np.float32)
+            values = values * self._radius.astype(np.float32)
+            if self._is_far_out:
+                values = tf.cast(values, tf.float64)
+            values += self._middle.astype(values.dtype.name)
         decoded, value_at, code_at = [], 0, 0
         for _, leaf in self.leaves:
             if 0 in leaf.shape:
@@ -198,7 +205,7 @@ def _into_box(values: Any, box: Any) -> Any:
     """In float32 where that holds the bounds exactly, since LiteRT clips no other floats."""
     with np.errstate(over="ignore"):
         is_exact = all((bound.astype(np.float32) == bound).all() for bound in (box.low, box.high))
-    dtype = np.float32 if is_exact else np.float64
+    dtype = np.float32 if is_exact and values.dtype != tf.float64 else np.float64
     values = tf.cast(values if box.dtype.kind == "f" else tf.round(values), dtype)
     clipped = tf.maximum(tf.minimum(values, box.high.astype(dtype)), box.low.astype(dtype))
     return tf.cast(clipped, box.dtype)

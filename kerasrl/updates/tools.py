@@ -90,18 +90,18 @@ class UpdateTools:
     ) -> Arrays:
         """Runs `function` on stored rows. It is traced once for its `key`, by default itself."""
 
-        def run(columns: Tensors, seed: tf.Tensor) -> Tensors:
-            with self.clock.at(seed):
+        def run(columns: Tensors, seed: tf.Tensor, progress: tf.Tensor) -> Tensors:
+            with self.clock.at(seed, progress=progress):
                 return function(columns)
 
         key, is_eager = key or function, self.model.run_eagerly
         if key not in self._computations and not is_eager:
             specs = {k: tf.TensorSpec((None, *a.shape[1:]), a.dtype) for k, a in rows.items()}
             trace = tf.function(run, autograph=False).get_concrete_function
-            self._computations[key] = trace(specs, tf.TensorSpec([2], tf.int32))
-        seed = tf.constant(self.seed_of_compute())
+            self._computations[key] = trace(specs, tf.TensorSpec([2], tf.int32), tf.TensorSpec([]))
+        moment = tf.constant(self.seed_of_compute()), tf.constant(self.progress.fraction)
         tensors = {name: tf.constant(array) for name, array in rows.items()}
-        found = (run if is_eager else self._computations[key])(tensors, seed)
+        found = (run if is_eager else self._computations[key])(tensors, *moment)
         self.watch.touch()
         return {name: column.numpy() for name, column in found.items()}
 

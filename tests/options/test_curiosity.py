@@ -11,7 +11,8 @@ from tests.toys.envs import Stamped
 
 @pytest.fixture(scope="module", params=[RND, ICM])
 def curious(request):
-    agent = busy("DQN", curiosity=request.param(weight=0.5), n_step=2, gamma=0.5, train_freq=16)
+    returns = {"n_step": 2, "n_step_decay": None, "gamma": 0.5, "normalize_rewards": False}
+    agent = busy("DQN", curiosity=request.param(weight=0.5), train_freq=16, **returns)
     return agent, fit(agent, lambda: Stamped(4), 1600, epochs=4)
 
 
@@ -28,6 +29,15 @@ def test_the_bonus_is_summed_over_n_steps_and_added_to_the_reward(curious):
     assert bonus[:2].all()
     reward = prepared(agent, transitions(agent)).reward.numpy()[0]
     assert reward == pytest.approx(1.5 + bonus[0] + 0.5 * bonus[1], abs=1e-6)
+
+
+@pytest.mark.parametrize(("progress", "share"), [(0.5, 1), (0.65, 0.5), (0.8, 0)])
+def test_the_bonus_fades_out_before_the_run_ends(curious, progress, share):
+    agent, _ = curious
+    rows = transitions(agent)
+    with agent.clock.at(np.zeros(2, np.int32), progress=progress):
+        added = prepared(agent, rows).reward.numpy() - rows["reward"]
+    assert added == pytest.approx(share * rows["bonus"], abs=1e-5)
 
 
 def test_a_distant_row_scores_far_higher_whatever_its_batch(curious):

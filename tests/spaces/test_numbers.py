@@ -11,6 +11,7 @@ from kerasrl.multiagent import parts
 from kerasrl.multiagent.task import STATE
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.options import RND
+from kerasrl.spaces.actions import Actions
 from tests.files import reloaded, runtime
 from tests.tiny import collect, fit, flat, prepared, stored, tiny
 from tests.toys.envs import Sampled
@@ -256,3 +257,16 @@ def test_the_setting_that_earlier_agents_have_rounds_first():
     fit(agent, env, 12)
     np.testing.assert_array_equal(agent.predict(env.rows), agent.predict(np.float32(env.rows)))
     assert len(np.unique(agent.predict(env.rows))) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_a_narrow_range_of_actions_far_from_zero_can_be_chosen_from(dtype):
+    actions = Actions(spaces.Box(NOW, NOW + 60, (1,), dtype))
+    flat_actions = np.float32([[-1], [-0.5], [0], [1]])
+    (chosen,) = actions.decode(tf.constant(flat_actions))
+    assert (chosen.numpy().ravel() - NOW).tolist() == [0, 15, 30, 60]
+    np.testing.assert_array_equal(actions.encode(chosen.numpy()), flat_actions)
+    env = Sampled(spaces.Box(-1, 1, (2,)))
+    env.action_space = actions.space
+    played = [tiny("SAC", env).act(np.zeros((64, 2)), deterministic=False)]
+    assert len(np.unique(played)) > 10

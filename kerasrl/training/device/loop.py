@@ -176,7 +176,9 @@ class DeviceLoop(EnvLoop):
             with scaled.keeping_up(self._peak):
                 summary = self._take_in(added + played * copies, fresh)
             if isinstance(self.store, Rollout):
-                rollout = self._annotated(rows.in_order(self.feed.period), tf.stack(seed))
+                rollout = self._annotated(
+                    rows.in_order(self.feed.period), tf.stack(seed), header[5]
+                )
 
             def batch_at(number: tf.Tensor) -> Tensors:
                 if isinstance(self.store, Rollout):
@@ -192,10 +194,10 @@ class DeviceLoop(EnvLoop):
         is_due = (header[0] > 0) & (played == tf.cast(order[0], tf.int64))
         return [*tf.cond(is_due, learn, lambda: _blank(found)), *collected]
 
-    def _annotated(self, rollout: Tensors, seed: tf.Tensor) -> Tensors:
+    def _annotated(self, rollout: Tensors, seed: tf.Tensor, progress: tf.Tensor) -> Tensors:
         if self.learner.annotate is None:
             return rollout
-        with self.learner.tools.clock.at(tf.cast(seed, tf.int32)):
+        with self.learner.tools.clock.at(tf.cast(seed, tf.int32), 0, tf.cast(progress, tf.float32)):
             notes = self.learner.annotate(self._inputs.prepare(rollout))
         return {name: x for name, x in rollout.items() if not name.startswith("next_")} | notes
 
