@@ -95,7 +95,7 @@ class _Bonus(Extension):
         raise NotImplementedError
 
     def embedding(self, make: Builder) -> list[keras.Layer]:
-        encoder = Encoder(self.preprocessor, make.rng, None, False)
+        encoder = Encoder(self.preprocessor, make.rng, None, make.config.ordered_items)
         size = encoder(self.preprocessor.example()).shape[-1]
         return [encoder, self.mlp(make, size, self.option.features)]
 
