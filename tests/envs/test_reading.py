@@ -99,11 +99,10 @@ def test_one_observation_for_a_whole_vector_env_warns():
 
 
 @pytest.mark.parametrize("mode", FORMS)
-def test_a_mask_that_the_first_reset_lacked_warns_unless_masks_are_off(mode):
+def test_a_mask_that_the_first_reset_lacked_is_refused_unless_masks_are_off(mode):
     env = in_form(mode, lambda: Says({"action_mask": np.int8([1, 0])}))
-    with pytest.warns(UserWarning, match="did not at its first `reset`") as caught:
-        played(env, 7)
-    assert len(caught) == 1
+    with pytest.raises(ValueError, match="did not at its first `reset`"):
+        played(env, 1)
     with warnings.catch_warnings(action="error"):
         played(env, 7, masks=False)
 

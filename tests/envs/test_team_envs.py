@@ -85,12 +85,12 @@ def test_the_info_of_an_agent_that_left_is_kept_as_it_was(pair):
     assert [episodes.seen[0]["info"][a]["log"]["time"] for a in ("a_0", "a_1")] == [2, 5]
 
 
-def test_a_late_mask_and_a_lossy_cast_warn(pair):
+def test_a_late_mask_and_a_lossy_cast_are_refused(pair):
     class Late(Named):
         def info(self, agent):
             return {"action_mask": np.int8([1, 0])} if self.time else {}
 
-    with pytest.warns(UserWarning, match="did not at its first `reset`"):
+    with pytest.raises(ValueError, match="did not at its first `reset`"):
         pair.evaluate(Late(), 1)
     env = Named()
     env.spaces = dict.fromkeys(env.spaces, (spaces.Discrete(3), spaces.Discrete(2)))

@@ -35,7 +35,7 @@ class Reader:
         if self.task.mask_source:
             view[self.task.mask_name][at] = self.task.find_mask(observation, info)
         elif info and self.misses_masks and info.get(MASK_KEY) is not None:
-            self.warn_of_late_mask()
+            self.refuse_late_mask()
 
     def write_leaves(self, view: Arrays, at: Any, observation: Any, rows: int = 0) -> None:
         """With `rows`, the observation is a vector env's batch."""
@@ -71,13 +71,12 @@ class Reader:
             if leaf.path == path:
                 raise cast_error(leaf.name, leaf.space, loss)
 
-    def warn_of_late_mask(self) -> None:
-        self.warn_once(
-            "mask",
+    def refuse_late_mask(self) -> None:
+        raise ValueError(
             f'The env gives `info["{MASK_KEY}"]`, but did not at its first `reset`, so the agent '
-            "was built without masks and may choose forbidden actions. Return the mask from every "
-            "`reset` too, or put it in a Dict observation, and make a new agent. To ignore masks, "
-            "set `action_masks=False`.",
+            "was built without masks and would choose forbidden actions. Return the mask from "
+            "every `reset` and `step`, or from an `action_masks()` method, and make a new agent. "
+            "To ignore masks, make or load the agent with `action_masks=False`."
         )
 
     def warn_once(self, about: Hashable, message: str) -> None:

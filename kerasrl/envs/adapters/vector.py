@@ -151,8 +151,8 @@ class VectorCopies(Copies):
         elif self.task.mask_source:
             for copy in range(self.count):
                 view["mask"][copy] = self.task.find_mask(None, info_of(info, copy, [MASK_KEY]))
-        elif reader.misses_masks and MASK_KEY in info:
-            reader.warn_of_late_mask()
+        elif reader.misses_masks and any(mask is not None for mask in info.get(MASK_KEY, ())):
+            reader.refuse_late_mask()
         if CAST_LOSSES in info:
             for losses in info[CAST_LOSSES]:
                 for path, loss in losses or ():
