@@ -719,6 +719,13 @@ def load(path: files.PathLike, **settings: Any) -> Agent:
         **settings: In place of the saved ones, such as `learning_rate=1e-4`. One that changes the
             shape of a weight, or what the weights mean, is refused.
     """
+    is_unzipped = (Path(path).expanduser() / "config.json").exists()
+    if not (str(path).endswith(".keras") or "://" in str(path) or is_unzipped):
+        raise ValueError(
+            f"`load` opens the `.keras` file that `agent.save` wrote, but got {path}. For weights, "
+            "use `agent.load_weights`; to play an export, `kerasrl.evaluate`; and to resume a "
+            "checkpoint, give `fit` its `Checkpoint` again."
+        )
     agent = keras.saving.load_model(path if "://" in str(path) else Path(path).expanduser())
     if not isinstance(agent, Agent):
         raise TypeError(f"{path} holds a Keras model that is not a kerasrl agent.")

@@ -263,6 +263,8 @@ class OnPolicyConfig(Config):
 class PolicyGradientConfig(CriticConfig, OnPolicyConfig):
     """Settings of an on-policy agent with a stochastic actor."""
 
+    # Without entropy, self-play soon repeats one game, and forgets the rest.
+    game_defaults: ClassVar[Mapping[str, object]] = {"ent_coef": 0.1}
     activation: str = "tanh"
     max_grad_norm: float | None = 0.5
     normalize_rewards: bool = True

@@ -21,6 +21,9 @@ from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
 
+EXPLORATION = EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2))
+IN_GAMES = EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2))  # both seats go on trying odd moves
+
 
 class DQN(Agent):
     """Deep Q-learning, for one discrete choice."""
@@ -29,9 +32,9 @@ class DQN(Agent):
     takes = "one choice"
 
     class Config(OffPolicyConfig):
-        # Both seats must go on trying odd moves, and a sum over steps would count those mistakes.
+        # A sum over steps would count the odd moves.
         game_defaults: ClassVar[Mapping[str, object]] = {
-            "exploration": EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2)),
+            "exploration": IN_GAMES,
             "n_step": 1,
             "anneal": 1.0,
         }
@@ -44,7 +47,7 @@ class DQN(Agent):
         train_freq: int = 4
         n_step: int = 3
         tau: float = 0.02
-        exploration: Noise | None = EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2))
+        exploration: Noise | None = EXPLORATION
         target_update_interval: int = setting(
             1, "Updates between moves of the target. Without a `tau`, they are copies.", low=1
         )
@@ -114,11 +117,9 @@ class Rainbow(DQN):
     """DQN with a categorical head, noisy layers and prioritized replay."""
 
     class Config(DQN.Config):
-        game_defaults: ClassVar[Mapping[str, object]] = {}  # its noisy layers go on exploring
         head: heads.Head = heads.Categorical()
         body: BodyName = "plain"
         noisy: bool = True
-        exploration: Noise | None = None
         prioritized: bool | Prioritized = Prioritized(alpha=0.5)
         hidden_units: tuple[int, ...] = (128,)
         batch_size: int = 32

@@ -5,14 +5,19 @@ Soft Q-learning backs up the policy's mean value. This backs up the best action'
 and takes the lower of two critics against overestimation.
 """
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import keras
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
+from kerasrl.agents.dqn import DQN, EXPLORATION
 from kerasrl.agents.soft import Entropy, EntropyConfig
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import Rate, huber_setting
+from kerasrl.exploration import Noise
 from kerasrl.networks import ActionDistribution, Builder, Network, Target, run_together
 from kerasrl.ops.batch import Batch
 from kerasrl.spaces.actions import masked
@@ -36,8 +41,13 @@ class MaxSQN(Agent):
     takes = "one choice"
 
     class Config(EntropyConfig):
+        game_defaults: ClassVar[Mapping[str, object]] = DQN.Config.game_defaults
         learning_rate: Rate = 1e-3
         anneal: float = 0.5
+        normalize_rewards: bool = True
+        exploration: Noise | None = (
+            EXPLORATION  # the softmax alone drops an unlucky action for good
+        )
         hidden_units: tuple[int, ...] = (128, 128)
         batch_size: int = 128
         train_freq: int = 4

@@ -21,9 +21,8 @@ class PPO(Agent):
     """Several passes over each rollout, with the change in the policy clipped."""
 
     class Config(ClippedConfig):
-        # Without entropy, self-play soon repeats one game, and forgets the rest.
         game_defaults: ClassVar[Mapping[str, object]] = {
-            "ent_coef": 0.1,
+            **ClippedConfig.game_defaults,
             "learning_rate": 2e-3,
             "anneal": 1.0,
             "batch_size": 128,

@@ -5,10 +5,14 @@ rollout. Unlike the paper, it cuts them at random actions as Watkins did, uses A
 RAdam, and scales rewards.
 """
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
+from kerasrl.agents.dqn import IN_GAMES
 from kerasrl.base.types import Logs, Mask, Observation, Tensors
 from kerasrl.config import BodyName, OnPolicyConfig, Rate, huber_setting, setting
 from kerasrl.exploration import EpsilonGreedy, Noise
@@ -25,6 +29,7 @@ class PQN(Agent):
     takes = "one choice"
 
     class Config(OnPolicyConfig):
+        game_defaults: ClassVar[Mapping[str, object]] = {"exploration": IN_GAMES}
         learning_rate: Rate = 1e-3
         anneal: float = 1.0
         max_grad_norm: float | None = 10.0

@@ -131,3 +131,9 @@ def test_the_hold_is_no_longer_than_some_thousands_of_steps(name, settings, hold
     heir = busy(name, run_eagerly=True, **settings).warm_start(busy("BC", toy(name)))
     fit_in_vain(heir, toy(name), 1)
     assert heir.config.inheritance == Inheritance(hold, 10 * hold)
+
+
+@pytest.mark.parametrize("name", ["agent", "agent.weights.h5"])
+def test_load_points_another_kind_of_file_to_its_reader(name, tmp_path):
+    with pytest.raises(ValueError, match="`.keras` file.*load_weights"):
+        kerasrl.load(tmp_path / name)
