@@ -15,6 +15,11 @@ from kerasrl.spaces.columns import Arrays
 from kerasrl.updates.rewards import RUNNING_RETURN, RunningReturn
 
 
+def counted(copies: Copies) -> np.ndarray:
+    """Which of a step's rewards are the learner's: in a team, not a fixed opponent's."""
+    return getattr(copies, "counted", np.ones(copies.task.reward_shape, bool))
+
+
 class EpisodeStatistics:
     """With a `gamma`, it also keeps the running return that rewards are scaled by."""
 
@@ -34,7 +39,7 @@ class EpisodeStatistics:
         self.numbers = np.zeros(copies.count, np.int64)
         self._returns, self._lengths = np.zeros(shape), np.zeros(copies.count, np.int64)
         self._real: np.ndarray | None = None  # of the last step
-        self._in_fit = in_fit
+        self._in_fit, self._counted = in_fit, counted(copies)
         self._running = None if gamma is None else RunningReturn(gamma, shape)
 
     def begin(self, copies: np.ndarray) -> None:
@@ -53,7 +58,7 @@ class EpisodeStatistics:
         self._returns += reward
         self._lengths += 1 if real is None else real
         if self._running is not None:
-            columns[RUNNING_RETURN] = self._running.add(reward)
+            columns[RUNNING_RETURN] = self._running.add(reward * self._counted)
         return columns
 
     def with_steps(self, copies: np.ndarray) -> np.ndarray:
@@ -78,7 +83,7 @@ class EpisodeStatistics:
             if not named.isdisjoint(source.task.agents):
                 returns[place, ~took_part] = np.nan
         figures = {
-            "return": np.nanmean(returns, 1) if source.task.agents else returns,
+            "return": _mean_of_known(returns[:, self._counted]) if source.task.agents else returns,
             "episode_length": self._lengths[copies],
         }
         figures |= {name: returns[:, i] for i, name in enumerate(self._agents_figures)}
@@ -126,3 +131,9 @@ class EpisodeStatistics:
         self._returns, self._lengths = state["returns"], state["lengths"]
         if self._running is not None:
             self._running.values = state[RUNNING_RETURN]
+
+
+def _mean_of_known(returns: np.ndarray) -> np.ndarray:
+    """[E] from [E, N]. It is NaN for an episode in which none of these agents took part."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(returns, 1) / (~np.isnan(returns)).sum(1)

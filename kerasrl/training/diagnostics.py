@@ -58,6 +58,7 @@ class Diagnostics:
     ) -> None:
         self._gamma = gamma  # the greatest, in a team
         self._config, self._progress, self._scaled = config, progress, scaled
+        self.counted = np.ones(task.reward_shape, bool)  # whose rewards are learned from
         self._has_bounds = task.actions.bounded_columns()
         self._seen = _Seen(np.full(task.action_size, math.inf))
         self._action_sums, self._action_rows = np.zeros(task.action_size), 0
@@ -66,7 +67,7 @@ class Diagnostics:
         """Called with the new rows, before the updates that first use their statistics."""
         seen = self._seen
         unread = store.latest(len(store)) if seen.lowest > seen.highest else slots  # logs too
-        rewards, ends = store.read("reward", unread), store.read("terminated", unread)
+        rewards, ends = (store.read(k, unread)[:, self.counted] for k in ("reward", "terminated"))
         extremes = float(rewards.min(initial=math.inf)), float(rewards.max(initial=-math.inf))
         actions = store.read("action", slots).clip(-1, 1).sum(0)
         self.note(NewRows(len(slots), *extremes, bool(ends.any()), actions))
@@ -125,7 +126,8 @@ class Diagnostics:
             return [abs(v) for k, v in logs.items() if k.endswith(ending) and not math.isnan(v)]
 
         reward = max(-seen.lowest, seen.highest, "hindsight" in self._config.options())
-        reward = float(np.max(self._scaled(np.float32(reward))))
+        scaled = np.broadcast_to(self._scaled(np.float32(reward)), self.counted.shape)
+        reward = float(scaled[self.counted].max())
         reward += sum(sizes("ent_coef")) * (1 + sum(sizes("entropy"))) + sum(sizes("bonus"))
         most = reward * (1 / (1 - gamma) if gamma < 1 else seen.longest_episode)
         # A new network's outputs are of order 1, however small the rewards.

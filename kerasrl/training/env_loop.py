@@ -15,6 +15,7 @@ from kerasrl.replay.feeds import Feed
 from kerasrl.rollouts.collector import Collecting
 from kerasrl.rollouts.endings import Endings, numbers_and_figures
 from kerasrl.rollouts.means import warn_of_unseen
+from kerasrl.rollouts.statistics import counted
 from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.budget import Budget
@@ -44,6 +45,7 @@ class EnvLoop(Loop):
             self.means.expect(extension.log_names)
         collector.report(self.means)
         self._inputs, self._diagnostics = inputs, learner.diagnostics
+        self._diagnostics.counted = counted(self.copies)
         self._watch = learner.tools.watch
         self._watching_episodes = overriding(callbacks, "on_episode_end")
         self._periodic = in_order([c for c in overriding(callbacks, "on_interval") if _interval(c)])

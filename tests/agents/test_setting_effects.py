@@ -33,6 +33,7 @@ ELSEWHERE = {
     "action_masks": "tests/agents/test_masks.py",
     "use_state": "tests/multiagent",
     "lossless_observations": "tests/spaces/test_numbers.py",
+    "rewards_of": "tests/multiagent/test_sides.py",
     "log_share": "tests/data/test_trusting_logs.py",
     "anneal": "tests/updates/test_annealing.py",
     "n_step_decay": "tests/replay/test_n_step.py",

@@ -8,26 +8,36 @@ steps in between would hold the teammates' random actions.
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import ClassVar, Literal
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
+from kerasrl.base.settings import refuse_unknown
 from kerasrl.base.types import Logs, Mask
 from kerasrl.config import OF_A_CRITIC, BodyName, OffPolicyConfig, Rate, setting
+from kerasrl.envs.adapters.opening import Env, Expected
 from kerasrl.exploration import EpsilonGreedy, Noise
 from kerasrl.multiagent.config import TeamConfig
+from kerasrl.multiagent.envs.copies import TeamCopies
+from kerasrl.multiagent.inputs import TeamInputs
 from kerasrl.multiagent.networks import Moment
 from kerasrl.multiagent.parts.memory import Remembering
 from kerasrl.multiagent.site import GroupActor, Site
+from kerasrl.multiagent.task import TeamTask
 from kerasrl.multiagent.team import GroupLearner, Team
 from kerasrl.networks import ActionDistribution, Builder, Target
 from kerasrl.ops.batch import Batch
+from kerasrl.replay.plan import Store
 from kerasrl.schedules import Linear
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.task import Task
+from kerasrl.updates.rewards import RewardScale
+
+_BY_CHANCE = 1e-6  # how often unrelated rewards may pass for opposed ones
 
 
 class _Greedy(ActionDistribution):
@@ -80,6 +90,24 @@ class Mixer(keras.Layer):
         return tf.reduce_sum(hidden * tf.abs(self.second(state)), 1) + self.value(state)[:, 0]
 
 
+def _opponents(rewards: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Pairs of columns of [T, N] where the second loses all that the first gains, every time."""
+    for winner, own in enumerate(rewards.T):
+        if len(gains := own[own > 0]):
+            always = (rewards[own > 0] <= -gains[:, None]).all(0)
+            by_chance = (rewards <= -gains.min()).mean(0) ** len(gains)  # as a steady cost would
+            for loser in np.flatnonzero(always & (by_chance < _BY_CHANCE)):
+                yield winner, int(loser)
+
+
+class _CheckedInputs(TeamInputs):
+    check: Callable[[Store], None]  # sees new rows before any update does
+
+    def take_in(self, store: Store, slots: np.ndarray) -> dict[str, float]:
+        self.check(store)
+        return super().take_in(store, slots)
+
+
 class QMIX(Team):
     """Q-learning of the team's summed reward, for one discrete choice per agent."""
 
@@ -90,6 +118,7 @@ class QMIX(Team):
             "gamma",
             "mixer",
             "mixer_units",
+            "rewards_of",
         )
 
         gamma: float = 0.99
@@ -104,9 +133,14 @@ class QMIX(Team):
         use_state: bool | None = None
         mixer: Literal["monotonic", "sum"] = setting("monotonic", "QMIX's, or VDN's.", shapes=True)
         mixer_units: int = setting(32, "The size of the mixer's hidden layer.", low=1, shapes=True)
+        rewards_of: tuple[str, ...] | None = setting(
+            None, "The agents or groups whose rewards the team sums. None: all that learn."
+        )
 
         def check(self) -> None:
             super().check()
+            if self.rewards_of == ():
+                raise ValueError("`rewards_of` is empty. Name an agent, or leave it out.")
             if self.exploration is None or not self.exploration.changes_choices:
                 raise ValueError("This team explores only by `exploration=EpsilonGreedy(...)`.")
             if not self.share_encoder:
@@ -122,6 +156,15 @@ class QMIX(Team):
         def is_central(self) -> bool:
             return self.mixer != "sum"
 
+        def counted(self, task: TeamTask) -> np.ndarray:
+            """[N]: whose rewards are summed."""
+            if self.rewards_of is None:
+                return np.array([group.learns for group, _ in task.places.values()])
+            names = [(agent, group.key) for agent, (group, _) in task.places.items()]
+            known = dict.fromkeys(name for pair in names for name in pair)
+            refuse_unknown(self.rewards_of, known, "For `rewards_of`, this env", "group or agent")
+            return np.array([any(name in self.rewards_of for name in pair) for pair in names])
+
         def family(self) -> str:
             return "one value for the team, as QMIX and VDN do"
 
@@ -130,6 +173,30 @@ class QMIX(Team):
 
         def learner(self, site: Site) -> GroupLearner:
             return QLearner(site)
+
+    def adapt(self, envs: list[Env], num_envs: int | None, expected: Expected) -> TeamCopies:
+        copies = super().adapt(envs, num_envs, expected)
+        copies.counted = self.config.counted(copies.task)
+        return copies
+
+    def make_inputs(self, scaled: RewardScale) -> TeamInputs:
+        inputs = _CheckedInputs(self.task, self.preprocessors, self.state_preprocessor, scaled)
+        inputs.check = self._refuse_opponents
+        return inputs
+
+    def _refuse_opponents(self, store: Store) -> None:
+        """On a sum of opposed rewards, one side would learn to lose. No work is lost this early."""
+        if self.config.rewards_of is not None or self.progress.updates:
+            return
+        rewards = store.read("reward", store.latest(len(store)))
+        for pair in _opponents(rewards * self.config.counted(self.task)):
+            winner, loser = (self.task.agents[number] for number in pair)
+            raise ValueError(
+                f"{loser} loses whatever {winner} gains, but {type(self).__name__} would train "
+                "both for the sum of their rewards. For opponents, use MADDPG or MAPPO, or give "
+                "one side a fixed policy in `groups`. If they are one team, name its agents or "
+                "groups in `rewards_of`."
+            )
 
     def build_layers(self, task: Task) -> None:
         super().build_layers(task)
@@ -155,7 +222,7 @@ class QMIX(Team):
         """With the team's reward, discount and weight, each [B]. It goes on while anyone does."""
         return dataclasses.replace(
             batch,
-            reward=self._inputs.scaled.summed(batch["reward"]),
+            reward=self._inputs.scaled.summed(batch["reward"] * self.config.counted(self.task)),
             discount=tf.reduce_max(batch.discount * batch.next_observation.present, 1),
             weight=tf.reduce_max(batch.weight, 1),
         )

@@ -83,6 +83,9 @@ class TeamCopies(EnvList):
 
     An agent that a time limit cuts off is still `present` in the step's `next_view`, so that
     critics bootstrap as if it had stayed.
+
+    `counted` [N] marks the agents whose rewards and successes are the team's. A fixed agent may
+    be an opponent, so at first these are the ones that learn.
     """
 
     task: TeamTask
@@ -97,6 +100,7 @@ class TeamCopies(EnvList):
         super().__init__(envs, first_reset)
         task, self._reader = self.task, Reader(self.task, masks=False)  # of the env's state
         self._fixed_policy = fixed_policy  # by an agent's name
+        self.counted = np.array([group.learns for group, _ in task.places.values()])
         self._last_infos: list[dict[Any, Any]] = [{} for _ in envs]  # of the agents that have left
         self._lingering: list[set[Any]] = [set() for _ in envs]  # ended, but in `env.agents`
         self._memories: list[Arrays] = [{} for _ in envs]  # of fixed members, by name
@@ -161,10 +165,15 @@ class TeamCopies(EnvList):
         if not staying:
             left = self._last_infos[copy]  # in order of leaving
             last = snapshot({a: info for a, info in infos.items() if a not in left}) | left
-            means = _means(last)
+            ours = {a: info for a, info in last.items() if self._counts(a)}
+            means = {k: v for k, v in _means(last).items() if k != "is_success"} | _means(ours)
             step.end(copy, means | last)
             step.means[copy] = means
             self.reports_success |= "is_success" in means
+
+    def _counts(self, key: Any) -> bool:
+        """An info may also be filed under a key that is no agent's."""
+        return key not in self._seats or bool(self.counted[self._seats[key].number])
 
     def _remove_ended(
         self, copy: int, staying: dict[Any, None], terminations: Any, truncations: Any, seen: Any
