@@ -60,7 +60,6 @@ class Check:
 
 MEMORY, HINDSIGHT = {"recurrent": True}, {"hindsight": True}
 ANNEALED = {"ent_coef": 0.01, "learning_rate": Linear(5e-4, 0)}
-TALKING = {"n_step": 1, "learning_rate": 3e-3, "tau": 0.01}
 CRITICS_OF_ACTIONS = ("DDPG", "TD3", "SAC", "SACV", "TQC")
 _CHECKS = [
     Check("DQN", "CartPole-v1", 60_000, 475),
@@ -99,7 +98,7 @@ _CHECKS = [
     *(Check(n, "Recall-continuous", 2000, 0.95, option=MEMORY) for n in ("DDPG", "TD3", "SAC")),
     *(Check(name, "CartPole-v1", 60_000, 475, workers=2) for name in ("A3C", "PPO")),
     Check("DQN", "CartPole-v1", 60_000, 475, 1, {"learning_rate": Linear(1e-3, 0)}, workers=2),
-    Check("MADDPG", "simple_speaker_listener_v4", 160_000, -10, 4, TALKING, workers=2),
+    Check("MADDPG", "simple_speaker_listener_v4", 160_000, -10, 4, workers=2),
 ]
 CHECKS = {check.name: check for check in _CHECKS}
 

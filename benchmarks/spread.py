@@ -16,8 +16,6 @@ from kerasrl.multiagent.scripted import head_for_landmark
 
 STEPS, COPIES, EPISODES, EVALUATION_SEED = 400_000, 8, 200, 10_000
 ENV = simple_spread_v4.raw_env  # `parallel_env` adds only wrappers that check the calls
-WIDE_CRITIC = {"critic_hidden_units": (128, 128), "critic_learning_rate": 1e-3, "td_lambda": 0.4}
-WIDE_CRITIC |= {"normalize_rewards": False, "n_epochs": 4, "batch_size": 128, "ent_coef": 0.02}
 
 
 def trained(make, seed):
@@ -44,7 +42,6 @@ CASES = {
     "a-landmark-each": (scripted, lambda rng, number, seen: head_for_landmark(number)(seen)),
     **{n: (trained, getattr(teams, n)) for n in ("IDDPG", "MADDPG", "MATD3", "IPPO", "MAPPO")},
     "COMA": (trained, teams.COMA),
-    "COMA-wide": (trained, partial(teams.COMA, **WIDE_CRITIC)),
     "auto": (trained, partial(kerasrl.auto, ENV, STEPS, num_envs=COPIES)),
 }
 

@@ -196,12 +196,13 @@ def _for_team(given: Situation) -> Choice:
     settings = {
         **given.making(8),
         "share_parameters": True,
-        "parts": (parts.Tags(), parts.LogitPenalty(2e-4)),  # scaled rewards are small
+        "parts": (parts.Tags(), parts.LogitPenalty(2e-4, 1.0)),  # scaled rewards are small
         "critic_hidden_units": (128, 128),
         "normalize_rewards": True,
         "learning_rate": Linear(2e-3, 3e-4),
         "critic_learning_rate": Linear(2e-3, 3e-4),
         "tau": 0.04,
+        "train_freq": 25,
         "buffer_size": min(10**8 // observed, 10**6),
         "learning_starts": min(given.steps // 10, 2000),
         "gradient_steps": min(max(100_000 // given.steps, 1), 12),

@@ -86,7 +86,7 @@ _FORMAT_1: dict[str, State] = {
     "IPPO.Config": {"central": False},
     "MAPPO.Config": {"central": True},
     "QMIX.Config": {"gamma": 0.99, "body": "normalized", "normalize_rewards": True}
-    | {"use_state": None, "mixer": "monotonic", "mixer_units": 32},
+    | {"use_state": None, "mixer": "monotonic", "mixer_units": 32, "rewards_of": None},
     "VDN.Config": {"mixer": "sum", "use_state": False},
     **{f"{team}.Config": {"preset": tuple(map(_a, of.split()))} for team, of in _PRESETS.items()},
     # Heads and options
@@ -112,7 +112,7 @@ _FORMAT_1: dict[str, State] = {
     "History": {"steps": 2},
     "InferredPolicies": {"rows": 256, "entropy": 1e-3},
     "Intent": {"steps": 5, "rows": 256},
-    "LogitPenalty": {"weight": 1e-3},
+    "LogitPenalty": {"weight": 1e-3, "choices": 1.0},
     "Minimax": {"rate": 0.1},
     "MixtureActor": {"components": 4},
     "NeighbourCritic": {"needs": (_a("Neighbours"),)},

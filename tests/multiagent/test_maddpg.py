@@ -262,3 +262,11 @@ def test_the_update_holds_no_joint_action_for_each_member(kind):
     shapes = {tuple(t.shape) for op in operations for t in op.outputs if t.shape.rank == 3}
     assert (7, 11, 8) in shapes  # a hidden layer for each member
     assert not [shape for shape in shapes if shape[:2] == (7, 11) and shape[2] >= 7 * 3]
+
+
+def test_a_choices_logits_pay_more_than_a_values_output():
+    mixed = spaces.Dict(push=vector(1), say=spaces.Discrete(2))
+    team = collect("MADDPG", like(1, mixed), 1)
+    learner = team.learners[0]
+    policy = learner.actor.distribution(tf.constant([[[1.0, 2.0, -3.0]]]), None)
+    assert close(parts.LogitPenalty(0.3).actor_penalty(learner, policy), [[0.1 * (1 + 10 * 13)]])

@@ -86,15 +86,17 @@ class COMA(Team):
 
     class Config(OnPolicyTeamConfig):
         learning_rate: Rate = 5e-4
-        critic_learning_rate: Rate | None = 3e-3
+        critic_learning_rate: Rate | None = 1e-3
+        critic_hidden_units: tuple[int, ...] | None = (128, 128)
+        normalize_rewards: bool = False
         activation: str = "relu"
-        batch_size: int | None = 64
-        ent_coef: float | Schedule = 0.01
-        n_epochs: int = 2
+        batch_size: int | None = 128
+        ent_coef: float | Schedule = 0.02
+        n_epochs: int = 4
         advantage_scale: float = setting(
             0.3, "Shrinks the critic's outputs toward their mean.", above=0, meaning=True
         )
-        td_lambda: float = setting(0.5, "λ of the critic's targets.", low=0, high=1)
+        td_lambda: float = setting(0.4, "λ of the critic's targets.", low=0, high=1)
 
         def refusal(self, actions: Actions) -> str | None:
             return None if actions.single_choice else "COMA needs a single discrete choice"

@@ -184,9 +184,10 @@ class MADDPG(Team):
         learning_rate: Rate = 2e-3
         critic_learning_rate: Rate | None = 3e-3
         max_grad_norm: float | None = 0.5
-        train_freq: int = 25
+        train_freq: int = 16
         learning_starts: int = 2000
         n_step: int = 2
+        anneal: float = 0.25
         tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)
         gumbel_temperature: float = gumbel_setting()

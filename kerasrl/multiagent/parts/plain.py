@@ -108,9 +108,17 @@ class Smoothing(Part):
 
 
 class LogitPenalty(Part):
-    """Keeps the actor's outputs small, where tanh and softmax still have a gradient."""
+    """Keeps the actor's outputs small, where tanh and softmax still have a gradient.
+
+    Choices are explored only by sampling. If their logits grow early, a speaker stops trying the
+    messages that its listener has yet to learn, so they pay more.
+    """
 
     weight: float = setting(1e-3, "The weight of mean(outputs²).", low=0)
+    choices: float = setting(10.0, "How many times as much a choice's logit counts.", low=0)
 
     def actor_penalty(self, learner: Learner, policy: Any) -> Any:
-        return self.weight * tf.reduce_mean(tf.square(policy.outputs), -1)
+        actions = learner.group.task.actions
+        counts = [1.0] * actions.continuous_size + [self.choices] * actions.discrete_size
+        counts *= policy.outputs.shape[-1] // actions.size  # a mixture has several sets
+        return self.weight * tf.reduce_mean(tf.square(policy.outputs) * counts, -1)
