@@ -197,7 +197,7 @@ class OffPolicyConfig(Config):
     gradient_steps: int = setting(1, "Updates per round.", low=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping, at first.", low=1)
     n_step_decay: float | None = setting(
-        0.5, "The progress by which `n_step` has fallen to 1. None: it stays.", above=0, high=1
+        0.8, "The progress by which `n_step` has fallen to 1. None: it stays.", above=0, high=1
     )
     prioritized: bool | Prioritized = setting(False, "Replay large errors more often.")
     tau: float = setting(0.005, "How far a target moves toward its network.", above=0, high=1)

@@ -121,9 +121,8 @@ class Trainer:
     def on_batch(self, batch: Arrays) -> dict[str, float]:
         loop = DatasetLoop(self._trainee.learner, self._callbacks())
         with loop.interrupt, contextlib.ExitStack() as stack:
-            if self._model.train_function is None:  # schedules that have run out would stop it
-                stack.callback(loop.close)
-                loop.progress.on_data = 0.0
+            if self._model.train_function is None:
+                stack.enter_context(self._model.optimizer.between_fits())
             loop.update(batch)
         return loop.batch_logs()
 

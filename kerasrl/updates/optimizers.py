@@ -155,6 +155,19 @@ class RoleOptimizers(keras.optimizers.Optimizer):
         return min((1 - self._progress.fraction_of_fit) / share, 1.0) if share else 1.0
 
     @contextlib.contextmanager
+    def between_fits(self) -> Iterator[None]:
+        """For a lone update. No rate is annealed, and if one has run down, schedules start over."""
+        progress = self._progress
+        rates = (self._roles()[0][name].learning_rate for name in self.scheduled)
+        if any(value_at(rate, progress.fraction) < value_at(rate, 0.0) / 10 for rate in rates):
+            progress.on_data = 0.0
+        self.is_steered = True
+        try:
+            yield
+        finally:
+            self.is_steered, progress.on_data = False, None
+
+    @contextlib.contextmanager
     def annealed(self, factor: tf.Tensor) -> Iterator[None]:
         """Around an update. Outside it, a role's rate is the one that users read and set."""
         names = [name for name in self._plain() if self._anneal and name not in self.own_rates]

@@ -66,7 +66,7 @@ def encoder(*more):
 @pytest.mark.parametrize("name", slow_except(PUBLIC, FAST))
 def test_an_encoders_regularizers_losses_and_constraints_count_once_a_step(name):
     rates = {"learning_rate": 0.01, "max_grad_norm": None, "optimizer": "sgd"}
-    agent = made(name, encoder=encoder(idle := Idle()), **rates)
+    agent = made(name, encoder=encoder(idle := Idle()), anneal=0.0, **rates)
     train(agent)
     trains = functools.partial(np.isin, id(idle.penalised))
     roles = agent._tools.roles.items()

@@ -187,6 +187,7 @@ class MADDPG(Team):
         train_freq: int = 16
         learning_starts: int = 2000
         n_step: int = 2
+        n_step_decay: float | None = 0.5
         anneal: float = 0.25
         tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)
