@@ -114,7 +114,7 @@ def test_the_wrong_kind_of_data_for_an_agent_is_refused():
 
 def test_demonstrations_seed_an_online_run():
     env = Sampler(box(), ACTIONS)
-    agent = busy("TD3", env, n_step=2, learning_starts=7, run_eagerly=True)
+    agent = busy("TD3", env, n_step=2, n_step_decay=None, learning_starts=7, run_eagerly=True)
     agent.fill_replay(seven_steps())
     before = transitions(agent)
     fit(agent, env, 3)
@@ -215,7 +215,7 @@ def test_epochs_and_calls_do_not_change_what_is_learned_from_logs():
     assert fit(once, seven_steps(), None)["updates"] == [41]  # one pass
 
 
-def test_a_schedule_that_would_stand_still_is_pointed_out():
+def test_a_schedule_follows_the_updates():
     agent = busy("BC", learning_rate=kerasrl.schedules.Linear(1e-3, 0), run_eagerly=True)
-    with pytest.warns(UserWarning, match="keras.optimizers.schedules"):
-        fit(agent, seven_steps(), None)
+    agent.fit(seven_steps(), epochs=4, steps_per_epoch=1, verbose=0)
+    assert float(agent.optimizer.learning_rate) == pytest.approx(2.5e-4)

@@ -59,7 +59,7 @@ def sgd(**options):
     [
         ("DQN", sgd(), {"max_grad_norm": 0.05}),
         ("DQN", sgd(global_clipnorm=0.05), {"max_grad_norm": None}),
-        ("DQN", sgd(), {"max_grad_norm": None}),
+        ("DQN", sgd(), {"max_grad_norm": None, "head": kerasrl.heads.Mean(1.0), "body": "plain"}),
         ("DQN", lambda: None, {}),
         ("PPO", sgd(), {"max_grad_norm": 0.05}),
     ],

@@ -82,7 +82,7 @@ def test_storing_and_learning_on_the_device_give_what_the_host_gives(case, monke
         monkeypatch.setattr(trainer, "needs_host", lambda *_, reason=reason: reason)
         agent = AGENTS[case]()
         histories = [figures(fit(agent, env, 48, plain=True)), figures(fit(agent, env, 33))]
-        found.append([histories, stored(agent), agent.get_weights(), vars(agent.progress)])
+        found.append([histories, stored(agent), agent.get_weights(), agent.progress.to_arrays()])
     assert agent.progress.updates > 4
     assert_alike(*found, 2e-4)
 
@@ -106,6 +106,7 @@ def test_minibatches_take_each_row_of_a_rollout_once_an_epoch():
 @pytest.mark.parametrize(("terminates", "value"), [(False, 2.0), (True, 1.0)])
 def test_values_look_past_a_time_limit_but_not_past_a_termination(terminates, value):
     settings = {"gamma": 0.5, "tau": 0.5, "learning_rate": Linear(0.05, 0), "gradient_steps": 6}
+    settings["normalize_rewards"] = False  # `q_mean` is in the units that it trains in
     history = fit(kerasrl.DQN(**REPLAY | settings), Stay(terminates), 600, epochs=6)
     assert history["q_mean"][-1] == pytest.approx(value, abs=0.02)
 
