@@ -20,7 +20,6 @@ import kerasrl
 from benchmarks import keeping
 from benchmarks.suite_tasks import breakout
 from kerasrl.options import ICM, RND
-from kerasrl.schedules import Linear
 
 SEEDS = (0, 1, 2)
 EVALUATION_SEED = 10_000
@@ -59,7 +58,6 @@ class Check:
 
 
 MEMORY, HINDSIGHT = {"recurrent": True}, {"hindsight": True}
-ANNEALED = {"ent_coef": 0.01, "learning_rate": Linear(5e-4, 0)}
 CRITICS_OF_ACTIONS = ("DDPG", "TD3", "SAC", "SACV", "TQC")
 _CHECKS = [
     Check("DQN", "CartPole-v1", 60_000, 475),
@@ -81,7 +79,7 @@ _CHECKS = [
     Check("TD7", "Pendulum-v1", 20_000, -200),
     *(Check(n, "InvertedPendulum-v5", 8000, 900) for n in CRITICS_OF_ACTIONS),
     Check("DQN", "Taxi-v4", 50_000, 7),
-    Check("PPO", "Taxi-v4", 400_000, 7, 8, ANNEALED),
+    Check("PPO", "Taxi-v4", 400_000, 7, 8),
     Check("Rainbow", "MinAtar-Breakout", 120_000, 10, 4),
     Check("MADDPG", "simple_speaker_listener_v4", 200_000, -10, 8),
     Check("MADDPG", "simple_spread_v4", 200_000, -14, 8),
@@ -97,7 +95,7 @@ _CHECKS = [
     *(Check(name, "Recall", 3000, 0.95, option=MEMORY) for name in ("DQN", "MaxSQN")),
     *(Check(n, "Recall-continuous", 2000, 0.95, option=MEMORY) for n in ("DDPG", "TD3", "SAC")),
     *(Check(name, "CartPole-v1", 60_000, 475, workers=2) for name in ("A3C", "PPO")),
-    Check("DQN", "CartPole-v1", 60_000, 475, 1, {"learning_rate": Linear(1e-3, 0)}, workers=2),
+    Check("DQN", "CartPole-v1", 60_000, 475, workers=2),
     Check("MADDPG", "simple_speaker_listener_v4", 160_000, -10, 4, workers=2),
 ]
 CHECKS = {check.name: check for check in _CHECKS}

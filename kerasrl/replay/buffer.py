@@ -60,7 +60,7 @@ class Replay(Storage):
         """A long return spreads a reward fast, but holds the mistakes of the play that followed.
 
         Only one-step returns lead to the best policy's values, so the run ends on those. They
-        come late, since they leave a network smaller gaps between actions, and a less steady policy.
+        come late, since they leave a network smaller gaps between actions to tell apart.
         """
         if self._n_step_decay:
             left = max(1 - progress / self._n_step_decay, 0.0)

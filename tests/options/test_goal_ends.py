@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from kerasrl.callbacks import Checkpoint
 from kerasrl.options import Hindsight
+from kerasrl.saving import migrations
 from tests.tiny import collect, stored
 
 FALL = 50  # where every third episode ends
@@ -135,9 +136,10 @@ def test_what_was_seen_of_the_ends_outlives_its_rows_and_a_resume(tmp_path):
     batch = resumed.replay.sample(100)
     assert set(batch["discount"][batch["reward"] == 0]) == {0}
 
-    older = resumed.replay.get_state()
-    del older["goal_ends"]
-    resumed.replay.set_state(older)
+    older = {"format_version": 1, "identity": {}, "progress": {}, "monitors": {}}
+    older["replay"] = resumed.replay.get_state()
+    del older["replay"]["goal_ends"]
+    resumed.replay.set_state(migrations.checkpoint(resumed.Config, older, "0.1")["replay"])
     assert resumed.replay.sample(100)["discount"].all()
 
 

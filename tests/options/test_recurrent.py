@@ -14,7 +14,8 @@ from tests.toys.envs import Stamped
 
 
 def test_a_window_stays_in_its_episode_and_burns_in_unless_it_starts_one():
-    agent = busy("DQN", recurrent=Recurrent(units=4, length=2, burn_in=2), n_step=2, gamma=0.5)
+    returns = {"n_step": 2, "n_step_decay": None, "gamma": 0.5}
+    agent = busy("DQN", recurrent=Recurrent(units=4, length=2, burn_in=2), **returns)
     fit(agent, lambda: Stamped(7), 42, num_envs=3)
     batch = agent.replay.sample(400)
     episode, time = np.moveaxis(batch["observation"], -1, 0)  # [B, 6]

@@ -109,7 +109,8 @@ def test_a_deterministic_actor_has_no_sampling_to_hold():
 def test_a_resumed_run_goes_on_within_a_held_draw(tmp_path):
     def run(directory, *stops):
         for steps in stops:
-            agent = tiny("DQN", exploration=HeldEpsilonGreedy(0.9), run_eagerly=True)
+            steady = {"anneal": 0.0, "n_step_decay": None}  # extending a run would stretch these
+            agent = tiny("DQN", exploration=HeldEpsilonGreedy(0.9), run_eagerly=True, **steady)
             fit(agent, Drift(length=50), steps, Checkpoint(tmp_path / directory))
         return agent
 

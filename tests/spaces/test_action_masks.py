@@ -27,9 +27,9 @@ def test_the_target_ignores_an_illegal_next_action(double):
         row = {"action": [[1, 0]], "next_mask": [next_mask], "discount": [discount]}
         return agent.train_on_batch(agent.replay.example(1) | row)["loss"]
 
-    # Huber losses of Q = 1 against the targets 0.9, 90 and 0.
+    # Squared losses of Q = 1 against the targets 0.9, 90 and 0.
     assert loss([True, False], 0.9) == pytest.approx(0.005, rel=1e-4)
-    assert loss([True, True], 0.9) == pytest.approx(88.5)
+    assert loss([True, True], 0.9) == pytest.approx(89**2 / 2)
     assert loss([False, False], 0.0) == pytest.approx(0.5)
 
 
