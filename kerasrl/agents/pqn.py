@@ -36,6 +36,7 @@ class PQN(Agent):
         hidden_units: tuple[int, ...] = (128, 128)
         body: BodyName = "normalized"
         normalize_rewards: bool = True
+        rollout_steps: int | None = 128  # values move on only once for each rollout
         batch_size: int | None = 64
         n_epochs: int = 4
         exploration: Noise | None = setting(

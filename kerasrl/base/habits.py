@@ -45,7 +45,7 @@ def refuse_bare_data(source: object) -> None:
     marks = "__array__", "__arrow_c_stream__"
     if isinstance(source, dict | list | tuple) or any(hasattr(type(source), m) for m in marks):
         raise TypeError(
-            f"`fit` takes an env, logs or a dataset, but got a {type(source).__name__}. For logged "
+            f"Expected an env, logs or a dataset, but got a {type(source).__name__}. For logged "
             "steps, pass `kerasrl.data.Episodes(observations, actions, rewards, terminations)`. "
             "For rows with a label, pass `kerasrl.envs.LabelledRows(table, label)`. For copies "
             "of an env, pass a function that makes one, with `num_envs`."

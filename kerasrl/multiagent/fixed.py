@@ -1,5 +1,6 @@
 """Team members that do not learn."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -67,6 +68,8 @@ class FixedPolicy:
         """It is loaded when it is first needed, so that a team opens without it."""
         if self._policy is None:
             source = self._load(agent) if self.function is None else self.function
+            if isinstance(source, type):  # such as `int`, which is a function here
+                source = functools.partial(source)
             self._policy = as_policy(source, masks="accepted")
         return self._policy
 

@@ -128,8 +128,9 @@ def change_defaults(changes, monkeypatch, tmp_path):
         others = {"normalize_rewards": False, "body": "residual", "hidden_units": (9,)}
         return dataclasses.replace(choice, settings=choice.settings | others)
 
-    def change():
+    def change(*kept):
         for kind, values in changes.items():
+            values = {name: value for name, value in values.items() if name not in kept}
             fields = {name: copy.copy(field) for name, field in kind.__dataclass_fields__.items()}
             for name, value in values.items():
                 fields[name].default = value
@@ -172,7 +173,7 @@ def test_every_setting_that_belongs_to_the_weights_gets_another_default(changes,
 def test_the_files_of_an_agent_that_left_its_settings_out(path, change_defaults):
     stored = Stored(path)
     case = on_defaults.CASES[stored.name]
-    change_defaults()
+    change_defaults(*["cell"] * (stored.name == "MAPPO-recurrent"))  # a team has only one kind
     loaded = keras.saving.load_model("agent.keras")
     stored.check(loaded)
     loaded.save_weights("today.weights.h5")

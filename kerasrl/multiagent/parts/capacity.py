@@ -15,6 +15,7 @@ from kerasrl.base.settings import setting
 from kerasrl.base.types import Logs
 from kerasrl.multiagent.networks import member_mean
 from kerasrl.multiagent.parts.base import ActorPass, Part, Slots, needing
+from kerasrl.multiagent.parts.plain import LogitPenalty
 from kerasrl.multiagent.parts.soft import MixtureActor
 from kerasrl.multiagent.site import Learner, Site
 from kerasrl.networks.dense import add_weight
@@ -52,7 +53,8 @@ class ExactChoices(Part):
 class CapacityLimit(Part):
     """Charges β k(o), where k(o) = KL(π(·|o) ‖ the running marginal of the agent's actions)."""
 
-    needs: tuple[Part, ...] = needing(ExactChoices())  # type: ignore[misc]
+    # Its objective says how sure a choice should be, and a strong penalty would shift that.
+    needs: tuple[Part, ...] = needing(ExactChoices(), LogitPenalty(choices=1.0))  # type: ignore[misc]
     weight: float = setting(0.1, "β, the price of a nat.", low=0)
     rate: float = setting(0.01, "How far the marginal moves in an update.", above=0, high=1)
     deviation: float = setting(

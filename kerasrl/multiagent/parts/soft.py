@@ -13,7 +13,7 @@ from kerasrl.base.settings import setting
 from kerasrl.base.types import Logs
 from kerasrl.multiagent.networks import Features
 from kerasrl.multiagent.parts.base import ActorPass, Part, Slots, needing
-from kerasrl.multiagent.parts.plain import ExpectedReturn
+from kerasrl.multiagent.parts.plain import ExpectedReturn, LogitPenalty
 from kerasrl.multiagent.site import GroupActor, Learner, Site
 from kerasrl.networks import ActionDistribution, Target
 from kerasrl.networks.distribution import log_tanh_slope, with_gumbel_noise
@@ -118,7 +118,8 @@ def _of_best(scores: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
 class SoftValue(ExpectedReturn):
     """Q → r + γV′ and V → Q − α log π, and the actor raises the latter. Only V has a target."""
 
-    needs: tuple[Part, ...] = needing(MixtureActor())  # type: ignore[misc]
+    # Its objective says how sure a choice should be, and a strong penalty would shift that.
+    needs: tuple[Part, ...] = needing(MixtureActor(), LogitPenalty(choices=1.0))  # type: ignore[misc]
     role: ClassVar[str | None] = "value_critic"
     has_targets: ClassVar[bool] = False
     alpha: float | Schedule = setting(0.1, "α, the weight of entropy.", low=0)
