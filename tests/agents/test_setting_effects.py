@@ -54,6 +54,7 @@ OTHER = {
     **dict.fromkeys(["manager_batch_size", "manager_buffer_size", "worker_buffer_size"], 2),
     "manager_hidden_units": (3,),
     "random_steps": 2,
+    "td_lambda": 0.1,
     "huber_delta": 1e-3,
     "inheritance": kerasrl.options.Inheritance(),
     "mixer": "sum",
@@ -124,7 +125,7 @@ def test_every_setting_has_an_effect_or_a_message(name):
     plain = functools.cache(lambda beside: outcome(name, **BESIDE.get(beside, {}))[0])
     silent = []
     for setting, default in PUBLIC[name].Config.defaults().items():
-        if setting in ELSEWHERE:
+        if setting in ELSEWHERE or setting in PUBLIC[name].Config.marked("hidden"):
             continue
         value = (not default) if isinstance(default, bool | Prioritized) else 0.4
         if setting == "squash":  # whichever the algorithm does not do by itself
