@@ -11,7 +11,7 @@ from kerasrl.base.settings import Settings, setting
 from kerasrl.base.types import State
 from kerasrl.exploration import Noise
 from kerasrl.networks.preprocessor import Preprocessor
-from kerasrl.options import Hindsight, Recurrent
+from kerasrl.options import FrameStack, Hindsight, Recurrent
 from kerasrl.options.base import Option
 from kerasrl.options.curiosity import Curiosity
 from kerasrl.options.inheritance import Inheritance
@@ -118,7 +118,9 @@ class Config(Settings):
     action_masks: bool = setting(
         True, "Honour masks in the info, the observation or `action_masks()`."
     )
-    recurrent: bool | Recurrent = setting(False, "Give the agent a memory.", shapes=True)
+    recurrent: bool | Recurrent | FrameStack = setting(
+        False, "Give the agent a memory.", shapes=True
+    )
     curiosity: Curiosity | None = setting(
         None, "A bonus for novelty: `RND()` or `ICM()`.", shapes=True
     )

@@ -80,6 +80,8 @@ def _copy_policy(source: keras.Model, heir: keras.Model) -> None:
             "is, since one shares layers with its critic. Use another heir, such as PPO or SAC."
         )
     heir.preprocessor.set_weights(source.preprocessor.get_weights())
+    if source.config.recurrent:  # the first option, which may have statistics too
+        heir.extensions[0].set_weights(source.extensions[0].get_weights())
     for weight, value in zip(ours[:-2], theirs[:-2], strict=True):
         weight.assign(value)
     kernel, bias = (weight.numpy() for weight in theirs[-2:])

@@ -42,8 +42,6 @@ class TeamReplay(Replay):
         self.annotate, self.window, self.latest_counts = annotate, window, latest
 
     def add(self, rows: Arrays) -> None:
-        if "carried" in rows:
-            rows = rows | {"next_state": rows["carried"]}
         super().add(rows | self.annotate(rows) if self.annotate else rows)
 
     def batch_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -120,6 +120,10 @@ class Preprocessor(keras.Layer):
                 return reshape_last(codes, 2, [int(sizes.sum())])
             offsets = tf.unstack(entries - starts, axis=-1)
             return concat([tf.one_hot(x, int(n)) for x, n in zip(offsets, sizes, strict=True)])
+        return self.scaled(leaf, raw, rest)
+
+    def scaled(self, leaf: Leaf, raw: tf.Tensor, rest: tf.Tensor | None = None) -> tf.Tensor:
+        """The values of a leaf that is not coded. `rest` is for those that come in halves."""
         if leaf.name in self.normalizers:
             return self.normalizers[leaf.name].standardize(raw, rest)
         values = tf.cast(raw, tf.float32)

@@ -1,8 +1,9 @@
 """Options that combine with the agents: `recurrent`, `hindsight` and `curiosity`."""
 
 from kerasrl.options.curiosity import ICM, RND
+from kerasrl.options.frame_stack import FrameStack
 from kerasrl.options.hindsight import Hindsight
 from kerasrl.options.inheritance import Inheritance
 from kerasrl.options.recurrent import Recurrent
 
-__all__ = ["ICM", "RND", "Hindsight", "Inheritance", "Recurrent"]
+__all__ = ["ICM", "RND", "FrameStack", "Hindsight", "Inheritance", "Recurrent"]

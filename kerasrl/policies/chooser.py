@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import tensorflow as tf
 
 from kerasrl.base.progress import Clock
 from kerasrl.base.types import Mask, Mode, Observation, Tensors
 from kerasrl.exploration import Noise, Step, explore
+from kerasrl.spaces.columns import LARGEST
 from kerasrl.spaces.task import Task
 
 
@@ -39,6 +41,7 @@ class SingleChooser:
     choose_action: Callable[..., tf.Tensor]
     choose_with_state: Callable[[Tensors, Mode], tuple[tf.Tensor, tf.Tensor]]
     state_size: int
+    remembers_action: bool = False  # whether the action that is played completes that state
 
     def __call__(self, view: Tensors, mode: Mode) -> Choice:
         actions, remembered = self.task.actions, Tensors()
@@ -61,4 +64,13 @@ class SingleChooser:
         rows = [tf.shape(view[self.task.leaves[0].name])[0]]
         step = Step(actions, rows, mask, view, self.clock.next_seed)
         action, noise = explore(self.noise, mode, step, choose)
+        if self.remembers_action:
+            remembered["state"] = tf.concat([remembered["state"], self._as_played(action)], 1)
         return Choice(action, actions.decode(action), remembered | noise)
+
+    def _as_played(self, action: tf.Tensor) -> tf.Tensor:
+        """A policy that does not squash may sample beyond the bounds."""
+        if not (bounded := self.task.actions.bounded_columns()).any():
+            return action
+        limit = np.where(bounded, 1, LARGEST).astype(np.float32)
+        return tf.maximum(tf.minimum(action, limit), -limit)

@@ -28,6 +28,10 @@ class SegmentReplay(Replay):
         super().__init__(*args, **kwargs)
         self.length, self.sizes = length, sizes
 
+    def add(self, rows: Arrays) -> None:
+        """The goal that a step was played for is in the state after it."""
+        super().add(rows | {"carried": rows["next_state"]} if "next_state" in rows else rows)
+
     def _slots(
         self, shape: tuple[int, ...], rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -118,7 +118,7 @@ class Collector:
         real = step.real
         row.update(self._statistics.add(step.reward, real))
         if "state" in outputs:
-            row.update(state=self._memory["state"], carried=outputs["state"])
+            row.update(state=self._memory["state"], next_state=outputs["state"])
         if step.executed:
             row["action"] = row["action"].copy()
             for copy, action in step.executed.items():

@@ -57,6 +57,9 @@ class Extension(keras.Layer):
     def on_rounds(self, steps: int, updates: int) -> None:
         """Called before a fit on envs is traced, with the steps and updates of each round."""
 
+    def take_in_observations(self, store: Store, slots: np.ndarray) -> None:
+        """Moves any statistics that are part of the policy toward these rows."""
+
     def on_new_rows(self, store: Store, slots: np.ndarray) -> dict[str, float]:
         """Called when the normalisers take in new rows. Returns figures to log."""
         return {}

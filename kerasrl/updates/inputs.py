@@ -99,6 +99,8 @@ class SingleInputs(Inputs):
 
     def take_in_observations(self, store: Store, slots: np.ndarray) -> None:
         self._preprocessor.observe(lambda name: store.read(name, slots))
+        for extension in self.extensions:
+            extension.take_in_observations(store, slots)
 
     def take_in_tensors(self, read: Callable[[str], tf.Tensor], is_real: tf.Tensor) -> None:
         for name, normalizer in self._preprocessor.normalizers.items():

@@ -12,7 +12,7 @@ from kerasrl.multiagent.parts.base import Part, Slots
 from kerasrl.multiagent.replay import SEQUENCE
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.task import side_by_side, swap
-from kerasrl.options import Recurrent
+from kerasrl.options import FrameStack, Recurrent
 from kerasrl.replay.storage import LONGEST_SPAN
 from kerasrl.replay.windows import POSITION
 from kerasrl.spaces import precision
@@ -135,6 +135,8 @@ class Remembering(TeamConfig):
 
     def check(self) -> None:
         super().check()
+        if isinstance(self.recurrent, FrameStack):
+            raise ValueError("A team's memory is a GRU. Use `recurrent=True`, or `HistoryMADDPG`.")
         if getattr(self.recurrent, "cell", "gru") != "gru":
             raise ValueError("A team's memory is a GRU. Leave out `cell`.")
 

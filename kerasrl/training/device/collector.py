@@ -222,7 +222,7 @@ class GraphCollector:
             RUNNING_RETURN: tally[RUNNING_RETURN],
         }
         if "state" in memory:
-            row |= {"state": memory["state"], "carried": remembered["state"]}
+            row |= {"state": memory["state"], "next_state": remembered["state"]}
 
         ended, going_on = terminated | truncated, _named(following) | remembered | tally
         going_on["numbers"], count = old["numbers"], tf.cast(ended, tf.int64)
@@ -267,7 +267,9 @@ class GraphCollector:
         """For a fit that stores and learns on the host."""
         floats = dict.fromkeys(["time", RUNNING_RETURN], Column((), np.dtype(np.float32)))
         states = {
-            name: self._memory["state"] for name in ("state", "carried") if "state" in self._memory
+            name: self._memory["state"]
+            for name in ("state", "next_state")
+            if "state" in self._memory
         }
         buffer = DeviceRows(self._task.row_columns | floats | states, self.most_pending)
 
