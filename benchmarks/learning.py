@@ -18,7 +18,7 @@ import tensorflow as tf
 
 import kerasrl
 from benchmarks import keeping
-from benchmarks.suite_tasks import breakout
+from benchmarks.suite.tuning import breakout
 from kerasrl.options import ICM, RND
 
 SEEDS = (0, 1, 2)

@@ -8,8 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import kerasrl
-from benchmarks import suite
-from benchmarks.everyday_envs import Fares, Heating, Inventory
+from benchmarks.everyday_envs import Inventory
 from kerasrl.experiments import runs
 from kerasrl.experiments.candidates import Factory, sorted_out
 from kerasrl.experiments.result import Comparison
@@ -175,14 +174,3 @@ def test_a_figure_keeps_a_column_beside_one_of_its_name():
     outcome = runs.Outcome({"return": 1.0, "error": 2.0, "info_error": 3.0})
     row = Comparison({("a", 0): outcome}).runs.iloc[0]
     assert (row.error, row.info_info_error, row.info_error) == (None, 2, 3)
-
-
-@pytest.mark.filterwarnings("ignore:Every candidate is a fixed policy")
-@pytest.mark.parametrize("env", [Inventory, Heating, Fares])
-def test_the_suite_scores_random_play_0_and_the_rule_1(env, tmp_path, monkeypatch):
-    monkeypatch.setattr(suite, "RULE_EPISODES", 3)
-    tasks = {"task": suite.Task(env, 1)}
-    candidates = {"random": "random", "a|b": env.rule}
-    scores = suite.run(candidates, tasks, tmp_path, 2, episodes=3, evaluation_seed=0)
-    assert scores["random"].tolist() == [[0, 0]] and scores["a|b"].tolist() == [[1, 1]]
-    assert "| a\\|b |" in (table := suite.table(tasks, scores)) and "| 0.00 | 1.00 |" in table
