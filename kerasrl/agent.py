@@ -278,7 +278,8 @@ class Agent(keras.Model):
             env: An env, an env id, a function that makes an env, a vector env or a `TensorEnv`. It
                 may also be a `tf.data.Dataset` of batches, such as `agent.replay.as_dataset(256)`,
                 or logs that `fill_replay` takes, which are stored and then drawn from.
-            steps: Transitions over all copies. The overshoot is less than `num_envs`.
+            steps: Transitions over all copies. The overshoot is less than `num_envs`. By default,
+                what is left of the agent's `budget`.
             epochs: Reporting periods, 20 by default (1 for a dataset).
             num_envs: Copies to make of an id, a function or a tensor env, or a table's rows per
                 step. By default, the setting of that name.

@@ -65,10 +65,14 @@ class Config(Settings):
     sends_gradients: ClassVar[bool] = False  # whether workers, if there are any, compute them
     seed: int | None = setting(None, "Fixes weights, noise, sampling and env resets.", low=0)
     num_envs: int | None = setting(None, "Copies that `fit` makes of an id or a function.", low=1)
+    budget: int | None = setting(
+        None, "The steps of all fits together, which schedules then run over.", low=1
+    )
+    keep_best: bool = setting(False, "A fit ends with its best policy. See `callbacks.KeepBest`.")
     gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
     learning_rate: Rate = setting(3e-4, "A number, or a kerasrl or Keras schedule.", low=0)
     anneal: float = setting(
-        0.0, "The last share of each fit, over which plain learning rates fall to 0.", low=0, high=1
+        0.0, "The last share of a fit or `budget`, over which plain rates fall to 0.", low=0, high=1
     )
     weight_decay: float = setting(0.0, "Decoupled weight decay.", low=0)
     max_grad_norm: float | None = setting(None, "Clips each role's gradient norm.", above=0)

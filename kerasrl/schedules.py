@@ -1,7 +1,8 @@
 """Values that change as training goes on.
 
 A schedule maps progress to a value. Progress is the steps done so far over the steps asked for
-so far, both summed over every `fit` call, so it runs from 0 to 1.
+so far, both summed over every `fit` call, so it runs from 0 to 1. An agent's `budget` counts as
+asked for.
 """
 
 import itertools

@@ -31,7 +31,7 @@ class BC(Agent):
             yield "BC estimates no value", "gamma tau n_step normalize_rewards"
             yield (
                 "BC takes no env steps",
-                "learning_starts random_steps log_share train_freq gradient_steps",
+                "learning_starts random_steps log_share train_freq gradient_steps budget keep_best",
             )
 
     def build_networks(self, make: Builder) -> None:

@@ -21,6 +21,7 @@ from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.saving import restoring, stored_settings
 from kerasrl.spaces.task import Task
 from kerasrl.training.learner import Learner
+from kerasrl.training.surveyed import Surveyed
 from kerasrl.updates.compiling import Compilation
 from kerasrl.updates.optimizers import RoleOptimizers
 from kerasrl.updates.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
@@ -44,6 +45,7 @@ class Assembly:
         self.settled: State = {}
         self.origins: tuple[str, ...] = ()  # "auto" and "table", if they chose any setting
         self.reason = ""  # of `auto`'s
+        self.surveyed: Surveyed | None = None  # until the first fit on an env
         self._opener = opening.Opener(self.model.adapt)
         self._made: list[keras.Layer | keras.Variable] = []
         self._attributes: Iterable[str] = ()

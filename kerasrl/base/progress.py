@@ -19,7 +19,7 @@ _COUNTERS: tuple[str, ...] = (
     "learned_at",
     "observed_at",
 )
-_COUNTERS += ("restarted_at",)
+_COUNTERS += ("restarted_at", "uncounted", "warm_up_at")
 
 
 @dataclasses.dataclass
@@ -28,14 +28,17 @@ class Progress:
 
     seed: int  # the `seed` setting, or the one drawn in its place
     steps: int = 0
-    total_steps: int = 0  # what `steps` will be when the current `fit` ends
+    total_steps: int = 0  # what `steps` will be when the `budget` or else the current `fit` ends
     updates: int = 0
     episodes: int = 0  # begun; each has its number
     learned_at: int = 0  # `steps` at the last round of updates
     observed_at: int = 0  # `steps` when the normalisers last took in new rows
     restarted_at: int = 0  # `steps` when the schedules began
+    uncounted: int = 0  # steps that no fit was asked for, which the next one takes as its first
+    warm_up_at: int = 0  # `steps` when the random actions began
     noise_scale: float = 0.0
-    fit_began_at: int = 0
+    fit_began_at: int = 0  # or the first of the fits that share a `budget`
+    stops_at: int = 0  # no training step beyond it may be asked for yet
     on_data: float | None = None  # in a fit that takes no steps: the share of its updates done
 
     @property
@@ -45,7 +48,7 @@ class Progress:
 
     @property
     def fraction_of_fit(self) -> float:
-        """The same for the latest call of `fit` alone."""
+        """The same for the latest call of `fit` alone, or for all the parts of a `budget`."""
         return self._since(self.fit_began_at)
 
     def _since(self, start: int) -> float:

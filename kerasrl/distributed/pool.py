@@ -265,7 +265,7 @@ class Asynchronous(Pool):
 
     def _unasked_ticks(self) -> int:
         coming = sum(map(sum, self._promised)) + sum(len(c.ticks) for c in self._arrived)
-        missing = self.progress.total_steps - self.progress.steps - self.pending - coming
+        missing = self.progress.stops_at - self.progress.steps - self.pending - coming
         return -(-missing // self.copies_each)
 
 

@@ -95,7 +95,7 @@ class ReplayFeed(Feed):
             end = 0 if self.progress.updates else self._warm_up
         else:
             end = self._random_steps
-        if self.progress.steps < end:
+        if end and self.progress.steps < (end := end + self.progress.warm_up_at):
             return "random", end
         return super().mode()
 

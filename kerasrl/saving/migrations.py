@@ -123,7 +123,7 @@ _FORMAT_1: dict[str, State] = {
     "Tags": {"size": 8, "spread": 0.5},
     "Variance": {"bound": None, "penalty": 0.1, "rate": 0.005, "damping": 1.0},
 }
-_FORMAT_1["Config"] |= {"lossless_observations": False}
+_FORMAT_1["Config"] |= {"lossless_observations": False, "budget": None, "keep_best": False}
 _FORMAT_1["MADDPG.Config"] |= {"plain": tuple(map(_a, _PLAIN)), "parts": ()}
 _FORMAT_1["GraphMADDPG.Config"] |= {"share_parameters": True}
 _IN_0_1: dict[str, State] = {
@@ -172,6 +172,7 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
         "settings": _settings(kind, settings),
         "identity": {name: value for name, value in described.items() if name not in settings},
         "progress": {"restarted_at": 0} | state["progress"],
+        "head_start": 0,
         "rates_at_start": state.get("rates_at_start", {}),
         "diagnostics": state.get("health", {}),
         "callbacks": {"StockSupport": state["monitors"]} | pool,

@@ -67,7 +67,7 @@ class EnvLoop(Loop):
     def prepare(self, feed: Feed) -> int:
         """Traces the update. Returns the cycles in each epoch."""
         self.feed, self._stride = feed, max(feed.period, self.collector.count)
-        self._cycles_per_epoch = -(-self.budget.steps // (self.budget.epochs * self._stride))
+        self._cycles_per_epoch = -(-self.budget.length // (self.budget.epochs * self._stride))
         for extension in self._inputs.extensions:
             extension.on_rounds(self._stride, feed.updates_per_round)
         self._trace()
@@ -99,13 +99,12 @@ class EnvLoop(Loop):
 
     def close_epoch(self, epoch: int) -> None:
         super().close_epoch(epoch)
-        self.budget.end(epoch)
+        self.budget.close_epoch(epoch)
         if not self.diverged:
             self._diagnostics.check(self.means.values)
 
     def on_train_end(self, logs: object = None) -> None:
-        if self.model.stop_training and not self.diverged:
-            self.budget.stop_early()
+        self.budget.finish(is_early=self.model.stop_training and not self.diverged)
         if self.progress.steps >= self.progress.total_steps:
             for callback in self._following:
                 callback.on_progress(1.0)

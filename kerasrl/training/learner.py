@@ -17,6 +17,7 @@ from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.saving.restoring import all_variables
 from kerasrl.training.diagnostics import Diagnostics
+from kerasrl.training.surveyed import Surveyed
 from kerasrl.updates.inputs import Inputs
 from kerasrl.updates.tools import UpdateTools
 from kerasrl.updates.update import Step, UpdateCache
@@ -78,6 +79,7 @@ class Trainee(Protocol):
     model: keras.Model
     learner: Learner
     policy: TracedPolicy
+    surveyed: Surveyed | None
 
     def open(
         self, env: Source, num_envs: int | None = None, seed: int | None = None

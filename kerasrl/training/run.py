@@ -28,6 +28,7 @@ class Run:
         self.history, self.is_saved = WholeHistory(), False
         self._trainee, self._model = trainee, trainee.model
         self._saved: list[tuple[State, str]] = []  # the furthest last
+        self.resumes = False
 
     @property
     def copies(self) -> Copies:
@@ -38,6 +39,7 @@ class Run:
         algorithm = state["identity"]["the algorithm"]
         _require_same({"the algorithm": algorithm}, self._algorithm(), source)
         self._saved.append((state, source))
+        self.resumes = True
         self._saved.sort(key=lambda saved: saved[0]["progress"]["steps"])
 
     @contextlib.contextmanager
@@ -48,7 +50,9 @@ class Run:
         with contextlib.ExitStack() as stack:
             if self._saved and not (progress.steps or progress.updates):
                 state, source = self._saved[-1]
-                stack.enter_context(self._trainee.resuming(state["settings"], source))
+                own = self._model.config.budget  # a larger one extends the run
+                settings = state["settings"] | ({"budget": own} if own else {})
+                stack.enter_context(self._trainee.resuming(settings, source))
             yield
 
     def begin(self, loop: EnvLoop) -> None:
@@ -57,7 +61,8 @@ class Run:
             loop.collector.keep_journals()
         for state, source in self._saved:
             ours = self._model.config.get_config() | self._identity()
-            _require_same(state["settings"] | state["identity"], ours, source)
+            saved = state["settings"] | state["identity"] | {"budget": ours["budget"]}
+            _require_same(saved, ours, source)
         if self._saved:
             self._restore(*self._saved[-1])
         self._saved.clear()

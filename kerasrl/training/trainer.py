@@ -69,7 +69,10 @@ class Trainer:
                 raise ValueError(
                     "Give one `SelfPlay` callback or one fixed `opponent`, not several."
                 )
+            surveyed = self._trainee.surveyed
             with run.resuming():
+                used = progress.steps + (surveyed.steps if surveyed else 0)
+                budget.remember(model.config.budget, 0 if run.resumes else used)
                 num_envs = self._num_envs(env, num_envs)
                 if workers is None:
                     loop, make_feed = self._here(env, num_envs, run, opponent, logs is not None)
@@ -78,7 +81,12 @@ class Trainer:
                 loop.budget, logged = budget, self._logged(logs, loop.copies)
                 self._enter(loop)
                 run.begin(loop)
-            if budget.steps_done >= budget.steps:
+            self._trainee.surveyed = None
+            if not run.resumes:
+                if surveyed:
+                    surveyed.count(progress, loop.store, env)
+                budget.start()
+            if budget.origin + budget.steps_done >= budget.end:
                 print(
                     f"This run of {budget.steps_done:,} steps has already finished. With a "
                     "`Checkpoint`, `steps` is the total, so ask for more than that to extend it."
@@ -91,7 +99,7 @@ class Trainer:
                 assert isinstance(feed, ReplayFeed)
                 feed.mix_in(logged, model.config.log_share)
             cycles = loop.prepare(feed)
-            last = [ProgressBar(progress.steps, progress.total_steps, self._verbose), run.history]
+            last = [ProgressBar(progress.steps, budget.end, self._verbose), run.history]
             data = placeholders(model)
             return enter_keras(loop, data, budget.epoch_numbers, cycles, self._validation, last)
 

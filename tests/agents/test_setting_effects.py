@@ -36,6 +36,8 @@ ELSEWHERE = {
     "rewards_of": "tests/multiagent/test_sides.py",
     "log_share": "tests/data/test_trusting_logs.py",
     "anneal": "tests/updates/test_annealing.py",
+    "budget": "tests/training/test_budget.py",
+    "keep_best": "tests/training/test_keep_best.py",
     "n_step_decay": "tests/replay/test_n_step.py",
     "parts": "tests/multiagent/parts/test_settings.py",
 }

@@ -1,0 +1,31 @@
+"""Steps that were played before an agent's first fit, in order to choose its settings."""
+
+import dataclasses
+
+from kerasrl.base.progress import Progress
+from kerasrl.envs.adapters.opening import Source
+from kerasrl.replay import Replay
+from kerasrl.replay.plan import Store
+from kerasrl.spaces.columns import Arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Surveyed:
+    """`rows` are as `Collector.drain` gives them for this agent, with episodes numbered from 0."""
+
+    steps: int
+    env: Source
+    rows: Arrays | None = None
+
+    def count(self, progress: Progress, store: Store, env: Source) -> None:
+        """Makes them the agent's own first steps. A replay takes the rows, if they are of `env`."""
+        is_same = env == self.env if isinstance(env, str) else env is self.env
+        progress.steps += self.steps
+        progress.uncounted, progress.learned_at = self.steps, progress.steps
+        if self.rows and is_same and isinstance(store, Replay):
+            first = progress.episodes
+            progress.episodes += int(self.rows["episode"].max()) + 1
+            store.add(self.rows | {"episode": self.rows["episode"] + first})
+            store.end_episode(*range(first, progress.episodes))
+        else:
+            progress.observed_at = progress.warm_up_at = progress.steps
