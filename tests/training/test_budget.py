@@ -43,12 +43,16 @@ def test_parts_follow_one_schedule_across_a_file_and_a_fit_beyond_them_learns(tm
 
 
 def test_a_checkpoint_brings_its_budget_and_a_larger_one_extends_it(tmp_path, capsys):
-    assert part(budgeted(), 3, Checkpoint(tmp_path)) == near(FALLING[:3])
-    # The first move includes the weights that are restored.
-    assert part(budgeted(None), None, Checkpoint(tmp_path))[1:] == near(FALLING[4:])
-    assert part(budgeted(), None, Checkpoint(tmp_path)) == []
+    def moved(agent, steps):
+        first = agent.q_network.trainable_weights[-1].numpy()[0]
+        fit(agent, Counter(), steps, Checkpoint(tmp_path))
+        return agent.q_network.trainable_weights[-1].numpy()[0] - first
+
+    assert moved(budgeted(), 3) == near(sum(FALLING[:3]))
+    assert moved(budgeted(None), None) == near(sum(FALLING))
+    assert moved(budgeted(), None) == near(sum(FALLING))
     assert "has already finished" in capsys.readouterr().out
-    assert part(budgeted(10), None, Checkpoint(tmp_path))[1:] == near([0.1])
+    assert moved(budgeted(10), None) == near(sum(FALLING) + 0.2 + 0.1)
     assert fit(budgeted(), Counter(), 12, Checkpoint(tmp_path))["steps"] == [3, 8, 10, 12]
 
 
