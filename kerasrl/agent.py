@@ -30,6 +30,7 @@ from kerasrl.networks import ActionDistribution, Actor, Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.policies import export
 from kerasrl.policies.chooser import SingleChooser
+from kerasrl.policies.players import EpisodePlayer
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.rollouts import playing
@@ -361,9 +362,18 @@ class Agent(keras.Model):
 
         An agent with memory takes its `state`, at first `initial_state()`, and returns
         `(action, state)`. `mask` is `info["action_mask"]`, if it trained with such masks.
+        `player()` carries the state for you.
         """
         self.require_built()
         return self.policy.act(observation, state, mask, "best" if deterministic else "explore")
+
+    def player(self, deterministic: bool = True) -> EpisodePlayer:
+        """A function `player(observation, mask=None)` that gives an action, and carries any state.
+
+        Call its `reset()` as each episode begins. It uses the agent's current weights.
+        """
+        self.require_built()
+        return EpisodePlayer(self, deterministic)
 
     def value(self, observation: Nest, state: Nest = None, *, mask: Nest = None) -> np.ndarray:
         """The discounted return that the agent expects from a raw observation, or from a batch.

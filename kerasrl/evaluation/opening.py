@@ -15,7 +15,7 @@ from kerasrl.envs.adapters.info import is_for_a_team
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.envs.copies import TeamCopies, as_parallel
 from kerasrl.multiagent.envs.grouping import first_reset
-from kerasrl.policies.players import Export, Playable, as_policy, loaded
+from kerasrl.policies.players import EpisodePlayer, Export, Playable, as_policy, loaded
 from kerasrl.policies.policy import Player, groups_of
 from kerasrl.spaces import padding
 from kerasrl.spaces.task import Task
@@ -27,8 +27,9 @@ def opened(
 ) -> Iterator[tuple[Player, Copies]]:
     """The policy and the envs that it is to play, with the global generators seeded meanwhile."""
     source = loaded(source)
-    if isinstance(source, Agent):
-        opener = source.open(env, num_envs, seed)
+    agent = source.agent if isinstance(source, EpisodePlayer) else source
+    if isinstance(agent, Agent):
+        opener = agent.open(env, num_envs, seed)
     else:
         limits = padding.ROOMY
         if isinstance(source, Export):

@@ -159,8 +159,8 @@ def _ask(
         return policy(name, observation, mask, {})
     if name not in states:
         raise ValueError(
-            f"The fixed member {name} has a memory. Use `actions, state = team.act(observations, "
-            "state)`, from `team.initial_state()` in each episode."
+            f"The fixed member {name} has a memory. Use `team.player()`, or `actions, state = "
+            "team.act(observations, state)` from `team.initial_state()` in each episode."
         )
     action = policy(name, observation, mask, memory := {name: states[name][row]})
     states[name][row] = memory[name]

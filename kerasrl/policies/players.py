@@ -1,5 +1,6 @@
 """`as_policy`, and the `Player` that it makes of each kind of policy that a user may give."""
 
+import functools
 import inspect
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -71,6 +72,8 @@ def as_policy(
     source = loaded(source)
     if isinstance(source, Trained):
         player: Player = AgentPlayer(source, task)
+    elif isinstance(source, EpisodePlayer):  # whose own state stays out of it
+        player = AgentPlayer(source.agent, task, source.deterministic)
     elif isinstance(source, Export):
         player = ExportPlayer(source, task)
     elif callable(source):
@@ -92,8 +95,10 @@ def loaded(source: object) -> Playable:
     """Opens any path, and refuses what is no policy."""
     if isinstance(owner := getattr(source, "__self__", None), Trained) and source == owner.act:
         return owner
+    if isinstance(source, EpisodePlayer) and source.deterministic:
+        return source.agent
     if isinstance(source, Mapping):
-        return {name: loaded(each) for name, each in source.items()}
+        return {k: v if isinstance(v, EpisodePlayer) else loaded(v) for k, v in source.items()}
     if isinstance(source, str | os.PathLike):
         return RANDOM if source == RANDOM else _from_file(Path(source).expanduser())
     if isinstance(source, type) or not (callable(source) or isinstance(source, Export)):
@@ -124,7 +129,7 @@ def _from_file(path: Path) -> Trained | Export:
 class ActorPlayer(Player):
     def __init__(self, actor: Actor, task: Task | None = None) -> None:
         super().__init__(task)
-        self.actor = actor
+        self.actor, self._act = actor, actor.act
 
     def initial_state(self) -> Nest:
         return self.actor.initial_state() if hasattr(self.actor, "initial_state") else None
@@ -133,16 +138,19 @@ class ActorPlayer(Player):
         is_apart = self.task is None or self.task.mask_source != "observation"
         options = {"mask": mask} if is_apart and mask is not None else {}
         if state is None:
-            return self.actor.act(observation, **options), None
-        action, state = self.actor.act(observation, state, **options)
+            return self._act(observation, **options), None
+        action, state = self._act(observation, state, **options)
         return action, state
 
 
 class AgentPlayer(ActorPlayer):
     """Batches go to the agent's traced policy."""
 
-    def __init__(self, agent: Trained, task: Task | None) -> None:
+    def __init__(self, agent: Trained, task: Task | None, deterministic: bool = True) -> None:
         super().__init__(agent, task)
+        self._deterministic = deterministic
+        if not deterministic:
+            self._act = functools.partial(agent.act, deterministic=False)
         if task is not None:
             agent.require_built()
             self._traced.task.require_same(task)
@@ -156,13 +164,29 @@ class AgentPlayer(ActorPlayer):
         return self._traced.progress
 
     def memory(self, mode: Mode) -> dict[str, Column]:
-        return self._traced.memory(mode)
+        return self._traced.memory(mode if self._deterministic else "explore")
 
     def runner(self, mode: Mode, rows: int | None) -> Run:
-        return self._traced.runner(mode, rows)
+        return self._traced.runner(mode if self._deterministic else "explore", rows)
 
     def leaves(self, outputs: Arrays) -> list[np.ndarray]:
         return self._traced.leaves(outputs)
+
+
+class EpisodePlayer:
+    """What `agent.player()` returns. It plays one episode at a time, and carries any state."""
+
+    def __init__(self, agent: Trained, deterministic: bool) -> None:
+        self.agent, self.deterministic, self._memory = agent, deterministic, Arrays()
+        self._player = AgentPlayer(agent, None, deterministic)
+
+    def __call__(self, observation: Nest, mask: Nest = None) -> Nest:
+        """The action for one raw observation. `mask` is as in `Agent.act`."""
+        return self._player.act_from(self._memory, "state", observation, mask)
+
+    def reset(self) -> None:
+        """Call it as each episode begins."""
+        self._memory.clear()
 
 
 class FunctionPlayer(Player):
@@ -323,7 +347,7 @@ class Members(Player):
                 )
             if isinstance(source, Trained):
                 raise TypeError(
-                    "In a dict by agent, give an agent's export or a function, not the agent."
+                    "In a dict by agent, give an agent's `player()` or export, not the agent."
                 )
             self._members[agent] = as_policy(source, group.task, masks=masks, rng=rng)
         self._ends = np.cumsum([member.state_size for member in self._members.values()])

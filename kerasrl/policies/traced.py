@@ -146,17 +146,22 @@ class TracedPolicy:
 
     def _checked_state(self, state: Nest, rows: tuple[int, ...]) -> np.ndarray:
         shape = (*rows, self.state_size)
+        if state is None:
+            self._require_stateless()
         if np.asarray(state).shape != shape:
             raise ValueError(
-                f"This agent has a memory, so `act` needs a state of shape {shape}: `action, "
-                "state = agent.act(obs, state)`, from `agent.initial_state()` in each episode."
+                f"This agent has a memory, and these observations need a state of shape {shape}, "
+                f"not {np.asarray(state).shape}. Start from `agent.initial_state()`, with the size of any "
+                "batch. A `player()` takes one observation at a time."
             )
         return np.asarray(state, np.float32).reshape(-1, self.state_size)
 
     def _require_stateless(self) -> None:
         if self.state_size:
             raise ValueError(
-                "This agent has a memory. Use `action, state = agent.act(obs, state)`."
+                "This agent has a memory. Make `player = agent.player()`, call `player.reset()` as "
+                "each episode begins, and act with `player(observation)`. Or pass the state "
+                "yourself, from `agent.initial_state()`: `action, state = agent.act(obs, state)`."
             )
 
     def _run(self, view: Arrays, mode: Mode) -> Arrays:

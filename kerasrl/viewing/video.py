@@ -7,7 +7,7 @@ import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +18,7 @@ from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters import opponents
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.opening import Env, Source, is_instance
-from kerasrl.policies.players import accepts
+from kerasrl.policies.players import EpisodePlayer, accepts
 from kerasrl.rollouts.playing import Trial, play, time_limit
 from kerasrl.saving import files
 
@@ -42,7 +42,7 @@ class Video:
 
 
 def watch(
-    agent: Agent,
+    agent: Agent | EpisodePlayer,
     env: Source,
     path: files.PathLike | None = None,
     *,
@@ -56,7 +56,7 @@ def watch(
     """Films an agent or a team, one frame for each observation that it acts on.
 
     Args:
-        agent: It is not changed.
+        agent: Or its `player()`. It is not changed.
         env: An id, a function that makes an env, or an env with `render_mode="rgb_array"`.
         path: An `.mp4` or `.gif` file to write as well.
         episodes: Episode i starts from `seed + i`, as in `evaluate`.
@@ -67,6 +67,8 @@ def watch(
         fps: Frames a second. By default the env's own.
         opponent: For a turn-based game, as in `evaluate`. There is a frame for every seat's move.
     """
+    if isinstance(agent, EpisodePlayer):
+        agent, deterministic = cast(Agent, agent.agent), deterministic and agent.deterministic
     if not isinstance(agent, Agent):
         raise TypeError(
             f"`watch` takes an agent and then an env, but got {agent!r:.100} first. Open a saved "

@@ -16,7 +16,7 @@ METHODS = {
     kerasrl.Agent: "fit evaluate act initial_state predict compile summary save save_weights export"
     " train_on_batch build_networks choose_action train_step annotate refusal add_role minimize"
     " fill_replay record next_seed scheduled every when load_weights warm_start value q_values"
-    " action_probabilities distribution q_of value_of distribution_of store_plan observe",
+    " action_probabilities distribution q_of value_of distribution_of store_plan observe player",
     Team: "export set_policy",
     kerasrl.Batch: "td_target target_atoms",
     kerasrl.callbacks.Callback: "on_update_end on_progress on_episode_end on_interval on_interrupt",
