@@ -151,8 +151,8 @@ class TracedPolicy:
         if np.asarray(state).shape != shape:
             raise ValueError(
                 f"This agent has a memory, and these observations need a state of shape {shape}, "
-                f"not {np.asarray(state).shape}. Start from `agent.initial_state()`, with the size of any "
-                "batch. A `player()` takes one observation at a time."
+                f"not {np.asarray(state).shape}. Start from `agent.initial_state()`, with the "
+                "size of any batch. A `player()` takes one observation at a time."
             )
         return np.asarray(state, np.float32).reshape(-1, self.state_size)
 
