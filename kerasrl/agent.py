@@ -18,7 +18,7 @@ from kerasrl.base import devices, habits
 from kerasrl.base.progress import Clock, Progress
 from kerasrl.base.settings import Settings, refuse_unknown, register, warn_unused, whole_number
 from kerasrl.base.types import Logs, Mask, Mode, Nest, Observation, Scalar, State, Tensors
-from kerasrl.callbacks import NoiseDecay, PriorityAnnealing, TargetUpdate
+from kerasrl.callbacks import KeepBest, NoiseDecay, PriorityAnnealing, TargetUpdate
 from kerasrl.data import minari_files
 from kerasrl.distributed.workers import Workers
 from kerasrl.envs.adapters import opening, opponents
@@ -172,8 +172,9 @@ class Agent(keras.Model):
     def default_callbacks(self) -> list[keras.callbacks.Callback]:
         """The callbacks that every `fit` has, unless it is given one of the same kind."""
         priorities = self._assembly.learner.store.priorities
-        needs = {TargetUpdate: self.targets, NoiseDecay: self.policy.noise}
-        return [kind() for kind, need in (needs | {PriorityAnnealing: priorities}).items() if need]
+        needs: dict[type, object] = {TargetUpdate: self.targets, NoiseDecay: self.policy.noise}
+        needs |= {PriorityAnnealing: priorities, KeepBest: self.config.keep_best}
+        return [kind() for kind, need in needs.items() if need]
 
     # What an algorithm calls.
 
@@ -565,15 +566,15 @@ class Agent(keras.Model):
     def summary(
         self, print_fn: Callable[[str], object] | None = print, **keras_options: object
     ) -> None:
-        """Lists the networks by role, and what `kerasrl.auto` chose."""
+        """Lists the networks by role, what `kerasrl.auto` chose, and which policy was kept."""
         self.require_built()
         for name in (name for name, value in keras_options.items() if value):
             warn_unused(name, "an agent's summary has one form")
         reason = self._assembly.reason
         choice = f"\n{reason}\n{self!r}"
-        (print_fn or print)(
-            summary.of_networks(type(self).__name__, self._tools) + choice * bool(reason)
-        )
+        kept = f"\n{record}" if (record := self._assembly.kept.record) else ""
+        networks = summary.of_networks(type(self).__name__, self._tools)
+        (print_fn or print)(networks + choice * bool(reason) + kept)
 
     def __repr__(self) -> str:
         return summary.signature(type(self).__name__, self.config)
@@ -677,10 +678,12 @@ class Agent(keras.Model):
     def save_own_variables(self, store: saved.Store) -> None:
         super().save_own_variables(store)
         saved.save_extras(self, self.progress, loading.record(self), store)
+        self._assembly.kept.save(store)
 
     def load_own_variables(self, store: saved.Store) -> None:
         super().load_own_variables({key: store[key] for key in store.keys() if key.isdigit()})  # noqa: SIM118
         saved.load_extras(self, self.progress, store)
+        self._assembly.kept.load(store)
         loading.warn_of_other_meaning(self._assembly, store)
 
     def get_config(self) -> State:

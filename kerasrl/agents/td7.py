@@ -1,7 +1,7 @@
 """TD7 (Fujimoto et al., arXiv:2306.02451): TD3 over embeddings that predict the next state, with
 prioritized replay and targets held to the range that they have had.
 
-It updates between steps, not episodes, and leaves keeping the best policy to `BestCheckpoints`.
+It updates between steps, not episodes, and leaves keeping the best policy to `KeepBest`.
 One activation serves all networks, and the range of the targets always includes 0.
 """
 

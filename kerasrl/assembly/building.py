@@ -19,6 +19,7 @@ from kerasrl.networks.normalizer import Normalizer
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.saving import restoring, stored_settings
+from kerasrl.saving.kept import Kept
 from kerasrl.spaces.task import Task
 from kerasrl.training.learner import Learner
 from kerasrl.training.surveyed import Surveyed
@@ -46,6 +47,7 @@ class Assembly:
         self.origins: tuple[str, ...] = ()  # "auto" and "table", if they chose any setting
         self.reason = ""  # of `auto`'s
         self.surveyed: Surveyed | None = None  # until the first fit on an env
+        self.kept = Kept(self.model)
         self._opener = opening.Opener(self.model.adapt)
         self._made: list[keras.Layer | keras.Variable] = []
         self._attributes: Iterable[str] = ()
@@ -168,7 +170,7 @@ class Assembly:
     @contextlib.contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """If the block fails or is interrupted, the agent keeps its settings and parts."""
-        before = [(part, vars(part).copy()) for part in (self, self.tools)]
+        before = [(part, vars(part).copy()) for part in (self, self.tools, self.kept)]
         self.tools.roles = dict(self.tools.roles)
         try:
             with internals.attributes_kept_on_failure(self.model):
@@ -210,7 +212,9 @@ class Assembly:
         self.policy = model.make_policy(inputs)
         annotate = model.annotate if "annotate" in self._own_hooks else None
         plan, has_own_passes = self._store_plan(annotate is not None), "passes" in self._own_hooks
-        self.learner = Learner(self.tools, plan, inputs, self._update, annotate, has_own_passes)
+        self.learner = Learner(
+            self.tools, plan, inputs, self._update, annotate, has_own_passes, self.kept
+        )
 
     def _store_plan(self, annotates: bool) -> StorePlan:
         model = self.model

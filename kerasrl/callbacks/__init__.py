@@ -3,6 +3,7 @@
 from kerasrl.callbacks.base import Callback
 from kerasrl.callbacks.best_checkpoints import BestCheckpoints
 from kerasrl.callbacks.checkpoint import Checkpoint
+from kerasrl.callbacks.keep_best import KeepBest
 from kerasrl.callbacks.live_plot import LivePlot
 from kerasrl.callbacks.noise_decay import NoiseDecay
 from kerasrl.callbacks.priority_annealing import PriorityAnnealing
@@ -14,6 +15,7 @@ __all__ = [
     "BestCheckpoints",
     "Callback",
     "Checkpoint",
+    "KeepBest",
     "LivePlot",
     "NoiseDecay",
     "PriorityAnnealing",

@@ -38,6 +38,7 @@ class Run(Protocol):
     takes_steps: bool  # false on a dataset or logs
     is_saved: bool  # set it in order to call `get_state`
     opponents: list[Callable[[], Opponents]]  # add one to fill a game's other seats
+    play_off_share: float | None  # set it for the fit to end with its best policy
 
     @property
     def copies(self) -> Copies:

@@ -85,8 +85,10 @@ def play(
     *,
     on_step: Callable[[], None] = lambda: None,
     keep_rows: bool = False,
+    count: Callable[[int], None] = lambda steps: None,
 ) -> list[Played]:
-    """The trial's episodes, in order. `on_step` is called before each step.
+    """The trial's episodes, in order. `on_step` is called before each step, and `count` after it,
+    with the transitions of all copies.
 
     Each round takes the first episode of every copy. Taking whichever end first would favour
     short episodes.
@@ -95,7 +97,7 @@ def play(
     rng = scratch.rng("evaluation")
     collector = Collector(policy, envs, scratch, rng, trial.info_keys, in_fit=False)
     collector.use(trial.mode)
-    play_round = functools.partial(_round, collector, trial.step_cap, on_step, keep_rows)
+    play_round = functools.partial(_round, collector, trial.step_cap, on_step, count, keep_rows)
     played, spare = (
         list[Played](),
         iter(range(seed + trial.episodes, seed + 2 * trial.episodes + 9)),
@@ -140,6 +142,7 @@ def _round(
     collector: Collector,
     step_cap: int | None,
     on_step: Callable[[], None],
+    count_steps: Callable[[int], None],
     keep_rows: bool,
     seed: int,
     count: int,
@@ -156,6 +159,7 @@ def _round(
         for episode in collector.step():
             if episode["copy"] < count:
                 ended.setdefault(episode["copy"], episode["figures"])
+        count_steps(collector.pending)
         scratch.steps += collector.pending
         step = collector.drain()
         if keep_rows:

@@ -173,6 +173,7 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
         "identity": {name: value for name, value in described.items() if name not in settings},
         "progress": {"restarted_at": 0} | state["progress"],
         "head_start": 0,
+        "kept": {},
         "rates_at_start": state.get("rates_at_start", {}),
         "diagnostics": state.get("health", {}),
         "callbacks": {"StockSupport": state["monitors"]} | pool,

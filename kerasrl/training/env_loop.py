@@ -19,6 +19,7 @@ from kerasrl.rollouts.statistics import counted
 from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.budget import Budget
+from kerasrl.training.keeping.keeper import Keeper
 from kerasrl.training.learner import Learner
 from kerasrl.training.loop import Loop
 from kerasrl.updates.update import CompiledUpdate
@@ -34,6 +35,7 @@ class EnvLoop(Loop):
     """
 
     budget: Budget  # set before it starts
+    keeper: Keeper | None = None  # likewise
 
     def __init__(self, learner: Learner, callbacks: Callbacks, collector: Collecting) -> None:
         super().__init__(learner, callbacks)
@@ -52,17 +54,19 @@ class EnvLoop(Loop):
         self._by_batch_size: dict[int, CompiledUpdate] = {}
         self._started = False  # whether the envs have been reset, or restored
         self._is_torn = False  # whether the envs were left in the middle of a step
+        self._is_played_off = False  # whether a play-off has reset them
 
     def collector_state(self) -> State:
-        if not self._is_torn:
+        if not (self._is_torn or self._is_played_off):
             return self.collector.get_state()
-        rng = self.progress.rng("collect")
-        return {"rng": rng.bit_generator.state, "journals": [None] * self.collector.count}
+        rng, journals = self.progress.rng("collect"), [None] * self.collector.count
+        state = {"rng": rng.bit_generator.state, "journals": journals}
+        return state | {"is_played_off": self._is_played_off}
 
     def resume(self, collector_state: State) -> int:
         """Returns how many episodes could not go on."""
-        self._started = True
-        return self.collector.set_state(collector_state)
+        self._started, self._is_played_off = True, collector_state.get("is_played_off", False)
+        return 0 if self._is_played_off else self.collector.set_state(collector_state)
 
     def prepare(self, feed: Feed) -> int:
         """Traces the update. Returns the cycles in each epoch."""
@@ -77,17 +81,38 @@ class EnvLoop(Loop):
         self._policy_variables = self.collector.policy_variables
         self._compiled_for(self.feed.example)
 
+    def on_train_begin(self, logs: object = None) -> None:
+        super().on_train_begin()
+        if self.progress.steps < self.budget.end:
+            self.learner.kept.give_way()
+
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         super().on_epoch_begin(epoch)
         self._epoch_end, self._cycles = self.budget.begin(epoch), itertools.count(1)
         self._began = time.perf_counter(), self.progress.steps
-        if not self._started:
-            self.collector.reset()
-            self._started = True
-        self.store.keep_open(self.collector.open_episodes())
+        if self.keeper:
+            self.keeper.begin(self.budget.end)
+        if self.progress.steps < self.budget.end and not self._is_in_play_off():
+            self._begin_episodes()
         self.report_progress()
         self.collector.use(self.feed.mode()[0], refresh=True)
         self._acting_stamp = self._watch.stamp()
+        self._keep_up()
+
+    def _begin_episodes(self) -> None:
+        if self._is_played_off:  # and the run has been extended
+            self.collector.set_state(self.collector_state())
+        elif not self._started:
+            self.collector.reset()
+        self._started, self._is_played_off = True, False
+        self.store.keep_open(self.collector.open_episodes())
+
+    def _is_in_play_off(self) -> bool:
+        return self.keeper is not None and self.keeper.is_playing
+
+    def _keep_up(self) -> None:
+        if self.keeper:
+            self.keeper.keep_up(is_warming_up=self.feed.mode()[0] == "random")
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         self.means.expect(self.copies.reported_figures)
@@ -104,6 +129,8 @@ class EnvLoop(Loop):
             self._diagnostics.check(self.means.values)
 
     def on_train_end(self, logs: object = None) -> None:
+        if self.keeper:
+            self.keeper.settle()
         self.budget.finish(is_early=self.model.stop_training and not self.diverged)
         if self.progress.steps >= self.progress.total_steps:
             for callback in self._following:
@@ -144,9 +171,38 @@ class EnvLoop(Loop):
 
     def _advance(self, goal: int) -> None:
         """Collects up to the next event, and deals with it."""
-        progress, before = self.progress, self.progress.steps
+        before = self.progress.steps
+        if self._is_in_play_off():
+            self._play_off()
+        else:
+            self._train(goal)
+        self._keep_up()
+        for callback in self._periodic:
+            if self.progress.steps // callback.interval > before // callback.interval:
+                callback.on_interval(self.progress.steps)
+        self.stop_if_interrupted()
+
+    def _play_off(self) -> None:
+        """A turn that Ctrl-C cuts short is lost, so that a resume plays what the run would have."""
+        assert self.keeper is not None
+        progress, self._is_played_off = self.progress, True
+        try:
+            steps = self.keeper.play_turn()
+        except (Exception, KeyboardInterrupt):
+            if self.interrupt.requested:
+                return
+            raise
+        progress.steps += steps
+        progress.observed_at += steps  # they left no rows, and no update is owed for them
+        progress.learned_at = progress.steps
+        self.report_progress()
+
+    def _train(self, goal: int) -> None:
+        before = self.progress.steps
         mode, mode_end = self.feed.mode()
         stop = min(goal, mode_end, self.feed.next_round(), before + self.collector.most_pending)
+        if self.keeper:
+            stop = min(stop, self.keeper.next_event)
         for callback in self._periodic:
             stop = min(stop, before + callback.interval - before % callback.interval)
         stamp = self._watch.stamp()  # a callback may have written weights
@@ -161,10 +217,6 @@ class EnvLoop(Loop):
                     "info": episode["info"],
                 }
                 callback.on_episode_end(episode["number"], episode["figures"] | details)
-        for callback in self._periodic:
-            if progress.steps // callback.interval > before // callback.interval:
-                callback.on_interval(progress.steps)
-        self.stop_if_interrupted()
 
     def _play(self, count: int) -> list[Endings]:
         endings = self._collect(count)
@@ -209,6 +261,8 @@ class EnvLoop(Loop):
             self.means.add({name: (value, 1) for name, value in reported.items()})
         if not getattr(getattr(self.copies, "opponents", None), "learn_too", False):
             self._diagnostics.add(numbers, figures)
+        if self.keeper:
+            self.keeper.add(figures)
         return numbers
 
     def _round(self) -> None:

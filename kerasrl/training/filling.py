@@ -96,6 +96,8 @@ def _store(replay: Replay, parts: list[Arrays], learner: Learner, is_new: bool) 
     replay.reserve(replay.added + count)
     for rows in parts:
         _add(replay, rows, learner.progress)
+    if is_new:
+        learner.kept.give_way()
     for slots in np.array_split(replay.latest(count), -(-count // 4096)) if is_new else ():
         learner.inputs.take_in(replay, slots)
 

@@ -15,6 +15,7 @@ from kerasrl.envs.adapters.opening import Source
 from kerasrl.ops.batch import Batch
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
+from kerasrl.saving.kept import Kept
 from kerasrl.saving.restoring import all_variables
 from kerasrl.training.diagnostics import Diagnostics
 from kerasrl.training.surveyed import Surveyed
@@ -34,12 +35,13 @@ class Learner:
         step: Step,
         annotate: Callable[[Batch], Tensors] | None,
         has_own_passes: bool,
+        kept: Kept,
     ) -> None:
         self.tools, self.model, self.progress = tools, tools.model, tools.progress
         self.config: Config = tools.model.config
         self.task, self.plan, self.inputs = tools.model.task, plan, inputs
         self.annotate, self.is_plain = annotate, plan.is_plain and not has_own_passes
-        self.store = plan.make_store(self.progress.rng("replay"))
+        self.store, self.kept = plan.make_store(self.progress.rng("replay")), kept
         self.updates = UpdateCache(tools, step, self.store.priorities is not None)
         gamma = float(np.max(self.store.gamma))
         self.diagnostics = Diagnostics(self.config, self.task, self.progress, inputs.scaled, gamma)
@@ -59,6 +61,7 @@ class Learner:
             "rates_at_start": self.model.optimizer.rates.at_start,
             "replay": self.whole_store().get_state(),
             "diagnostics": self.diagnostics.get_state(),
+            "kept": self.kept.get_state(),
         }
 
     def set_state(self, state: State) -> None:
@@ -71,6 +74,7 @@ class Learner:
             for variable, value in zip(all_variables(self.model), state["variables"], strict=True):
                 variable.assign(value)
         self.diagnostics.set_state(state["diagnostics"])
+        self.kept.set_state(state["kept"])
 
 
 class Trainee(Protocol):

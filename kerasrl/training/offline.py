@@ -32,6 +32,10 @@ class _DataLoop(Loop):
         super().__init__(learner, callbacks)
         self.updates_per_epoch = updates_per_epoch
 
+    def on_train_begin(self, logs: object = None) -> None:
+        super().on_train_begin()
+        self.learner.kept.give_way()
+
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         super().on_epoch_begin(epoch)
         self._epoch, self._first_update = epoch, self.progress.updates
@@ -67,6 +71,7 @@ class DatasetLoop(_DataLoop):
         if "replay" not in block or block["replay"].flat[0] != self.store.token:
             block.pop("slot", None)  # not from this agent's replay
         example = {k: array[0] for k, array in block.items() if k not in _NOT_FOR_THE_UPDATE}
+        self.learner.kept.give_way()  # for a lone update
         self.learn(self.compiled(example, 1), block)
 
     def _checked(self, batch: Mapping[str, np.ndarray]) -> Arrays:

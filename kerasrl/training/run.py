@@ -29,6 +29,7 @@ class Run:
         self._trainee, self._model = trainee, trainee.model
         self._saved: list[tuple[State, str]] = []  # the furthest last
         self.resumes = False
+        self.play_off_share: float | None = None
 
     @property
     def copies(self) -> Copies:
@@ -109,7 +110,8 @@ class Run:
 
     def _stateful(self) -> dict[str, keras.callbacks.Callback]:
         """By the class that defines `get_state`, and from the second of a class on, its number."""
-        found: dict[str, keras.callbacks.Callback] = {}
+        keeper = self._loop.keeper
+        found: dict[str, keras.callbacks.Callback] = {"KeepBest": keeper} if keeper else {}
         for callback in overriding([self._loop.stock, *self._loop.callbacks], "get_state"):
             kind = next(c for c in type(callback).__mro__ if "get_state" in vars(c)).__name__
             earlier = sum(name.split()[0] == kind for name in found)

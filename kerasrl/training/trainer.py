@@ -28,12 +28,16 @@ from kerasrl.training.budget import Budget
 from kerasrl.training.device.collector import GraphCollector
 from kerasrl.training.device.loop import DeviceLoop, needs_host
 from kerasrl.training.env_loop import EnvLoop
+from kerasrl.training.keeping.arena import Arena
+from kerasrl.training.keeping.keeper import Keeper
 from kerasrl.training.keras_loop import enter_keras, placeholders
 from kerasrl.training.learner import Trainee
 from kerasrl.training.loop import Loop
 from kerasrl.training.offline import DatasetLoop, LogsLoop
 from kerasrl.training.run import Run
 from kerasrl.training.validation import Validation
+
+_MOST_TENSOR_COPIES = 16  # in a play-off, where the policy acts for the idle ones too
 
 
 class Trainer:
@@ -79,6 +83,8 @@ class Trainer:
                 else:
                     loop, make_feed = self._with_workers(env, num_envs, run, opponent, workers)
                 loop.budget, logged = budget, self._logged(logs, loop.copies)
+                if run.play_off_share is not None:
+                    loop.keeper = self._keeper(loop, run.play_off_share)
                 self._enter(loop)
                 run.begin(loop)
             self._trainee.surveyed = None
@@ -245,6 +251,15 @@ class Trainer:
         job = Job(trainee.twin(), env, num_envs, self._info_keys)
         pool, make_feed = self._stack.enter_context(worker_pool(trainee, copies, job, workers))
         return EnvLoop(trainee.learner, self._callbacks(run), pool), make_feed
+
+    def _keeper(self, loop: EnvLoop, share: float) -> Keeper:
+        copies = loop.copies
+        if isinstance(copies, TensorCopies) and copies.count > _MOST_TENSOR_COPIES:
+            copies = self._stack.enter_context(self._trainee.open(copies.env, _MOST_TENSOR_COPIES))
+        arena = Arena(self._model, copies, loop.interrupt)
+        keeper = Keeper(loop.learner, arena, share, loop.collector.count)
+        self._stack.callback(keeper.settle)
+        return keeper
 
     def _logged(self, logs: object, copies: Copies) -> Replay | None:
         """Stored before a resume, which then sets the counters and statistics that this moves."""

@@ -64,6 +64,14 @@ def test_a_dead_worker_is_replaced(ray, tmp_path, name):
 
 
 @slow
+def test_workers_leave_the_last_steps_to_the_play_off(ray, tmp_path):
+    agent = busy("DQN", train_freq=16, keep_best=True)
+    agent.fit(functools.partial(Numbered, tmp_path), 800, workers=2, verbose=0)
+    spent = agent._assembly.kept.record.steps_spent
+    assert spent and len(stepped(tmp_path)) == len(agent.replay) + spent == 800
+
+
+@slow
 def test_an_episode_that_a_death_cuts_is_truncated(ray, tmp_path):
     agent, env = busy("DQN"), functools.partial(Numbered, tmp_path, one_dies)
     agent.fit(env, 40, workers=Workers(1, send_every=7, queue=1), verbose=0)

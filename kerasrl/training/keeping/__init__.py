@@ -1,0 +1,1 @@
+"""Finds the best policy of a fit, for `KeepBest`."""
