@@ -14,7 +14,7 @@ from benchmarks.suite.playing import returns_of
 from benchmarks.suite.task import Kind, by_name
 
 TUNING = PARTS["tuning"]
-SPLIT = [TUNING]
+SPLIT = [TUNING, PARTS["test"]]
 OURS = [task for part in SPLIT for task in part.values() if isinstance(task.env, type)]
 
 
@@ -22,6 +22,11 @@ OURS = [task for part in SPLIT for task in part.values() if isinstance(task.env,
 def test_each_part_has_every_kind_of_task_and_its_ends(part):
     assert {kind for task in part.values() for kind in task.kinds} == set(Kind)
     assert all(task.ends[0] < task.ends[1] for task in part.values())
+
+
+def test_no_test_task_is_in_another_part():
+    others = {name for key, part in PARTS.items() if key != "test" for name in part}
+    assert len(PARTS["test"]) >= 20 and not others & set(PARTS["test"])
 
 
 @pytest.mark.parametrize("task", OURS, ids=range(len(OURS)))

@@ -52,12 +52,12 @@ class ControlSuite(gym.Env):
 
 
 class Bsuite(gym.Env):
-    """One of bsuite's envs, named as `module.Class` within that package."""
+    """One of bsuite's envs, named as `module.maker` within that package."""
 
     def __init__(self, name: str, **settings: object) -> None:
         module, kind = f"bsuite.{name}".rsplit(".", 1)
         self._kind, self._settings = getattr(importlib.import_module(module), kind), settings
-        self._env = self._kind(**settings)
+        self._env = self._kind(seed=0, **settings)
         self.action_space = spaces.Discrete(self._env.action_spec().num_values)
         shape = [size for size in self._env.observation_spec().shape if size > 1]
         self.observation_space = spaces.Box(-np.inf, np.inf, shape)

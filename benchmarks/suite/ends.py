@@ -36,7 +36,7 @@ def at_random(space: spaces.Space, mask: np.ndarray | None) -> object:
 
 
 def measured(task: Task) -> dict:
-    """`error` is a score's standard error at the noisier end, before shared episodes lessen it."""
+    """`error` is a score's standard error for trivial play, the furthest from the reference."""
     with task.make() as env:
         space = env.action_space
         space.seed(0)
@@ -52,7 +52,7 @@ def measured(task: Task) -> dict:
         low, high = played[trivial], np.array([task.reference])
         if callable(task.reference):
             high = returns_of(lambda seen, _: task.reference(seen), env, task.seeds)
-    error = max(low.std(), high.std()) / task.episodes**0.5 / (high.mean() - low.mean())
+    error = (high - low).std() / task.episodes**0.5 / (high.mean() - low.mean())
     figures = {"zero": low.mean(), "one": high.mean(), "random": played["random play"].mean()}
     rounded = {key: float(f"{value:.6g}") for key, value in figures.items()}
     return rounded | {"zero is": trivial, "error": round(float(error), 3)}
