@@ -8,8 +8,9 @@ import pytest
 
 import kerasrl
 from benchmarks import keeping
-from benchmarks.suite import report, running
+from benchmarks.suite import ends, report, running
 from benchmarks.suite.parts import PARTS
+from benchmarks.suite.peer_envs import ForPeers
 from benchmarks.suite.playing import returns_of
 from benchmarks.suite.task import Kind, by_name
 
@@ -34,6 +35,23 @@ def test_a_rule_earns_the_same_in_kerasrl_as_where_the_ends_are_measured(task):
     ours = kerasrl.evaluate(task.reference, task.env, 3, seed=task.seeds[0]).returns
     theirs = returns_of(lambda seen, _: task.reference(seen), task.make(), task.seeds[:3])
     assert ours == pytest.approx(theirs, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["Dosing", "Golf"])
+def test_the_kept_ends_are_those_that_are_measured(name):
+    found = ends.measured(TUNING[name])
+    assert (found["zero"], found["one"]) == pytest.approx(TUNING[name].ends, rel=1e-4)
+
+
+def test_a_peer_can_take_a_mixed_action_as_a_box():
+    task = TUNING["Golf"]
+
+    def boxed(observation, _):
+        action = task.reference(observation)
+        return np.append(np.eye(3)[action["club"]], 2 * action["swing"] - 1)
+
+    env = ForPeers(task.make(), several_choices=False)
+    assert task.score(returns_of(boxed, env, task.seeds).mean()) == pytest.approx(1)
 
 
 def test_runs_are_kept_as_they_end_with_only_their_training_warnings(tmp_path):
