@@ -164,7 +164,7 @@ class _Frames(Extension):
         """The next state, up to the action that is yet to be played."""
         first, history = self.layout.split(view["state"])
         frame = self.layout.frame(observation, view)
-        frame[_REAL] = 0 * (first or history)[_REAL][:, :1] + 1
+        frame[_REAL] = tf.ones_like(view["state"][:, :1])
         parts = [tf.where(first[_REAL] > 0, kept, frame[name]) for name, kept in first.items()]
         for name, width in self.layout.history.items():
             parts += [history[name][:, width:]] if self.layout.depth > 1 else []

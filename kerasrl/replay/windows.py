@@ -26,6 +26,7 @@ class Window(NamedTuple):
 
     burn_in: int
     length: int
+    has_every_row: bool = True  # or just `length` of them, so that no head runs on the burn-in
 
     def batch_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """A batch size counts the steps learned from, so it has batch_size / length windows."""
@@ -43,13 +44,23 @@ class Window(NamedTuple):
         steps, real = store.follow(first, size + store.n_step - 1)
         burned = back * (store.read("time", first) > 0)  # an episode's first state is exact
         learned = real[..., :size] & (np.arange(size) >= burned[..., None])
-        rows, lengths = store.n_steps(steps[..., :size])
-        share = learned / learned.mean(axis=(-2, -1), keepdims=True)
+        at, share = np.broadcast_to(np.arange(size), learned.shape), learned
+        places: Arrays = {}
+        if not self.has_every_row:
+            # One that starts an episode has more steps to learn from. A random run stands for all.
+            count = np.maximum(learned.sum(-1, keepdims=True), self.length)
+            turn = rng.integers(count) * (count > self.length)
+            at = burned[..., None] + (turn + np.arange(self.length)) % count
+            share = np.take_along_axis(learned, at, -1) * count
+            places[POSITION] = at.astype(np.float32)
+        chosen = np.take_along_axis(steps, at, -1)
+        rows, lengths = store.n_steps(chosen)
+        share = share / share.mean(axis=(-2, -1), keepdims=True)
         rows["weight"] = (weight[..., None] * share).astype(np.float32)
-        between, ahead = store.between(steps[..., :size], lengths, rng)
+        between, ahead = store.between(chosen, lengths, rng)
         if ahead is not None:
-            between[BETWEEN_POSITION] = (np.arange(size)[:, None] + ahead).astype(np.float32)
-        return rows | between | next_positions(learned.shape, lengths), steps
+            between[BETWEEN_POSITION] = (at[..., None] + ahead).astype(np.float32)
+        return rows | between | places | next_positions(at, lengths), steps
 
 
 def refusal(n_step: int) -> str | None:
@@ -59,9 +70,9 @@ def refusal(n_step: int) -> str | None:
     return f"each window is padded by `n_step` steps, so that must be at most {LONGEST_SPAN}"
 
 
-def next_positions(shape: tuple[int, ...], ahead: np.ndarray | int) -> Arrays:
-    """For rows [..., L] whose next observations come `ahead` steps later."""
-    return {NEXT_POSITION: np.broadcast_to(np.arange(shape[-1]) + ahead, shape).astype(np.float32)}
+def next_positions(at: np.ndarray, ahead: np.ndarray | int) -> Arrays:
+    """For rows `at` these steps [..., L], whose next observations come `ahead` steps later."""
+    return {NEXT_POSITION: (at + ahead).astype(np.float32)}
 
 
 def sequences(store: Storage, steps: np.ndarray, *more: str) -> Arrays:
@@ -81,7 +92,8 @@ def flattened(columns: Tensors, is_sequence: Callable[[str], bool]) -> Tensors:
         whole |= {f"next_{k}": v for k, v in whole.items()} | {
             NEXT_POSITION: columns[NEXT_POSITION]
         }
-    whole[POSITION] = tf.range(weight.shape[1], dtype=tf.float32) + tf.zeros_like(weight)
+    in_order = tf.range(weight.shape[1], dtype=tf.float32) + tf.zeros_like(weight)
+    whole[POSITION] = columns.get(POSITION, in_order)
     return {k: as_rows(v) for k, v in columns.items() if k not in whole} | whole
 
 

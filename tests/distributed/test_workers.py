@@ -200,6 +200,7 @@ def test_every_algorithm_trains_with_a_worker(ray, name):
         ("DQN", {"hindsight": True}, kerasrl.envs.BitFlipping),
         ("PPO", {"recurrent": True}, kerasrl.envs.Recall),
         ("A3C", {"recurrent": True, "curiosity": kerasrl.options.RND()}, kerasrl.envs.Recall),
+        ("A3C", {"recurrent": kerasrl.options.FrameStack()}, kerasrl.envs.Recall),
         ("HIRO", {}, kerasrl.envs.PointMaze),
     ],
 )

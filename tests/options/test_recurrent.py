@@ -15,7 +15,7 @@ from tests.toys.envs import Stamped
 
 def test_a_window_stays_in_its_episode_and_burns_in_unless_it_starts_one():
     returns = {"n_step": 2, "n_step_decay": None, "gamma": 0.5}
-    agent = busy("DQN", recurrent=Recurrent(units=4, length=2, burn_in=2), **returns)
+    agent = busy("DQN", recurrent=Recurrent("gru", units=4, length=2, burn_in=2), **returns)
     fit(agent, lambda: Stamped(7), 42, num_envs=3)
     batch = agent.replay.sample(400)
     episode, time = np.moveaxis(batch["observation"], -1, 0)  # [B, 6]
@@ -32,7 +32,29 @@ def test_a_window_stays_in_its_episode_and_burns_in_unless_it_starts_one():
     np.testing.assert_allclose(batch["weight"].mean(), 1, rtol=1e-5)
 
 
-@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_a_mingru_draws_no_rows_for_the_burn_in():
+    returns = {"n_step": 2, "n_step_decay": None, "gamma": 0.5}
+    agent = busy("DQN", recurrent=Recurrent(units=4, length=2, burn_in=2), **returns)
+    fit(agent, lambda: Stamped(7), 42, num_envs=3)
+    batch = agent.replay.sample(400)
+    episode, time = np.moveaxis(batch["observation"], -1, 0)  # [B, 6]
+    assert (episode == episode[:, :1]).all()
+    starts = time[:, 0].astype(int)
+    assert set(starts) == {0, 1, 2, 3, 4}
+    at, learned = batch["position"].astype(int), batch["weight"] > 0
+    assert (at[starts > 0] == [2, 3]).all()
+    assert (learned == (starts[:, None] + at < 7)).all()
+    # Two rows stand for the four of a window that starts an episode.
+    assert {tuple(pair) for pair in at[starts == 0]} == {(0, 1), (1, 2), (2, 3), (3, 0)}
+    assert (batch["weight"][starts == 0] == 2 * batch["weight"][starts == 1][0]).all()
+    now = np.take_along_axis(time, at, 1)
+    then = np.take_along_axis(time, batch["next_position"].astype(int), 1)
+    np.testing.assert_array_equal(then[learned], np.minimum(now + 2, 7)[learned])
+    np.testing.assert_array_equal(batch["discount"][learned], 0.5 ** (then - now)[learned])
+    np.testing.assert_allclose(batch["weight"].mean(), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("cell", ["mingru", "gru", "lstm"])
 def test_training_sees_the_policy_that_acting_does(cell):
     """Windows, from their stored states, give what stepping through each episode gives."""
     memory = Recurrent(cell, units=4, length=2, burn_in=1)
@@ -46,9 +68,11 @@ def test_training_sees_the_policy_that_acting_does(cell):
     real = rows["weight"].ravel() > 0
     trained = agent.actor.policy(batch.observation, None).mode().numpy()[real]
     acted, forgetful = [], []
-    for observation in rows["observation"][:, :-1].reshape(-1, 2)[real]:
+    seen, played = rows["observation"][:, :-1].reshape(-1, 2), rows["action"].ravel().clip(-1, 1)
+    for observation, sampled in zip(seen[real], played[real], strict=True):
         state = agent.initial_state() if observation[1] == 0 else state  # noqa: F821
         action, state = agent.act(observation, state)
+        state = np.append(state[:-1], sampled) if cell == "mingru" else state
         acted.append(action)
         forgetful.append(agent.act(observation, agent.initial_state())[0])
     np.testing.assert_allclose(trained, acted, atol=1e-6)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from kerasrl.options import FrameStack
 from tests.cases import observations, toy
 from tests.files import runtime
 from tests.tiny import busy, fit
@@ -11,6 +12,7 @@ from tests.tiny import busy, fit
 POLICIES = {
     "vector": ("SAC", None, {}),
     "image": ("DDPG", spaces.Box(0, 255, (2, 12, 12), np.uint8), {}),
+    "stacked": ("PPO", None, {"recurrent": FrameStack(first=True)}),
     "recurrent": ("PPO", None, {"recurrent": True}),
     "choice": ("DQN", None, {}),
 }

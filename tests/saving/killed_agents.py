@@ -16,7 +16,7 @@ import numpy as np
 from kerasrl.callbacks import Callback, Checkpoint
 from kerasrl.envs import BitFlipping
 from kerasrl.multiagent import parts
-from kerasrl.options import ICM, RND
+from kerasrl.options import ICM, RND, FrameStack
 from tests import economy
 from tests.cases import ALGORITHMS, TEAMS, toy
 from tests.tiny import busy, fit, flat
@@ -31,6 +31,7 @@ CASES = {name: (name, None, {}) for name in ALGORITHMS} | {
         {"parts": [parts.CapacityLimit(sleep=True, sleep_updates=2), parts.CVaR(1.0)]},
     ),
     "HIRO": ("HIRO", None, {}),
+    "DQN with stacked frames": ("DQN", None, {"recurrent": FrameStack(first=True)}),
     "SAC with memory": ("SAC", None, {"recurrent": True}),
 }
 

@@ -137,6 +137,8 @@ class Remembering(TeamConfig):
         super().check()
         if isinstance(self.recurrent, FrameStack):
             raise ValueError("A team's memory is a GRU. Use `recurrent=True`, or `HistoryMADDPG`.")
+        if isinstance(self.recurrent, Recurrent) and "cell" not in self.recurrent.given:
+            object.__setattr__(self, "recurrent", self.recurrent.changed({"cell": "gru"}))
         if getattr(self.recurrent, "cell", "gru") != "gru":
             raise ValueError("A team's memory is a GRU. Leave out `cell`.")
 
