@@ -136,6 +136,16 @@ def test_every_step_of_every_copy_counts(mode):
     assert record(agent).episodes >= 3 and agent.act(SEEN) == 1
 
 
+def test_a_policy_that_lasts_far_longer_than_the_latest_is_scored_in_full():
+    class Lasts(Pays):
+        def step(self, action):
+            self.length = 16 if action else 0
+            return super().step(action)
+
+    wrecked(agent := chooser(exploration=EpsilonGreedy(0.0)), Lasts())
+    assert record(agent).episodes and record(agent).score == pytest.approx(16, abs=0.9)
+
+
 def test_a_tensor_env_is_played_off_too():
     class Paying(Stay):
         def step(self, state, action, seed):

@@ -241,12 +241,14 @@ class Keeper:
         if not (search.snapshots and self._progress.updates and lengths.any()):
             return None
         at_once, room = self._arena.at_once, search.end - self._progress.steps - self._slack
-        cost = lengths.mean() if at_once == 1 else lengths.max()
+        best = search.snapshots[self._ranked(search)[0]]
+        of_best = () if best.stretch is None else search.stretches.lengths_from(best.stretch)
+        usual = np.mean if at_once == 1 else np.max
+        cost = float(np.mean([usual(each) for each in (lengths, of_best) if len(each)]))
         episodes = min(
             int(room / cost), max(self._wanted(search, returns, room / cost), 2 * at_once)
         )
         episodes -= episodes % (2 * at_once)
-        best = search.snapshots[self._ranked(search)[0]]
         # Where a play-off is this dear, it is not spent on a run that is plainly still gaining.
         is_gaining = exceed(self._recent(search), self._returns(search, best), 0.1)
         if episodes < (4 if is_gaining else 2) * FEWEST:
@@ -255,7 +257,9 @@ class Keeper:
             math.ceil(episodes * cost) + self._slack,
             new_seed(self._progress.rng("play-off")),
         )
-        return PlayOff.planned(search.end, steps, episodes, at_once, int(lengths.max()), seed)
+        return PlayOff.planned(
+            search.end, steps, episodes, at_once, search.stretches.longest(), seed
+        )
 
     def _wanted(self, search: _Search, returns: np.ndarray, affordable: float) -> int:
         """Enough episodes for the final to see a twentieth of what the run has gained."""

@@ -41,6 +41,12 @@ class Stretches:
         after = _pooled(self.episodes[stretch:], FEWEST)[:, 0]
         return before if mean(before) < mean(after) else after
 
+    def lengths_from(self, stretch: int) -> np.ndarray:
+        return _pooled(self.episodes[stretch:], FEWEST)[:, 1]
+
+    def longest(self) -> int:
+        return int(max(rows[:, 1].max(initial=0) for rows in self.episodes))
+
     def curve(self, step: int) -> list[list[float]]:
         """(end, mean, standard error, episodes) of each that has any. `step` ends the last."""
         returns = zip([*self.ends, step], (rows[:, 0] for rows in self.episodes), strict=True)
