@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -97,6 +97,10 @@ class Diagnostics:
         for returns, chosen in (seen.first_returns, is_early), (seen.last_returns, ~is_early):
             returns += figures["return"][chosen][-kept:].tolist()
             del returns[:-kept]
+
+    def add_untrained(self, returns: Sequence[float]) -> None:
+        """Of random play before the first fit."""
+        self._seen.first_returns += map(float, returns)
 
     def check(self, logs: Mapping[str, float]) -> None:
         """Called after each epoch."""

@@ -1,12 +1,14 @@
 """Steps that were played before an agent's first fit, in order to choose its settings."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from kerasrl.base.progress import Progress
 from kerasrl.envs.adapters.opening import Source
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
+from kerasrl.training.diagnostics import Diagnostics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,12 +18,17 @@ class Surveyed:
     steps: int
     env: Source
     rows: Arrays | None = None
+    returns: Sequence[float] = ()  # of the whole episodes of random play
 
-    def count(self, progress: Progress, store: Store, env: Source) -> None:
+    def count(
+        self, progress: Progress, store: Store, diagnostics: Diagnostics, env: Source
+    ) -> None:
         """Makes them the agent's own first steps. A replay takes the rows, if they are of `env`."""
         is_same = env == self.env if isinstance(env, str) else env is self.env
         progress.steps += self.steps
         progress.uncounted, progress.learned_at = self.steps, progress.steps
+        if is_same:
+            diagnostics.add_untrained(self.returns)
         if self.rows and is_same and isinstance(store, Replay):
             first = progress.episodes
             progress.episodes += int(self.rows["episode"].max()) + 1

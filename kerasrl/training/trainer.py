@@ -90,7 +90,7 @@ class Trainer:
             self._trainee.surveyed = None
             if not run.resumes:
                 if surveyed:
-                    surveyed.count(progress, loop.store, env)
+                    surveyed.count(progress, loop.store, loop.learner.diagnostics, env)
                 budget.start()
             if budget.origin + budget.steps_done >= budget.end:
                 print(
