@@ -566,13 +566,14 @@ class Agent(keras.Model):
     def summary(
         self, print_fn: Callable[[str], object] | None = print, **keras_options: object
     ) -> None:
-        """Lists the networks by role, what `kerasrl.auto` chose, and which policy was kept."""
+        """Lists the networks by role, what `kerasrl.auto` chose, and how the last fit ended."""
         self.require_built()
         for name in (name for name, value in keras_options.items() if value):
             warn_unused(name, "an agent's summary has one form")
         reason = self._assembly.reason
         choice = f"\n{reason}\n{self!r}"
         kept = f"\n{record}" if (record := self._assembly.kept.record) else ""
+        kept += f"\n{trend}" if (trend := self._assembly.learner.diagnostics.trend()) else ""
         networks = summary.of_networks(type(self).__name__, self._tools)
         (print_fn or print)(networks + choice * bool(reason) + kept)
 

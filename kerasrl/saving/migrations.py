@@ -175,8 +175,18 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
         "head_start": 0,
         "kept": {},
         "rates_at_start": state.get("rates_at_start", {}),
-        "diagnostics": state.get("health", {}),
+        "diagnostics": _diagnostics(state["health"]) if "health" in state else {},
         "callbacks": {"StockSupport": state["monitors"]} | pool,
+    }
+
+
+def _diagnostics(health: State) -> State:
+    """It had no episode's length but the longest, and no step at which one ended."""
+    kept = ("pinned_since", "longest_episode", "early_episodes", "said")
+    untrained = [[each, health["longest_episode"]] for each in health["first_returns"]]
+    return {name: health[name] for name in kept} | {
+        "rewards": {name: health[name] for name in ("lowest", "highest", "any_termination")},
+        "untrained": np.reshape(untrained, (-1, 2)),
     }
 
 

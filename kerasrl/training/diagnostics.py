@@ -4,23 +4,40 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
+import keras
 import numpy as np
 
 from kerasrl.base.progress import Progress
 from kerasrl.base.types import State
 from kerasrl.config import Config
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.envs.adapters.games import GameCopies
+from kerasrl.envs.adapters.metric_names import returns_of
 from kerasrl.replay.storage import Storage
-from kerasrl.spaces.columns import Arrays
+from kerasrl.rollouts.endings import Endings, numbers_and_figures
+from kerasrl.rollouts.playing import time_limit
+from kerasrl.rollouts.statistics import counted
+from kerasrl.saving.kept import Kept
 from kerasrl.spaces.task import Task
+from kerasrl.training.judging.advice import advice
+from kerasrl.training.judging.causes import Cause, Evidence, cause_of_failure, no_reward
+from kerasrl.training.judging.curve import Curve
+from kerasrl.training.judging.rewards import NewRows, Rewards, products
+from kerasrl.training.keeping.returns import FEWEST
 from kerasrl.updates.rewards import RewardScale
 
 _SHORTEST_RUN = 1000  # steps, below which nothing is said
 _FAR_BEYOND = 5.0  # times the largest value that the rewards allow
 _PINNED_BEYOND = 0.75  # a mean action, where the bounds are ±1. Noise keeps it off the bound
 _ROWS_PER_MEAN = 200
-_FEWEST_EPISODES, _MOST_EPISODES = 3, 100
+_MOST_UNTRAINED, _MOST_LATEST = 5000, 500  # episodes that are held one by one
+_TRENDS = {
+    "rising": "The return was still rising at the end, so more steps should help.",
+    "level": "The return was level at the end.",
+    "falling": "The return was falling at the end.",
+    None: "The returns are too few or too noisy to tell whether they were still rising at the end.",
+}
 
 
 class TrainingWarning(UserWarning):
@@ -32,54 +49,58 @@ class _Seen:
     """What a checkpoint holds of it."""
 
     pinned_since: np.ndarray  # [A]: the step at which each action was last away from a bound
-    lowest: float = math.inf  # of the rewards
-    highest: float = -math.inf
-    any_termination: bool = False
+    rewards: Rewards = dataclasses.field(default_factory=Rewards)
+    curve: Curve = dataclasses.field(default_factory=Curve)
+    untrained: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 2)))
+    latest: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
     longest_episode: int = 1
     early_episodes: int = 0  # those with lower numbers began before any update
-    first_returns: list[float] = dataclasses.field(default_factory=list)
-    last_returns: list[float] = dataclasses.field(default_factory=list)
+    is_surveyed: bool = False  # whether there were enough untrained episodes before the first fit
+    contests: int = 0  # episodes in which some of a team's learners gained and others lost
+    is_self_play: bool = False
     said: list[str] = dataclasses.field(default_factory=list)
-
-
-class NewRows(NamedTuple):
-    rows: int
-    lowest: float  # of their rewards
-    highest: float
-    any_termination: bool
-    action_sums: np.ndarray  # [A], each action within ±1
 
 
 class Diagnostics:
     """It lasts as long as its agent, so a further `fit` neither forgets nor repeats anything."""
 
-    def __init__(
-        self, config: Config, task: Task, progress: Progress, scaled: RewardScale, gamma: float
-    ) -> None:
+    def __init__(self, model: keras.Model, kept: Kept, scaled: RewardScale, gamma: float) -> None:
         self._gamma = gamma  # the greatest, in a team
-        self._config, self._progress, self._scaled = config, progress, scaled
-        self.counted = np.ones(task.reward_shape, bool)  # whose rewards are learned from
-        self._has_bounds = task.actions.bounded_columns()
-        self._seen = _Seen(np.full(task.action_size, math.inf))
-        self._action_sums, self._action_rows = np.zeros(task.action_size), 0
+        self._config: Config = model.config
+        self._task: Task = model.task
+        self._progress: Progress = model.progress
+        self._kept, self._scaled, self._refused = kept, scaled, model.refused_options
+        self._counted = np.ones(self._task.reward_shape, bool)  # whose rewards are learned from
+        self._members: list[str] = []  # their figures, in a team
+        self._time_limit: int | None = None
+        self._is_game = False
+        self._has_bounds = self._task.actions.bounded_columns()
+        self._seen = _Seen(np.full(self._task.action_size, math.inf))
+        self._action_sums, self._action_rows = np.zeros(self._task.action_size), 0
+
+    def on_env(self, copies: Copies) -> None:
+        self._counted, self._time_limit = counted(copies), time_limit(copies)
+        self._is_game = isinstance(copies, GameCopies)
+        names = returns_of(copies.task.agents, in_fit=True)
+        self._members = [name for place, name in enumerate(names) if self._counted[place]]
 
     def take_in(self, store: Storage, slots: np.ndarray) -> None:
         """Called with the new rows, before the updates that first use their statistics."""
-        seen = self._seen
-        unread = store.latest(len(store)) if seen.lowest > seen.highest else slots  # logs too
-        rewards, ends = (store.read(k, unread)[:, self.counted] for k in ("reward", "terminated"))
+        known = self._seen.rewards
+        unread = store.latest(len(store)) if known.lowest > known.highest else slots  # logs too
+        rewards, ends = (store.read(k, unread)[:, self._counted] for k in ("reward", "terminated"))
         extremes = float(rewards.min(initial=math.inf)), float(rewards.max(initial=-math.inf))
-        actions = store.read("action", slots).clip(-1, 1).sum(0)
-        self.note(NewRows(len(slots), *extremes, bool(ends.any()), actions))
+        actions = store.read("action", slots).clip(-1, 1)
+        summed = products(rewards[len(unread) - len(slots) :].mean(1), actions)
+        self.note(NewRows(*extremes, bool(ends.any()), summed, actions.sum(0)))
 
     def note(self, rows: NewRows) -> None:
         seen = self._seen
-        if not self._progress.updates:
-            seen.early_episodes = max(self._progress.episodes, _FEWEST_EPISODES)
-        seen.lowest, seen.highest = min(seen.lowest, rows.lowest), max(seen.highest, rows.highest)
-        seen.any_termination |= rows.any_termination
+        if not (self._progress.updates or seen.is_surveyed):
+            seen.early_episodes = max(self._progress.episodes, FEWEST)
+        seen.rewards.add(rows)
         self._action_sums += rows.action_sums
-        self._action_rows += rows.rows
+        self._action_rows += int(rows.products[0, 0])
         if self._action_rows >= _ROWS_PER_MEAN:
             means = self._action_sums / self._action_rows
             self._action_sums[:], self._action_rows = 0, 0
@@ -87,101 +108,107 @@ class Diagnostics:
             is_pinned = self._has_bounds & (np.abs(means) > _PINNED_BEYOND)
             seen.pinned_since = np.where(is_pinned, since, math.inf)
 
-    def add(self, numbers: np.ndarray, figures: Arrays) -> None:
-        """Of episodes that have ended."""
-        seen, kept = self._seen, 5 * _MOST_EPISODES
-        whole = ~np.isnan(figures["return"])
-        numbers, figures = numbers[whole], {name: each[whole] for name, each in figures.items()}
-        seen.longest_episode = int(figures["episode_length"].max(initial=seen.longest_episode))
-        is_early = numbers < (seen.early_episodes if self._progress.updates else math.inf)
-        for returns, chosen in (seen.first_returns, is_early), (seen.last_returns, ~is_early):
-            returns += figures["return"][chosen][-kept:].tolist()
-            del returns[:-kept]
+    def add(self, endings: Sequence[Endings], is_self_play: bool) -> None:
+        seen, (numbers, figures) = self._seen, numbers_and_figures(endings)
+        seen.is_self_play, whole = is_self_play, ~np.isnan(figures["return"])
+        if is_self_play or not whole.any():
+            return
+        rows = np.full((len(numbers), 3), math.nan)
+        rows[:, 0], rows[:, 1] = figures["return"], figures["episode_length"]
+        if any(some.reported for some in endings):
+            reports = (each for some in endings for each in some.reported or [{}] * len(some.steps))
+            rows[:, 2] = [each.get("success_rate", math.nan) for each in reports]
+        if self._members:
+            own = np.array([figures[name] for name in self._members])
+            seen.contests += int(((own > 0).any(0) & (own < 0).any(0)).sum())
+        rows, steps = rows[whole], np.concatenate([some.steps for some in endings])[whole]
+        seen.longest_episode = int(rows[:, 1].max(initial=seen.longest_episode))
+        seen.curve.add(steps, rows[:, 0])
+        is_early = numbers[whole] < (seen.early_episodes if self._progress.updates else math.inf)
+        if is_early.any():
+            seen.untrained = np.concatenate([seen.untrained, rows[is_early, :2]])[-_MOST_UNTRAINED:]
+        seen.latest = np.concatenate([seen.latest, rows[~is_early]])[-_MOST_LATEST:]
 
-    def add_untrained(self, returns: Sequence[float]) -> None:
-        """Of random play before the first fit."""
-        self._seen.first_returns += map(float, returns)
+    def add_untrained(self, returns: Sequence[float], steps: int) -> None:
+        """Of random play before the first fit, which took that many steps."""
+        rows = [[each, steps / len(returns)] for each in returns]
+        self._seen.untrained = np.concatenate([self._seen.untrained, np.reshape(rows, (-1, 2))])
+        self._seen.is_surveyed = len(returns) >= FEWEST
 
     def check(self, logs: Mapping[str, float]) -> None:
-        """Called after each epoch."""
-        if self._progress.steps < _SHORTEST_RUN or self._seen.lowest > self._seen.highest:
+        """Called after each epoch. Only what cannot wait is said before the run's end."""
+        seen, steps, total = self._seen, self._progress.steps, self._progress.total_steps
+        if steps < _SHORTEST_RUN or seen.rewards.lowest > seen.rewards.highest:
             return
-        checks = {
-            "values": lambda: self._values_too_large(logs),
-            "pinned": self._pinned_action,
-            "no reward": self._no_reward,
-            "no gain": self._no_gain,
-        }
-        for kind, check in checks.items():
-            if kind not in self._seen.said and (message := check()):
-                self._seen.said.append(kind)
-                warnings.warn(message, TrainingWarning, stacklevel=2)
+        self._say(self._values_too_large(logs))
+        if seen.rewards.are_barren:
+            if steps >= min(total, max(total / 2, 100_000)):
+                self._say(no_reward(seen.rewards.highest, steps))
+        elif steps >= max(total, 2 * _SHORTEST_RUN) and not self._is_contest():
+            self._say(self._verdict())
+
+    def trend(self) -> str:
+        """In a sentence, or "" if it has not trained on an env."""
+        if self._is_contest():
+            return "Returns against itself or other learners do not show whether it was improving."
+        curve = self._seen.curve
+        if not curve.sums.any() and (record := self._kept.record):  # the agent is from a file
+            curve = Curve.of_rows(record.curve)
+        return _TRENDS[curve.trend()] if self._progress.updates and curve.sums.any() else ""
 
     def get_state(self) -> State:
         return dataclasses.asdict(self._seen)
 
     def set_state(self, state: State) -> None:
-        self._seen = dataclasses.replace(self._seen, **state)
+        self._seen = seen = dataclasses.replace(self._seen, **state)
+        seen.rewards = Rewards(**state.get("rewards", {}))
+        seen.curve = Curve(**state.get("curve", {}))
 
-    def _values_too_large(self, logs: Mapping[str, float]) -> str | None:
+    def _say(self, cause: Cause | None) -> None:
+        if cause and cause.kind not in self._seen.said:
+            self._seen.said.append(cause.kind)
+            agent = self._config, self._task, self._refused
+            remedy = advice(cause.remedies, *agent, self._seen.longest_episode)
+            warnings.warn(f"{cause.finding} {remedy}", TrainingWarning, stacklevel=3)
+
+    def _is_contest(self) -> bool:
+        """Whether one learner's gain is another's loss, so that returns say nothing."""
+        return (
+            self._seen.is_self_play or self._seen.contests > self._seen.curve.sums[:, 0].sum() / 4
+        )
+
+    def _verdict(self) -> Cause | None:
+        seen, progress = self._seen, self._progress
+        episodes = seen.untrained, seen.latest, seen.curve, seen.rewards, seen.longest_episode
+        setting = self._time_limit, self._kept.record, progress.fit_began_at, self._is_game
+        cause = cause_of_failure(Evidence(*episodes, *setting))
+        pinned = progress.steps - seen.pinned_since
+        if cause is None or pinned.max() < progress.total_steps / 4:
+            return cause
+        finding = (
+            f"{cause.finding} Continuous action {pinned.argmax()} has been pinned at its bound for "
+            f"the last {pinned.max():,.0f} steps, so the actor may have saturated."
+        )
+        return Cause(cause.kind, finding, "scale body rate")
+
+    def _values_too_large(self, logs: Mapping[str, float]) -> Cause | None:
         seen, gamma = self._seen, self._gamma
 
         def sizes(ending: str) -> list[float]:
             return [abs(v) for k, v in logs.items() if k.endswith(ending) and not math.isnan(v)]
 
-        reward = max(-seen.lowest, seen.highest, "hindsight" in self._config.options())
-        scaled = np.broadcast_to(self._scaled(np.float32(reward)), self.counted.shape)
-        reward = float(scaled[self.counted].max())
+        has_hindsight = "hindsight" in self._config.options()
+        reward = max(-seen.rewards.lowest, seen.rewards.highest, has_hindsight)
+        scaled = np.broadcast_to(self._scaled(np.float32(reward)), self._counted.shape)
+        reward = float(scaled[self._counted].max())
         reward += sum(sizes("ent_coef")) * (1 + sum(sizes("entropy"))) + sum(sizes("bonus"))
         most = reward * (1 / (1 - gamma) if gamma < 1 else seen.longest_episode)
         # A new network's outputs are of order 1, however small the rewards.
         if (value := max(sizes("q_mean"), default=0)) <= _FAR_BEYOND * max(most, 1):
             return None
-        return (
+        return Cause(
+            "values",
             f"The learned values average {value:.3g} in size, but the rewards seen allow at most "
-            f'{most:.3g}: the critic is diverging. Try `body="normalized"`, or a lower '
-            "`learning_rate`, `tau` or `gamma`."
-        )
-
-    def _pinned_action(self) -> str | None:
-        steps = self._progress.steps - self._seen.pinned_since
-        if steps.max() < max(self._progress.total_steps / 4, _SHORTEST_RUN / 2):
-            return None
-        return (
-            f"Continuous action {steps.argmax()} has been pinned at its bound for the last "
-            f"{steps.max():,.0f} steps. If the best action lies there, widen the action space. "
-            "Otherwise the actor has saturated: try `normalize_rewards=True`, "
-            '`body="normalized"` or a lower `learning_rate`.'
-        )
-
-    def _no_reward(self) -> str | None:
-        """A constant reward still teaches something, if episodes can end sooner or later."""
-        seen, steps, total = self._seen, self._progress.steps, self._progress.total_steps
-        is_due = steps >= min(total, max(total / 2, 100_000))
-        if not is_due or seen.lowest != seen.highest or (seen.highest and seen.any_termination):
-            return None
-        return (
-            f"No reward other than {seen.highest:g} has been seen in {steps:,} steps, so there is "
-            "nothing to learn from. Check the env's reward, or explore further: a held "
-            "`exploration` such as `HeldEpsilonGreedy`, `curiosity=kerasrl.options.RND()`, or on "
-            "a goal env `hindsight=True`."
-        )
-
-    def _no_gain(self) -> str | None:
-        seen, progress = self._seen, self._progress
-        count = min(max(len(seen.last_returns) // 5, _FEWEST_EPISODES), _MOST_EPISODES)
-        first, last = np.array(seen.first_returns), np.array(seen.last_returns[-count:])
-        is_over = progress.steps >= max(progress.total_steps, 2 * _SHORTEST_RUN)
-        if not is_over or "no reward" in seen.said or min(len(first), len(last)) < _FEWEST_EPISODES:
-            return None
-        error = math.sqrt(first.var(ddof=1) / len(first) + last.var(ddof=1) / len(last))
-        wins = 0.5 + 0.5 * np.sign(last[:, None] - first).mean()
-        # Either test alone would miss a real gain, among few episodes or among skewed returns.
-        if last.mean() - first.mean() > 2 * error or wins >= 0.8:
-            return None
-        return (
-            f"There is no gain over the first, untrained episodes: they returned "
-            f"{first.mean():.4g}, and the last {len(last)} returned {last.mean():.4g}. Try more "
-            "`steps`, `normalize_rewards=True` or another `learning_rate`, and check that the "
-            "observation shows what the reward depends on."
+            f"{most:.3g}: the critic is diverging.",
+            "body rate tau",
         )

@@ -15,7 +15,6 @@ from kerasrl.replay.feeds import Feed
 from kerasrl.rollouts.collector import Collecting
 from kerasrl.rollouts.endings import Endings, numbers_and_figures
 from kerasrl.rollouts.means import warn_of_unseen
-from kerasrl.rollouts.statistics import counted
 from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.budget import Budget
@@ -47,7 +46,7 @@ class EnvLoop(Loop):
             self.means.expect(extension.log_names)
         collector.report(self.means)
         self._inputs, self._diagnostics = inputs, learner.diagnostics
-        self._diagnostics.counted = counted(self.copies)
+        self._diagnostics.on_env(self.copies)
         self._watch = learner.tools.watch
         self._watching_episodes = overriding(callbacks, "on_episode_end")
         self._periodic = in_order([c for c in overriding(callbacks, "on_interval") if _interval(c)])
@@ -259,8 +258,8 @@ class EnvLoop(Loop):
         self.means.add_each(figures)
         for reported in (each for some in endings for each in some.reported):
             self.means.add({name: (value, 1) for name, value in reported.items()})
-        if not getattr(getattr(self.copies, "opponents", None), "learn_too", False):
-            self._diagnostics.add(numbers, figures)
+        opponents = getattr(self.copies, "opponents", None)
+        self._diagnostics.add(endings, is_self_play=getattr(opponents, "learn_too", False))
         if self.keeper:
             self.keeper.add(figures)
         return numbers

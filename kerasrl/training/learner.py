@@ -44,7 +44,7 @@ class Learner:
         self.store, self.kept = plan.make_store(self.progress.rng("replay")), kept
         self.updates = UpdateCache(tools, step, self.store.priorities is not None)
         gamma = float(np.max(self.store.gamma))
-        self.diagnostics = Diagnostics(self.config, self.task, self.progress, inputs.scaled, gamma)
+        self.diagnostics = Diagnostics(self.model, kept, inputs.scaled, gamma)
         self.fetch_rows: Callable[[], None] | None = None  # while a fit keeps them on the device
         self.logs_stored: dict[bytes, range] = {}  # by digest: the rows that `fill_replay` made
         self.logs_seen: set[bytes] = set()  # digests of `fit(logs=...)`

@@ -28,7 +28,7 @@ class Surveyed:
         progress.steps += self.steps
         progress.uncounted, progress.learned_at = self.steps, progress.steps
         if is_same:
-            diagnostics.add_untrained(self.returns)
+            diagnostics.add_untrained(self.returns, self.steps)
         if self.rows and is_same and isinstance(store, Replay):
             first = progress.episodes
             progress.episodes += int(self.rows["episode"].max()) + 1

@@ -107,7 +107,10 @@ class Trainer:
             cycles = loop.prepare(feed)
             last = [ProgressBar(progress.steps, budget.end, self._verbose), run.history]
             data = placeholders(model)
-            return enter_keras(loop, data, budget.epoch_numbers, cycles, self._validation, last)
+            history = enter_keras(loop, data, budget.epoch_numbers, cycles, self._validation, last)
+            if self._verbose and (trend := loop.learner.diagnostics.trend()):
+                print(trend, flush=True)
+            return history
 
     def on_data(
         self, dataset: tf.data.Dataset | None, updates: int | None, epochs: range = range(1)

@@ -65,7 +65,7 @@ def test_a_users_own_set_up_wins_over_memory_growth(limit, growth, is_left_on, m
 def test_fit_names_its_device(capsys):
     agent = busy("DQN")
     agent.fit(toy("DQN"), STEPS, epochs=1, verbose=2)
-    assert capsys.readouterr().out.endswith(f" - on {devices.of(agent)[0]}\n")
+    assert capsys.readouterr().out.splitlines()[0].endswith(f" - on {devices.of(agent)[0]}")
     agent.fit(agent.replay.as_dataset(8), steps_per_epoch=1, verbose=2)
     assert capsys.readouterr().out.startswith(("Training on CPU:0\n", "Training on GPU:0\n"))
 

@@ -16,9 +16,9 @@ from kerasrl.rollouts.endings import Endings
 from kerasrl.rollouts.step_checks import PolicyDiverged
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.device.collector import GraphCollector
-from kerasrl.training.diagnostics import NewRows
 from kerasrl.training.env_loop import EnvLoop
 from kerasrl.training.interrupts import DeferredInterrupt
+from kerasrl.training.judging.rewards import NewRows, no_products, products_of_tensors
 from kerasrl.training.learner import Learner
 from kerasrl.updates.programs import Program
 from kerasrl.updates.rewards import RUNNING_RETURN
@@ -142,8 +142,7 @@ class DeviceLoop(EnvLoop):
         if endings:
             self._count(endings)
         if fresh and played == ticks:
-            lowest, highest, ends, *actions = summary.numpy().tolist()
-            self._diagnostics.note(NewRows(fresh, lowest, highest, ends > 0, np.array(actions)))
+            self._diagnostics.note(NewRows.of_numbers(summary.numpy()))
             progress.observed_at = progress.steps
         return played, endings, self._update.outcome(learned.numpy())
 
@@ -206,7 +205,9 @@ class DeviceLoop(EnvLoop):
         assert self._rows is not None
         rows, window = self._rows.rows, tf.range(self._window, dtype=tf.int64)
 
-        def take(done: tf.Tensor, largest: tf.Tensor, actions: tf.Tensor) -> list[tf.Tensor]:
+        def take(
+            done: tf.Tensor, largest: tf.Tensor, products: tf.Tensor, actions: tf.Tensor
+        ) -> list[tf.Tensor]:
             is_real = done + window < fresh  # the rest repeat the newest row
             slots = (added - fresh + tf.minimum(done + window, fresh - 1)) % rows.size
             self._inputs.take_in_tensors(lambda name: rows.read(name, slots), is_real)
@@ -214,15 +215,18 @@ class DeviceLoop(EnvLoop):
             highs = [tf.reduce_max(x) for x in (-reward, reward, tf.cast(ends, tf.float32))]
             taken = tf.clip_by_value(rows.read("action", slots), -1, 1)
             actions += tf.reduce_sum(tf.where(is_real[:, None], taken, 0), 0)
-            return [done + self._window, tf.maximum(largest, highs), actions]
+            products += products_of_tensors(reward, taken, is_real)
+            return [done + self._window, tf.maximum(largest, highs), products, actions]
 
         start = [
             tf.constant(0, tf.int64),
             tf.fill([3], -np.inf),
+            tf.constant(no_products()),
             tf.zeros(self.copies.task.action_size),
         ]
-        _, largest, actions = tf.while_loop(lambda done, *_: done < fresh, take, start)
-        return tf.concat([largest * [-1, 1, 1], actions], 0)
+        _, largest, products, actions = tf.while_loop(lambda done, *_: done < fresh, take, start)
+        fields = largest * [-1, 1, 1], tf.reshape(products, [-1]), actions
+        return tf.concat([tf.cast(each, tf.float64) for each in fields], 0)
 
 
 def _blank(like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
