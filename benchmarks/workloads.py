@@ -133,10 +133,14 @@ def make_agent(work: Workload):
     settings |= {"normalize_observations": False, "normalize_rewards": False}  # as the peers
     if work.rollout_steps:
         settings["rollout_steps"] = work.rollout_steps
+    if work.algorithm == "SAC":  # as the peers have it
+        settings |= {"body": "plain", "n_step": 1, "policy_delay": 1, "pessimism": 1.0}
     if work.algorithm == "DQN":  # the peers' plain DQN
         settings |= {
             "double": False,
             "dueling": False,
+            "body": "plain",
+            "bound_values": False,
             "n_step": 1,
             "tau": 1.0,
             "target_update_interval": 10_000 // work.train_freq,

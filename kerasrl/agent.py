@@ -68,7 +68,7 @@ class Agent(keras.Model):
     needs_whole_episodes: ClassVar[bool] = False
     refused_options: ClassVar[tuple[str, ...]] = ()
     table_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a `LabelledRows`
-    takes: ClassVar[Literal["any", "bounded", "one choice"]] = "any"  # kind of action
+    takes: ClassVar[Literal["any", "bounded", "choices", "one choice"]] = "any"  # kind of action
     task_type: ClassVar[type[Task]] = Task
 
     config: Any  # of the subclass's own `Config`
@@ -94,8 +94,7 @@ class Agent(keras.Model):
         config = self.Config(**settings)
         # Python's generator is the one that `keras.utils.set_random_seed` seeds for layers.
         self.progress = Progress(random.getrandbits(31) if config.seed is None else config.seed)
-        own = {h for h in ("annotate", "passes") if getattr(type(self), h) is not getattr(Agent, h)}
-        self._assembly = Assembly(UpdateTools(self, self.progress), frozenset(own))
+        self._assembly = Assembly(UpdateTools(self, self.progress), Agent)
         self._assembly.resolve(config)
         self.built = False
         for key, option in config.options().items():
@@ -161,6 +160,8 @@ class Agent(keras.Model):
         """Why the algorithm cannot take these actions, if it cannot."""
         if self.takes == "bounded" and not actions.bounded:
             return "tanh needs finite bounds"
+        if self.takes == "choices" and actions.continuous_size:
+            return "it needs discrete choices"
         if self.takes == "one choice" and not actions.single_choice:
             return "it needs a single discrete choice"
         return None

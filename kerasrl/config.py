@@ -38,6 +38,7 @@ __all__ = [
 
 
 BodyName: TypeAlias = Literal["plain", "normalized", "residual"]
+Ranges: TypeAlias = tuple[tuple[float, float], ...]
 OF_A_CRITIC = "critic_learning_rate critic_weight_decay critic_hidden_units share_encoder vf_coef"
 OF_A_CRITIC += " huber_delta"
 _OPTIONS = ("recurrent", "hindsight", "curiosity", "inheritance")  # in the order of their weights
@@ -49,12 +50,21 @@ def huber_setting() -> float | None:
     )
 
 
-def delay_setting() -> int:
-    return setting(1, "Critic updates per actor update.", low=1)
+def delay_setting(default: int = 1) -> int:
+    return setting(default, "Critic updates per actor update.", low=1)
 
 
 def gumbel_setting() -> float:
     return setting(1.0, "Softens the gradient of sampled choices.", above=0, needs="choices")
+
+
+def typical_setting() -> Ranges | None:
+    return setting(
+        None,
+        "(low, high) of each continuous action's useful values, where the bounds are far wider.",
+        needs="values",
+        meaning=True,
+    )
 
 
 class Config(Settings):
@@ -62,6 +72,7 @@ class Config(Settings):
 
     keyword_only: ClassVar[bool] = True
     game_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a turn-based game
+    choice_defaults: ClassVar[Mapping[str, object]] = {}  # for one with only discrete actions
     sends_gradients: ClassVar[bool] = False  # whether workers, if there are any, compute them
     seed: int | None = setting(None, "Fixes weights, noise, sampling and env resets.", low=0)
     num_envs: int | None = setting(None, "Copies that `fit` makes of an id or a function.", low=1)
@@ -70,6 +81,9 @@ class Config(Settings):
     )
     keep_best: bool = setting(False, "A fit ends with its best policy. See `callbacks.KeepBest`.")
     gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
+    bootstrap_truncated: bool = setting(
+        True, "Values look past a time limit. False: the limit ends the task."
+    )
     learning_rate: Rate = setting(3e-4, "A number, or a kerasrl or Keras schedule.", low=0)
     anneal: float = setting(
         0.0, "The last share of a fit or `budget`, over which plain rates fall to 0.", low=0, high=1

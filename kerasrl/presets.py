@@ -55,7 +55,9 @@ _TD7_MUJOCO = {
     "prioritized": Prioritized(alpha=0.4, beta=0.0),
 }
 # As DQN is usually published.
-_CLASSIC = {"body": "plain", "normalize_rewards": False, "head": Mean(1.0)}
+_CLASSIC = {"body": "plain", "normalize_rewards": False, "head": Mean(1.0), "bound_values": False}
+_CLASSIC_SAC = {"body": "plain", "normalize_rewards": False, "n_step": 1, "initial_ent_coef": 0.2}
+_CLASSIC_SAC |= {"policy_delay": 1, "pessimism": 1.0}
 _PRESETS = {
     "dqn-acrobot": Preset(
         DQN,
@@ -121,6 +123,7 @@ _PRESETS = {
         "HalfCheetah-v5",
         1_000_000,
         settings={
+            **_CLASSIC_SAC,
             "hidden_units": (256, 256),
             "batch_size": 128,
             "learning_rate": Linear(1e-3, 1e-4),

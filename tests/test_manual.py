@@ -90,7 +90,9 @@ PAGES = [
 def in_short(tmp_path, monkeypatch):
     def short(self, env, steps=None, *, _fit=kerasrl.Agent.fit, **options):
         options |= {name: 1 for name in ("steps_per_epoch", "workers") if options.get(name)}
-        if steps is not None:
+        if surveyed := self._assembly.surveyed:
+            steps = surveyed.steps + 232  # with an episode of its own
+        elif steps is not None or self.config.budget:
             steps = getattr(self.config, "learning_starts", 0) % 2000 + 32
         return _fit(self, env, steps, **options | {"epochs": 1, "validation_episodes": 1})
 

@@ -39,6 +39,9 @@ _PLAIN = {
     "weight_decay": 0.0,
 }
 
+# SAC as its paper has it, for answers that are worked out by hand.
+PAPER_SAC = {"n_step": 1, "policy_delay": 1, "pessimism": 1.0, "normalize_rewards": False}
+
 
 def tiny(kind, env=None, *, jit_compile=False, run_eagerly=False, **settings):
     """Off-policy agents update from step 9 on, DQN and teams every fourth. Others every 16th."""
@@ -53,7 +56,7 @@ def tiny(kind, env=None, *, jit_compile=False, run_eagerly=False, **settings):
     elif issubclass(kind, multiagent.Team):
         small |= {"learning_starts": 8, "train_freq": 4, "gradient_steps": 1, "n_step": 1}
     else:
-        small |= {"learning_starts": 8}
+        small |= {"learning_starts": 8} | (PAPER_SAC if issubclass(kind, kerasrl.SAC) else {})
     agent = kind(env, **small | settings)
     agent.compile(jit_compile=jit_compile, run_eagerly=run_eagerly)
     return agent
@@ -79,7 +82,8 @@ def linear(name, env, *, rates=None, run_eagerly=True, **settings):
 
     With a rate of 1, a weight moves by exactly minus its gradient.
     """
-    agent = busy(name, env, **_PLAIN | settings)
+    own = {"SAC": PAPER_SAC, "DQN": {"bound_values": False}}.get(name, {})
+    agent = busy(name, env, **_PLAIN | own | settings)
     rates = dict.fromkeys(agent.optimizer.names, 0.0) | (rates or {})
     optimizers = {role: keras.optimizers.SGD(rate) for role, rate in rates.items()}
     agent.compile(optimizers, run_eagerly=run_eagerly, jit_compile=False)

@@ -28,7 +28,7 @@ class BC(Agent):
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
-            yield "BC estimates no value", "gamma tau n_step normalize_rewards"
+            yield "BC estimates no value", "gamma bootstrap_truncated tau n_step normalize_rewards"
             yield (
                 "BC takes no env steps",
                 "learning_starts random_steps log_share train_freq gradient_steps budget keep_best",

@@ -2,10 +2,11 @@
 (arXiv:1511.06581), and Rainbow (Hessel et al., arXiv:1710.02298) as a preset.
 
 The defaults are for small tasks, not for Atari: they bootstrap after three steps and move the
-target softly. The dueling value and advantages share their hidden layers.
+target softly. The dueling value and advantages share their hidden layers. With several choices, Q
+is the mean of one value for each, so each takes its own maximum, as in DecQN.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import keras
@@ -17,6 +18,7 @@ from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import BodyName, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import EpsilonGreedy, Noise
 from kerasrl.networks import Builder, Target
+from kerasrl.networks.value_range import ValueRange
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
@@ -26,27 +28,26 @@ IN_GAMES = EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2))  # both seats go on tr
 
 
 class DQN(Agent):
-    """Deep Q-learning, for one discrete choice."""
+    """Deep Q-learning, for one discrete choice or several."""
 
     is_greedy = True
-    takes = "one choice"
+    takes = "choices"
 
     class Config(OffPolicyConfig):
         # A sum over steps would count the odd moves.
         game_defaults: ClassVar[Mapping[str, object]] = {
             "exploration": IN_GAMES,
             "n_step": 1,
-            "anneal": 1.0,
         }
         learning_rate: Rate = 1e-3
-        anneal: float = 0.5
+        anneal: float = 1.0
         hidden_units: tuple[int, ...] = (128, 128)
         body: BodyName = "normalized"
         normalize_rewards: bool = True
         batch_size: int = 128
         train_freq: int = 4
         n_step: int = 3
-        tau: float = 0.02
+        tau: float = 0.1
         exploration: Noise | None = EXPLORATION
         target_update_interval: int = setting(
             1, "Updates between moves of the target. Without a `tau`, they are copies.", low=1
@@ -56,9 +57,17 @@ class DQN(Agent):
         head: heads.Head = setting(
             heads.Mean(), "Mean, Categorical or Quantile, from `heads`.", meaning=True
         )
+        bound_values: bool = setting(
+            True, "A Mean head's targets stay within what the rewards seen allow.", shapes=True
+        )
         noisy: bool = setting(
             False, "Explore through learned noise on the dense weights.", shapes=True
         )
+
+        def unused(self) -> Iterator[tuple[str, str]]:
+            yield from super().unused()
+            if not isinstance(self.head, heads.Mean):
+                yield "the `head` learns a distribution", "bound_values"
 
         def implied(self) -> dict[str, object]:
             """A soft step that seldom comes would leave the target far behind."""
@@ -73,6 +82,8 @@ class DQN(Agent):
             self.q_network, config.tau, every=config.target_update_interval
         )
         self.add_role("q_network", self.q_network)
+        is_bounded = config.bound_values and isinstance(config.head, heads.Mean)
+        self.value_range = ValueRange() if is_bounded else None
 
     def outputs(
         self, network: keras.Layer, observation: Observation, noise: bool = True, **options: object
@@ -90,9 +101,13 @@ class DQN(Agent):
         q = self.config.head.value(self.outputs(self.q_network, observation, noise=explore))
         return self.actions.best_choices(q, mask)
 
+    def of_action(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """[B, Z]: the mean over the choices of the outputs for the option taken."""
+        return tf.reduce_sum(outputs * action[:, :, None], 1) / len(self.actions.choice_sizes)
+
     def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
-        q = self.config.head.value(self.outputs(self.q_network, observation, noise=False))
-        return tf.reduce_sum(q * action, -1)
+        outputs = self.outputs(self.q_network, observation, noise=False)
+        return self.config.head.value(self.of_action(outputs, action))
 
     def next_outputs(self, batch: Batch) -> tf.Tensor:
         """The target's outputs [B, Z] for the best legal next action."""
@@ -100,13 +115,25 @@ class DQN(Agent):
         if self.config.double:
             judge = self.outputs(self.q_network, batch.next_observation)
         best = self.actions.best_choices(self.config.head.value(judge), batch.next_mask)
-        return tf.reduce_sum(following * best[:, :, None], 1)
+        return self.of_action(following, best)
+
+    def possible(self, values: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """No value is beyond that of the best step, or the worst, repeated for ever.
+
+        Near that bound, the maximum over actions would raise hills of pure error for play to climb.
+        """
+        if self.value_range is None:
+            return values
+        scale = self.scaled(1.0)  # which moves, so the range is in the env's units
+        for_ever = batch.reward / scale / tf.maximum(1 - batch.discount, 1e-6)
+        self.value_range.widen(tf.reshape(for_ever, [-1]))
+        return scale * self.value_range(values / scale)
 
     def train_step(self, batch: Batch) -> Logs:
-        head, following = self.config.head, self.next_outputs(batch)
+        head, following = self.config.head, self.possible(self.next_outputs(batch), batch)
         with tf.GradientTape() as tape:
             outputs = self.outputs(self.q_network, batch.observation, training=True)
-            taken = tf.reduce_sum(outputs * batch.action[:, :, None], 1)
+            taken = self.of_action(outputs, batch.action)
             losses, errors = head.loss(taken, following, batch)
             loss = ops.mean(losses, batch.weight)
         self.minimize(tape, loss, "q_network")

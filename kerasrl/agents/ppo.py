@@ -12,7 +12,7 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation, Scalar, Tensors
-from kerasrl.config import ClippedConfig, Rate
+from kerasrl.config import ClippedConfig, Ranges, Rate, typical_setting
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
 from kerasrl.ops.batch import Batch
 
@@ -24,12 +24,14 @@ class PPO(Agent):
         game_defaults: ClassVar[Mapping[str, object]] = {
             **ClippedConfig.game_defaults,
             "learning_rate": 2e-3,
-            "anneal": 1.0,
             "batch_size": 128,
             "n_epochs": 4,
         }
+        # A choice that is never tried again cannot be found to be better.
+        choice_defaults: ClassVar[Mapping[str, object]] = {"ent_coef": 0.01}
         learning_rate: Rate = 5e-4
-        anneal: float = 0.5
+        anneal: float = 1.0
+        typical_actions: Ranges | None = typical_setting()
 
     def build_networks(self, make: Builder) -> None:
         self.critic = make.critic(output_gain=1.0)

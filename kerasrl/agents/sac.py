@@ -13,8 +13,8 @@ import tensorflow as tf
 from kerasrl import heads, ops
 from kerasrl.agent import Agent
 from kerasrl.agents.soft import ExactSoftConfig, SoftPolicy
-from kerasrl.base.types import Logs, Mask, Observation
-from kerasrl.config import delay_setting, setting
+from kerasrl.base.types import Logs, Mask, Observation, State
+from kerasrl.config import BodyName, Ranges, delay_setting, setting, typical_setting
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
 
@@ -25,11 +25,23 @@ class SAC(Agent):
     takes = "bounded"
 
     class Config(ExactSoftConfig):
-        policy_delay: int = delay_setting()
-        pessimism: float = setting(1.0, "1 takes the lower twin, and 0 their mean.", low=0, high=1)
+        anneal: float = 1.0
+        body: BodyName = "normalized"
+        normalize_rewards: bool = True
+        n_step: int = 5
+        n_step_decay: float | None = 0.5
+        tau: float = 0.1
+        initial_ent_coef: float = 0.02
+        policy_delay: int = delay_setting(2)
+        pessimism: float = setting(0.5, "1 takes the lower twin, and 0 their mean.", low=0, high=1)
         head: heads.Head | None = setting(
             None, "Critics learn a distribution, from `heads`.", meaning=True
         )
+        typical_actions: Ranges | None = typical_setting()
+
+        def implied(self) -> State:
+            """The untrained actor plays typical actions, which uniform ones are not."""
+            return super().implied() | ({"random_steps": 0} if self.typical_actions else {})
 
         @property
         def critic_head(self) -> heads.Head:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
+import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
@@ -12,6 +13,7 @@ from kerasrl.base.settings import warn_unused
 from kerasrl.base.types import Logs, Mask, Observation, Scalar
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, gumbel_setting, setting
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, Temperature
+from kerasrl.networks.typical import Typical
 from kerasrl.ops.batch import Batch
 from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.schedules import Schedule
@@ -25,6 +27,9 @@ class EntropyConfig(OffPolicyConfig):
         "auto", 'α; "auto" learns it.', low=0, shapes=True
     )
     initial_ent_coef: float = setting(0.2, "Where a learned α starts.", above=0)
+    max_ent_coef: float | Schedule | None = setting(
+        None, "The most that a learned α can be.", above=0
+    )
     target_entropy: float | None = setting(None, "None: −1 per continuous action, plus the next.")
     target_entropy_fraction: float = setting(
         0.3,
@@ -37,7 +42,8 @@ class EntropyConfig(OffPolicyConfig):
     def unused(self) -> Iterator[tuple[str, str]]:
         yield from super().unused()
         if self.ent_coef != "auto":
-            yield "α is not learned", "initial_ent_coef target_entropy target_entropy_fraction"
+            yield "α is not learned", "initial_ent_coef max_ent_coef"
+            yield "α is not learned", "target_entropy target_entropy_fraction"
         elif self.target_entropy is not None:
             yield "`target_entropy` is given", "target_entropy_fraction"
 
@@ -64,8 +70,16 @@ class SoftConfig(CriticConfig, EntropyConfig):
 
 class ExactSoftConfig(SoftConfig):
     exact_expectation: bool = setting(
-        True, "Sum over a Discrete space, in place of sampling.", shapes=True
+        True, "Sum over the options of choices, in place of sampling them.", shapes=True
     )
+    exact_in_compounds: bool = setting(
+        True, "Also where there are several choices, or values beside them.", shapes=True
+    )
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        yield from super().unused()
+        if not self.exact_expectation:
+            yield "choices are sampled", "exact_in_compounds"
 
 
 class Entropy:
@@ -105,11 +119,17 @@ class Entropy:
                     entropy, self.target_entropy(batch.mask), batch.weight
                 )
             self.agent.minimize(tape, loss, "temperature")
+            if self.config.max_ent_coef is not None:
+                self._temperature.cap(self.agent.scheduled(self.config.max_ent_coef))
         return logs
 
 
 class SoftPolicy(Entropy):
-    """Evaluates critics under a stochastic policy, by an exact sum or by one sample."""
+    """Evaluates critics under a stochastic policy: values by one sample, choices by an exact sum.
+
+    Such a critic reads the continuous values, and gives a Q for each option of each choice. That of
+    a whole action is the mean over the choices.
+    """
 
     def __init__(self, agent: Agent, pessimism: float = 1.0) -> None:
         super().__init__(agent)
@@ -117,7 +137,9 @@ class SoftPolicy(Entropy):
 
     @property
     def exact(self) -> bool:
-        return getattr(self.config, "exact_expectation", False) and self.actions.single_choice
+        if not (getattr(self.config, "exact_expectation", False) and self.actions.discrete_size):
+            return False
+        return self.actions.single_choice or self.config.exact_in_compounds
 
     def make_actor(self, make: Builder) -> tuple[Actor, Temperature | None]:
         actor = make.actor(squash=True, spread="predicted", log_std_range=self.config.log_std_range)
@@ -129,7 +151,7 @@ class SoftPolicy(Entropy):
         if self.exact:
             if self.config.gumbel_temperature != self.config.defaults()["gumbel_temperature"]:
                 warn_unused("gumbel_temperature", "with `exact_expectation` nothing is sampled")
-            return make.critic([self.actions.size, *shape], copies=2)
+            return make.critic([self.actions.discrete_size, *shape], takes_values=True, copies=2)
         return make.critic(shape, takes_action=True, copies=2)
 
     def taken(self, critic: Network, batch: Batch) -> tf.Tensor:
@@ -142,12 +164,19 @@ class SoftPolicy(Entropy):
         """[2, B], or with a head [2, B, Z]."""
         if not self.exact:
             return critic(observation, action, **options)
-        q = critic(observation, **options)
-        return tf.reduce_sum(q * (action if len(q.shape) == 3 else action[..., None]), 2)
+        values, codes = self.actions.split(action)
+        q, codes = critic(observation, values, **options), codes / len(self.actions.choice_sizes)
+        return tf.reduce_sum(q * (codes if len(q.shape) == 3 else codes[..., None]), 2)
 
     def sample(self, policy: ActionDistribution) -> tuple[tf.Tensor, tf.Tensor]:
         """A differentiable action and its log-probability."""
-        return policy.sample_with_log_prob(self.agent.next_seed(), self.config.gumbel_temperature)
+        seed, temperature = self.agent.next_seed(), self.config.gumbel_temperature
+        action, log_prob = policy.sample_with_log_prob(seed, temperature)
+        return action, self._in_typical_units(log_prob)
+
+    def _in_typical_units(self, log_prob: tf.Tensor) -> tf.Tensor:
+        typical = Typical.of(self.config, self.actions)
+        return log_prob + np.log(typical.radius).sum() if typical else log_prob
 
     def bonus(self, observation: Observation, mask: Mask) -> tf.Tensor:
         """α H(π), [B]. Squashed values have no closed form, so there it is −α log π of a sample."""
@@ -159,18 +188,27 @@ class SoftPolicy(Entropy):
         self, critic: Critics, observation: Observation, policy: ActionDistribution
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """E[min Q − α log π] under `policy`, and its entropy. Both are [B] and differentiable."""
-        if self.exact:
-            q = tf.reduce_sum(policy.probabilities() * self.of_twins(critic(observation)), -1)
-            entropy = policy.entropy()
-        else:
+        if not self.exact:
             action, log_prob = self.sample(policy)
             q = ops.judged(lambda a: self.of_twins(critic(observation, a)), action)
-            entropy = -log_prob
+            return q - self.alpha() * log_prob, -log_prob
+        shares = policy.probabilities() / len(self.actions.choice_sizes)
+
+        def expected(values: tf.Tensor | None) -> tf.Tensor:
+            return tf.reduce_sum(shares * self.of_twins(critic(observation, values)), -1)
+
+        if self.actions.continuous_size:
+            values, log_density = policy.values_with_log_density(self.agent.next_seed())
+            q = ops.judged(expected, values)
+            entropy = policy.choice_entropy() - self._in_typical_units(log_density)
+        else:
+            q, entropy = expected(None), policy.entropy()
         return q + self.alpha() * entropy, entropy
 
     def mean_value(self, critic: Critics, observation: Observation, mask: Mask) -> tf.Tensor:
         """`value` under the actor, over enough samples to be looked at."""
-        policy, count = self.agent.actor.policy(observation, mask), 1 if self.exact else 64
+        policy = self.agent.actor.policy(observation, mask)
+        count = 1 if self.exact and not self.actions.continuous_size else 64
         return tf.reduce_mean([self.value(critic, observation, policy)[0] for _ in range(count)], 0)
 
     def of_twins(self, q: tf.Tensor) -> tf.Tensor:

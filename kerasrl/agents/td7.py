@@ -8,20 +8,18 @@ One activation serves all networks, and the range of the targets always includes
 from collections.abc import Iterator
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.deterministic import DeterministicConfig, saturation, smoothed_target_action
-from kerasrl.base import replicas
 from kerasrl.base.types import Logs, Observation
 from kerasrl.config import setting
 from kerasrl.exploration import Gaussian, Noise
 from kerasrl.networks import Actor, Builder, Network, Target
 from kerasrl.networks.builder import for_critic
-from kerasrl.networks.dense import add_weight
 from kerasrl.networks.encoder import flatten
+from kerasrl.networks.value_range import ValueRange
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
 
@@ -95,22 +93,6 @@ def actor_over(make: Builder, frozen: Target, size: int) -> Actor:
     encoder, features = make.encoder()
     head = _Head(make, frozen, (features, size, 0), critics=None)
     return Actor(_WithZ(encoder, frozen), head, make.actions, squash=True, spread=None)
-
-
-class ValueRange(keras.Layer):
-    """Clips values to the lowest and highest that it has been widened to."""
-
-    def __init__(self) -> None:
-        super().__init__(dtype="float32")
-        self.ends = add_weight(self, "ends", np.zeros(2), trainable=False)
-        self.built = True
-
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.clip_by_value(values, self.ends[0], self.ends[1])
-
-    def widen(self, values: tf.Tensor) -> None:
-        both = tf.concat([replicas.gathered(values), self.ends], 0)
-        self.ends.assign(tf.stack([tf.reduce_min(both), tf.reduce_max(both)]))
 
 
 class TD7(Agent):

@@ -1,12 +1,14 @@
 """An agent's weights and parts are made later than the agent, but as it was asked for."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
 import keras
 
 from kerasrl.assembly import rows, unused
+from kerasrl.assembly.choice import Choice
 from kerasrl.base import devices, internals
 from kerasrl.base.settings import warn_unused
 from kerasrl.base.types import Logs, State, Tensors
@@ -39,13 +41,14 @@ class Assembly:
     learner: Learner  # once it is built
     policy: TracedPolicy
 
-    def __init__(self, tools: UpdateTools, own_hooks: frozenset[str]) -> None:
-        """`own_hooks` are those that the algorithm overrides."""
-        self.model, self.tools, self._own_hooks = tools.model, tools, own_hooks
+    def __init__(self, tools: UpdateTools, base: type[keras.Model]) -> None:
+        """`base` has the hooks that an algorithm may override."""
+        self.model, self.tools, self._base = tools.model, tools, base
         self.compilation, self.is_under_way = Compilation(), False
         self.settled: State = {}
         self.origins: tuple[str, ...] = ()  # "auto" and "table", if they chose any setting
         self.reason = ""  # of `auto`'s
+        self._others: dict[str, Choice] = {}
         self.surveyed: Surveyed | None = None  # until the first fit on an env
         self.kept = Kept(self.model)
         self._opener = opening.Opener(self.model.adapt)
@@ -56,11 +59,37 @@ class Assembly:
         config = config.filled(self.settled, for_task or {})
         self.model.config = config.filled(self.settled, for_task or {}, config.implied())
 
-    def note_choice(self, chosen: State, reason: str) -> None:
-        """These of the settings came from `auto`, and not from the user."""
-        config = self.model.config
-        self.settled, self.origins, self.reason = chosen, ("auto",), reason
-        self.model.config = config.changed({}, set(config.given) - chosen.keys())
+    def note_choice(self, choice: Choice, others: Iterable[Choice] = ()) -> None:
+        """Its settings came from `auto`, and not from the user. A file may ask for the `others`."""
+        config, self._others = self.model.config, {c.algorithm.__name__: c for c in others}
+        self.settled, self.origins, self.reason = choice.settings, ("auto",), choice.reason
+        self.model.config = config.changed({}, set(config.given) - choice.settings.keys())
+
+    def kind_named(self, algorithm: str | None) -> type[keras.Model]:
+        """The class that this agent can be for a file of that algorithm, which may be its own.
+
+        What `auto` finds varies with the seed and the budget, and must not lock a user out.
+        """
+        model, choice = self.model, self._others.get(algorithm or "")
+        if choice is None or model.progress.steps or model.progress.updates:
+            return type(model)
+        has_settings = set(model.config.given) <= choice.algorithm.Config.defaults().keys()
+        return choice.algorithm if has_settings else type(model)
+
+    def become(self, algorithm: str | None) -> None:
+        """Call it within `all_or_nothing`."""
+        model, kind = self.model, self.kind_named(algorithm)
+        if kind is not type(model):
+            choice, task, given = (
+                self._others[kind.__name__],
+                model.task,
+                model.config.given_values(),
+            )
+            self._unbuild(kind.Config(**given))
+            model.__class__, model.name = kind, kind.__name__.lower()
+            self.settled, self.reason = choice.settings, choice.reason
+            self.resolve(model.config)
+            self.build(task)
 
     @contextlib.contextmanager
     def open(
@@ -82,7 +111,11 @@ class Assembly:
                 self.origins += ("table",)
             else:
                 is_game = isinstance(copies, GameCopies)
-                self.build_new(copies.task, model.Config.game_defaults if is_game else {})
+                is_discrete = not (copies.task.agents or copies.task.actions.continuous_size)
+                for_task = dict(model.Config.choice_defaults if is_discrete else {})
+                self.build_new(
+                    copies.task, for_task | dict(model.Config.game_defaults if is_game else {})
+                )
             yield copies
 
     def build_new(self, task: Task, for_task: State | None = None) -> None:
@@ -122,10 +155,11 @@ class Assembly:
                 rows.carry_over(earlier, self.learner)
 
     @contextlib.contextmanager
-    def resuming(self, settings: State, source: str) -> Iterator[None]:
+    def resuming(self, algorithm: str, settings: State, source: str) -> Iterator[None]:
         """Takes what was left out from a checkpoint. The block must open an env, to build anew."""
-        before = self.model.config
         with self.all_or_nothing():
+            self.become(algorithm)
+            before = self.model.config
             if (config := stored_settings.taken(before, settings)) != before:
                 self._unbuild(config)
             self.settled = config.values()
@@ -171,11 +205,12 @@ class Assembly:
     def all_or_nothing(self) -> Iterator[None]:
         """If the block fails or is interrupted, the agent keeps its settings and parts."""
         before = [(part, vars(part).copy()) for part in (self, self.tools, self.kept)]
-        self.tools.roles = dict(self.tools.roles)
+        self.tools.roles, kind = dict(self.tools.roles), type(self.model)
         try:
             with internals.attributes_kept_on_failure(self.model):
                 yield
         except BaseException:
+            object.__setattr__(self.model, "__class__", kind)
             for part, attributes in before:
                 vars(part).update(attributes)
             raise
@@ -210,8 +245,9 @@ class Assembly:
             scaled = BoundedRewardScale(model.reward_normalizer, config.gamma)
         inputs = model.make_inputs(scaled)
         self.policy = model.make_policy(inputs)
-        annotate = model.annotate if "annotate" in self._own_hooks else None
-        plan, has_own_passes = self._store_plan(annotate is not None), "passes" in self._own_hooks
+        annotate = None if type(model).annotate is self._base.annotate else model.annotate
+        plan = self._store_plan(annotate is not None)
+        has_own_passes = type(model).passes is not self._base.passes
         self.learner = Learner(
             self.tools, plan, inputs, self._update, annotate, has_own_passes, self.kept
         )
@@ -225,7 +261,8 @@ class Assembly:
             plan = plan.with_floats(**{RUNNING_RETURN: model.task.reward_shape})
         for extension in model.extensions:
             plan = extension.store_plan(plan)
-        return model.store_plan(plan)
+        plan = model.store_plan(plan)
+        return dataclasses.replace(plan, bootstrap_truncated=model.config.bootstrap_truncated)
 
     def _update(self, columns: Tensors) -> Logs:
         """`train_step` on stored columns, with whatever the options add."""

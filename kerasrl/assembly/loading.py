@@ -36,12 +36,14 @@ def record(model: keras.Model) -> State:
 
 def load_weights(assembly: Assembly, path: files.PathLike, load: Callable[[], None]) -> None:
     """Builds anew first, if the file's weights need other values of settings that were left out."""
-    model = assembly.model
-    before = config = model.config
-    saved = migrations.weights_record(weights.texts_in(path), before, assembly.origins)
-    if saved["algorithm"] in (None, type(model).__name__):
-        config = stored_settings.taken(before, saved["settings"], only_weights=True)
+    model, texts = assembly.model, weights.texts_in(path)
     with assembly.all_or_nothing():
+        if "auto" in assembly.origins and model.train_function is None and not model.task.agents:
+            assembly.become(migrations.chosen_algorithm(texts, model.task.actions))
+        before = config = model.config
+        saved = migrations.weights_record(texts, before, assembly.origins)
+        if saved["algorithm"] in (None, type(model).__name__):
+            config = stored_settings.taken(before, saved["settings"], only_weights=True)
         if config != before:
             if model.train_function is not None:
                 raise RuntimeError(
@@ -75,8 +77,8 @@ def change_settings(assembly: Assembly, settings: State) -> None:
     refuse_unknown(settings, model.Config.defaults(), type(model).__name__, "setting")
     before, saved = model.config, stored_settings.of_weights(model.config)
     config = stored_settings.taken(before.changed(settings), saved, only_weights=True)
-    if config.implied() != before.implied():
-        config = config.changed({k: v for k, v in config.implied().items() if k not in settings})
+    newly = {k: v for k, v in config.implied().items() if (k, v) not in before.implied().items()}
+    config = config.changed({k: v for k, v in newly.items() if k not in settings})
     changed = [name for name in settings if getattr(config, name) != getattr(before, name)]
     config = _with_new_schedules(config, changed, model.progress)
     refusal = ValueError(

@@ -54,6 +54,9 @@ def _settings_for(heir: Mapping[str, object], given: Collection[str], source: ke
         raise TypeError("This agent cannot take over an actor. Use PPO, SAC, TD3 or their kin.")
     theirs, actor = source.config.values(), _actor_of(source, "source")
     changes = {name: theirs[name] for name in _OF_THE_POLICY} | {"squash": actor.squash}
+    changes["typical_actions"] = theirs.get("typical_actions")
+    if changes["typical_actions"] and "typical_actions" not in heir:
+        raise TypeError("The source has `typical_actions`, which only PPO and SAC can take over.")
     changes["encoder"] = None if theirs["encoder"] is None else clone(theirs["encoder"])
     changes["critic_hidden_units"] = heir.get("critic_hidden_units") or heir["hidden_units"]
     # A critic that is slow to reach the env's units misleads the actor, as does a high first α.

@@ -15,6 +15,7 @@ from kerasrl.networks.dense import MLP, NoisyMLP, NormalizedMLP, ResidualMLP
 from kerasrl.networks.encoder import Encoder, Trunk, flatten, update_bytes
 from kerasrl.networks.network import Actor, Network
 from kerasrl.networks.preprocessor import Preprocessor
+from kerasrl.networks.typical import Typical
 from kerasrl.spaces.actions import Actions
 
 _BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
@@ -61,6 +62,7 @@ class Builder:
                 raise ValueError("`squash=True` needs actions with finite bounds. Leave it out.")
             # An algorithm that would squash gives its critic only actions within the bounds.
             squash, options = asked, options | {"clip": squash and not asked}
+        options["typical"] = Typical.of(self.config, self.actions)
         return Actor(encoder, head, self.actions, squash=squash, spread=spread, **options)
 
     def stochastic_actor(self) -> Actor:
@@ -101,14 +103,20 @@ class Builder:
         output_shape: Sequence[int] = (),
         *,
         takes_action: bool = False,
+        takes_values: bool = False,
         extra_inputs: int = 0,
         **options: Any,
     ) -> Network:
-        """A value network. `options` are `noisy`, `copies` and `output_gain`."""
+        """A value network, which may also take the action, or just its continuous values.
+
+        `options` are `noisy`, `copies` and `output_gain`.
+        """
         encoder, features = self.encoder()
-        inputs = features + extra_inputs + (self.actions.size if takes_action else 0)
+        taken = self.actions.size if takes_action else self.actions.continuous_size * takes_values
+        inputs = features + extra_inputs + taken
         sizes = [inputs, *self._hidden_units[1], math.prod(output_shape)]
-        return Network(encoder, self.body(sizes, **options), output_shape)
+        typical = Typical.of(self.config, self.actions) if taken else None
+        return Network(encoder, self.body(sizes, **options), output_shape, typical)
 
     def body(self, sizes: Sequence[int], **options: Any) -> MLP:
         """Of an actor or a critic, a team's too. `sizes` run from its inputs to its outputs."""

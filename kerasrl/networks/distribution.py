@@ -71,9 +71,16 @@ class ActionDistribution:
         fixed = [tf.stop_gradient(tf.maximum(log_p, -100.0)) for log_p in self._log_probs()]
         terms = [tf.reduce_sum(code * log_p, -1) for code, log_p in zip(codes, fixed, strict=True)]
         if self.std is not None:
-            density = self._log_density(values)
-            terms.append(density - log_tanh_slope(values) if self.squash else density)
+            terms.append(self._squashed_log_density(values))
         return self.actions.join(self._squashed(values), choices), _total(terms)
+
+    def values_with_log_density(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The same for the continuous part alone."""
+        values = self.draw_values(seed)
+        return self._squashed(values), _total([self._squashed_log_density(values)])
+
+    def choice_entropy(self) -> tf.Tensor:
+        return _total(self._choice_entropies())
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
         values, choices = self.actions.split(action)
@@ -114,6 +121,10 @@ class ActionDistribution:
 
     def _log_density(self, values: tf.Tensor) -> tf.Tensor:
         return -0.5 * tf.square((values - self.means) / self.std) - self.log_std - _HALF_LOG_TAU
+
+    def _squashed_log_density(self, values: tf.Tensor) -> tf.Tensor:
+        density = self._log_density(values)
+        return density - log_tanh_slope(values) if self.squash else density
 
     def _choice_entropies(self) -> list[tf.Tensor]:
         return [-tf.reduce_sum(tf.exp(log_p) * log_p, -1) for log_p in self._log_probs()]

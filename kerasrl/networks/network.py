@@ -10,6 +10,7 @@ import tensorflow as tf
 from kerasrl.networks.dense import add_weight
 from kerasrl.networks.distribution import ActionDistribution
 from kerasrl.networks.encoder import flatten
+from kerasrl.networks.typical import Typical
 from kerasrl.spaces.actions import Actions
 
 
@@ -20,9 +21,16 @@ class Network(keras.Layer):
     `copy=0` runs the first alone.
     """
 
-    def __init__(self, encoder: keras.Layer, head: keras.Layer, output_shape: Sequence[int]):
+    def __init__(
+        self,
+        encoder: keras.Layer,
+        head: keras.Layer,
+        output_shape: Sequence[int],
+        typical: Typical | None = None,
+    ) -> None:
         super().__init__(autocast=False)
         self.encoder, self.head = encoder, head
+        self.typical = lambda: typical  # hidden from Keras's attribute tracking
         self._shape = tf.TensorShape(output_shape)
         self.built = True
 
@@ -35,6 +43,9 @@ class Network(keras.Layer):
         return tf.cast(flatten(self.encoder(observation, training=training)), tf.float32)
 
     def from_features(self, features: tf.Tensor, action: Any = None, **options: Any) -> tf.Tensor:
+        if action is not None and (typical := self.typical()):
+            values, choices = tf.split(action, [len(typical.middle), -1], -1)
+            action = tf.concat([typical.seen(values), choices], -1)
         inputs = features if action is None else tf.concat([features, action], -1)
         outputs = self.head(inputs, **options)
         if len(self._shape) == 1:
@@ -61,12 +72,14 @@ class Actor(Network):
         log_std_range: tuple[float, float] = (-20.0, 2.0),
         copies: int | None = None,
         clip: bool = False,
+        typical: Typical | None = None,
     ) -> None:
-        super().__init__(encoder, head, [self.output_size(actions, spread)])
+        typical = typical.before_tanh() if typical and squash else typical
+        super().__init__(encoder, head, [self.output_size(actions, spread)], typical)
         self.actions, self.squash, self.log_std_range = actions, squash, log_std_range
         self.clip = clip
         self.spread = spread if actions.continuous_size else None
-        if actions.start.any():  # or every action would be clipped to the bound
+        if actions.start.any() and not typical:  # or every action would be clipped to the bound
             bias = head.output_bias.numpy()
             bias[..., : actions.continuous_size] += actions.start
             head.output_bias.assign(bias)
@@ -84,6 +97,10 @@ class Actor(Network):
         if self.spread == "predicted":
             outputs, log_std = tf.split(outputs, [self.actions.size, -1], axis=-1)
             log_std = tf.clip_by_value(log_std, *self.log_std_range)
+        if typical := self.typical():
+            values, logits = self.actions.split(outputs)
+            outputs = self.actions.join(typical.middle + typical.radius * values, logits)
+            log_std = None if log_std is None else log_std + np.log(typical.radius)
         return ActionDistribution(self.actions, outputs, log_std, mask, self.squash, self.clip)
 
     def policy(self, observation: Any, mask: Any, training: bool = False) -> ActionDistribution:

@@ -20,6 +20,9 @@ class Temperature(keras.Layer):
     def value(self) -> tf.Tensor:
         return tf.stop_gradient(tf.exp(self.log_alpha))
 
+    def cap(self, most: tf.Tensor | float) -> None:
+        self.log_alpha.assign(tf.minimum(self.log_alpha, tf.math.log(most)))
+
     def loss(self, entropy: tf.Tensor, target_entropy: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
         """α × sg(H − H̄): α falls while the entropy is above its target."""
         return tf.exp(self.log_alpha) * tf.stop_gradient(ops.mean(entropy - target_entropy, weight))

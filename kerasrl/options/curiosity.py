@@ -14,6 +14,7 @@ import tensorflow as tf
 from kerasrl.base.settings import setting
 from kerasrl.base.types import Observation, Tensors
 from kerasrl.networks import ActionDistribution, Builder
+from kerasrl.networks.dense import add_weight
 from kerasrl.networks.encoder import Encoder
 from kerasrl.networks.normalizer import Normalizer
 from kerasrl.networks.preprocessor import Preprocessor
@@ -28,6 +29,7 @@ _BATCH = 128
 _ROWS_PER_UPDATE = 16
 _RESCORED_PER_ROW = 8
 _CHUNK = 1024
+_NEGLIGIBLE = 1e-4
 _FULL = 0.625  # the share of the time until it has faded for which the bonus is whole
 
 
@@ -38,6 +40,9 @@ class Curiosity(Option):
     features: int = setting(32, "The size of its embedding.", low=1, shapes=True)
     fade: float | None = setting(
         0.8, "The progress by which the bonus has fallen to 0. None: it stays.", above=0, high=1
+    )
+    until_rewarded: bool = setting(
+        False, "The bonus has mean 0, and halves with each positive reward found.", shapes=True
     )
 
 
@@ -80,6 +85,8 @@ class _Bonus(Extension):
         example = [] if is_padded else tf.nest.flatten(self._unscaled(blank))
         self.normalizers = [Normalizer(tuple(x.shape[1:]), takes=x.numpy().dtype) for x in example]
         self.error_statistics = Normalizer(())
+        if self.option.until_rewarded:
+            self.share = add_weight(self, "share", 1.0, trainable=False, autocast=False)
         trained = self.make_models(make)
         config = dataclasses.replace(make.config, learning_rate=self.option.learning_rate)
         self.host.tools.add_role("curiosity", *trained, config=config)
@@ -107,12 +114,22 @@ class _Bonus(Extension):
 
     def after_prepare(self, batch: Batch) -> Batch:
         bonus, fade = batch["bonus"], self.option.fade
+        if self.option.until_rewarded:  # centred, it pays neither for finishing nor for going on
+            bonus *= self.share
         if fade is not None:  # a lasting one would pay an agent not to finish
             bonus *= self.host.tools.scheduled(Piecewise(((_FULL * fade, 1.0), (fade, 0.0))))
         return dataclasses.replace(batch, reward=batch.reward + bonus)
 
     def on_new_rows(self, store: Store, slots: np.ndarray) -> dict[str, float]:
-        tools = self.host.tools
+        tools, centre = self.host.tools, 0.0
+        if self.option.until_rewarded:
+            share = float(self.share.numpy()) / 2.0 ** min(
+                (store.read("reward", slots) > 0).sum(), 99
+            )
+            self.share.assign(share * (share > _NEGLIGIBLE))
+            if share <= _NEGLIGIBLE:
+                return {"bonus": 0.0}
+            centre = self.option.weight
         rng = tools.progress.rng("curiosity")
         view = {leaf.name: store.read(f"next_{leaf.name}", slots) for leaf in self.host.task.leaves}
         self.preprocessor.observe(view.__getitem__)
@@ -130,8 +147,8 @@ class _Bonus(Extension):
             losses.append(tools.compute(self._train, _rows(store, np.concatenate(chosen)))["loss"])
         if len(store) > len(slots):
             old = np.unique(rng.integers(len(store), size=_RESCORED_PER_ROW * len(slots)))
-            store.write("bonus", old, scale * self.surprise(store, old))
-        store.write("bonus", slots, scale * errors)
+            store.write("bonus", old, scale * self.surprise(store, old) - centre)
+        store.write("bonus", slots, scale * errors - centre)
         return {"bonus": scale * float(errors.mean()), "curiosity_loss": float(np.mean(losses))}
 
     def surprise(self, store: Store, slots: np.ndarray) -> np.ndarray:

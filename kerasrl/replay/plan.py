@@ -31,6 +31,7 @@ class StorePlan:
     options: Mapping[str, object]
     feed: Callable[..., Feed]  # from the store, the progress and the number of env copies
     on_policy: bool
+    bootstrap_truncated: bool = True
 
     def with_floats(self, **shapes: tuple[int, ...]) -> Self:
         """With further float32 columns, each given by the shape of one row."""
@@ -52,4 +53,6 @@ class StorePlan:
         return is_usual and self.store in (Replay, Rollout) and not self.options.get("whole")
 
     def make_store(self, seed: np.random.Generator) -> Store:
-        return self.store(dict(self.columns), seed=seed, **self.options)
+        store = self.store(dict(self.columns), seed=seed, **self.options)
+        store.bootstrap_truncated = self.bootstrap_truncated
+        return store

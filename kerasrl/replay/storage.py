@@ -24,6 +24,8 @@ class Storage:
     first, so a link never leads to a replaced row, across an episode's end or past the newest row.
     """
 
+    bootstrap_truncated = True  # else a row that the env truncated is stored as terminated
+
     def __init__(self, columns: dict[str, Column], capacity: int) -> None:
         self.columns = columns
         self.capacity = capacity
@@ -73,6 +75,8 @@ class Storage:
     def add(self, rows: Arrays) -> None:
         """Appends rows, given as an array per column. Rows of one episode must be in order."""
         count, done = len(rows["episode"]), 0
+        if not self.bootstrap_truncated:
+            rows = rows | {"terminated": rows["terminated"] | rows["truncated"]}
         if self.added + count > len(self.successor):
             self.reserve(max(self.added + count, len(self.successor) * 5 // 4))
         while done < count:

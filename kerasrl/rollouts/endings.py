@@ -56,8 +56,8 @@ class Endings:
         reported = [dict(episode["figures"]) for episode in ended]
         return cls(
             np.array([episode["number"] for episode in ended], np.int64),
-            np.array([episode["copy"] for episode in ended]),
-            np.array([episode["steps"] for episode in ended]),
+            np.array([episode["copy"] for episode in ended], np.int64),
+            np.array([episode["steps"] for episode in ended], np.int64),
             {n: np.array([each.pop(n) for each in reported]) for n in ("return", "episode_length")},
             reported,
             lambda place: ended[place]["info"],

@@ -7,7 +7,7 @@ lack a team's default parts, what `True` stood for, and every setting that was a
 import json
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
@@ -57,24 +57,27 @@ _FORMAT_1: dict[str, State] = {
     | {"squash": None, "inheritance": None},
     "OffPolicyConfig": {"random_steps": None, "log_share": 0.5, "n_step_decay": None},
     "PolicyGradientConfig": {"activation": "tanh", "normalize_rewards": True},
-    "EntropyConfig": {"ent_coef": "auto"},
+    "EntropyConfig": {"ent_coef": "auto", "max_ent_coef": None},
     "SoftConfig": _WIDE | {"log_std_range": (-20.0, 2.0)},
-    "ExactSoftConfig": {"exact_expectation": True},
+    "ExactSoftConfig": {"exact_expectation": True, "exact_in_compounds": False},
     "A2C.Config": {"critic": "separate"},
     "BC.Config": _WIDE,
     "DDPG.Config": _WIDE | {"twin_critics": False},
-    "DQN.Config": _WIDE | {"dueling": True, "head": _a("Mean"), "noisy": False},
+    "DQN.Config": _WIDE
+    | {"dueling": True, "head": _a("Mean"), "noisy": False}
+    | {"bound_values": False},
     "HIRO.Config": {"goal_dims": None, "goal_range": None, "goal_steps": 10, "candidate_goals": 10}
     | {"manager_hidden_units": None, "manager_batch_size": None, "manager_buffer_size": None}
     | {"worker_buffer_size": None, "manager_reward_scale": 1.0, "worker_reward_scale": 1.0},
     "IQL.Config": _WIDE | {"normalize_rewards": True},
     "MaxSQN.Config": _WIDE | {"huber_delta": None},
     "PPG.Config": {"share_encoder": False},
+    "PPO.Config": {"typical_actions": None},
     "PQN.Config": _WIDE | {"body": "normalized", "normalize_rewards": True, "cut_traces": False},
     "Rainbow.Config": {"hidden_units": (128,), "head": _a("Categorical"), "noisy": True}
     | {"normalize_rewards": True},
     "REINFORCE.Config": {"baseline": True},
-    "SAC.Config": {"policy_delay": 1, "pessimism": 1.0, "head": None},
+    "SAC.Config": {"policy_delay": 1, "pessimism": 1.0, "head": None, "typical_actions": None},
     "TD3.Config": {"twin_critics": True},
     "TD7.Config": {"hidden_units": (256, 256), "activation": "elu", "embedding_size": 256}
     | {"logit_penalty": 0.0},
@@ -93,7 +96,7 @@ _FORMAT_1: dict[str, State] = {
     "Mean": {"huber_delta": 1.0},
     "Categorical": {"low": -10.0, "high": 10.0, "atoms": 51},
     "Quantile": {"quantiles": 32},
-    "Curiosity": {"hidden_units": (64,), "features": 32, "fade": None},
+    "Curiosity": {"hidden_units": (64,), "features": 32, "fade": None, "until_rewarded": False},
     "Hindsight": {"strategy": "future", "goals_per_step": 4.0, "keep_other_reward": False}
     | {"normalize_goals": True, "action_penalty": 0.0, "target_range": None, "teacher_weight": 0.0},
     "Prioritized": {"alpha": 0.6, "beta": _a("Linear", start=0.4, end=1.0, fraction=1.0)}
@@ -124,6 +127,7 @@ _FORMAT_1: dict[str, State] = {
     "Variance": {"bound": None, "penalty": 0.1, "rate": 0.005, "damping": 1.0},
 }
 _FORMAT_1["Config"] |= {"lossless_observations": False, "budget": None, "keep_best": False}
+_FORMAT_1["Config"] |= {"bootstrap_truncated": True}
 _FORMAT_1["MADDPG.Config"] |= {"plain": tuple(map(_a, _PLAIN)), "parts": ()}
 _FORMAT_1["GraphMADDPG.Config"] |= {"share_parameters": True}
 _IN_0_1: dict[str, State] = {
@@ -202,6 +206,23 @@ def frames(stored: np.ndarray, size: int) -> np.ndarray:
     if not len(stored) or len(stored[0]) == size:
         return stored
     return np.array([np.frombuffer(x, np.float32).astype(float).tobytes() for x in stored], object)
+
+
+class _Actions(Protocol):
+    bounded: bool
+    discrete_size: int
+
+    @property
+    def single_choice(self) -> bool: ...
+
+
+def chosen_algorithm(entries: Mapping[str, bytes], actions: _Actions) -> str:
+    """That of a weights file which came from `auto`. Format 1 does not say, and went by spaces."""
+    if "record" in entries:
+        return json.loads(entries["record"]).get("algorithm")
+    if actions.single_choice:
+        return "DQN"
+    return "SAC" if actions.bounded and not actions.discrete_size else "PPO"
 
 
 def weights_record(

@@ -16,6 +16,7 @@ from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.keras_loop import WholeHistory
 from kerasrl.training.learner import Trainee
 
+_ALGORITHM = "the algorithm"
 _seasoned = weakref.WeakValueDictionary[int, keras.callbacks.Callback]()  # were in a run, by id
 
 
@@ -36,9 +37,10 @@ class Run:
         return self._loop.copies
 
     def resume(self, state: State, source: str) -> None:
-        state = migrations.checkpoint(self._model.Config, state, source)
-        algorithm = state["identity"]["the algorithm"]
-        _require_same({"the algorithm": algorithm}, self._algorithm(), source)
+        migrations.require_readable(state["format_version"], source)
+        kind = self._trainee.kind_named(algorithm := state["identity"][_ALGORITHM])
+        _require_same({_ALGORITHM: algorithm}, {_ALGORITHM: kind.__name__}, source)
+        state = migrations.checkpoint(kind.Config, state, source)
         self._saved.append((state, source))
         self.resumes = True
         self._saved.sort(key=lambda saved: saved[0]["progress"]["steps"])
@@ -53,7 +55,8 @@ class Run:
                 state, source = self._saved[-1]
                 own = self._model.config.budget  # a larger one extends the run
                 settings = state["settings"] | ({"budget": own} if own else {})
-                stack.enter_context(self._trainee.resuming(settings, source))
+                algorithm = state["identity"][_ALGORITHM]
+                stack.enter_context(self._trainee.resuming(algorithm, settings, source))
             yield
 
     def begin(self, loop: EnvLoop) -> None:
@@ -118,13 +121,10 @@ class Run:
             found[f"{kind} {earlier + 1}" if earlier else kind] = callback
         return found
 
-    def _algorithm(self) -> State:
-        return {"the algorithm": type(self._model).__name__}
-
     def _identity(self) -> State:
         model = self._model
         return {
-            **self._algorithm(),
+            _ALGORITHM: type(model).__name__,
             **{f"the env's {key}": value for key, value in model.task.to_json().items()},
             "the optimizers": [type(optimizer).__name__ for optimizer in model.optimizer.inner],
             "the weights' shapes": [list(variable.shape) for variable in model.variables],

@@ -3,17 +3,20 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from kerasrl.base.progress import Progress
 from kerasrl.envs.adapters.opening import Source
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.diagnostics import Diagnostics
+from kerasrl.updates.rewards import RUNNING_RETURN, RunningReturn
 
 
 @dataclasses.dataclass(frozen=True)
 class Surveyed:
-    """`rows` are as `Collector.drain` gives them for this agent, with episodes numbered from 0."""
+    """`rows` are as `Collector.drain` gives them, but episode by episode, from number 0."""
 
     steps: int
     env: Source
@@ -29,10 +32,12 @@ class Surveyed:
         progress.uncounted, progress.learned_at = self.steps, progress.steps
         if is_same:
             diagnostics.add_untrained(self.returns, self.steps)
-        if self.rows and is_same and isinstance(store, Replay):
+        if self.rows and is_same and isinstance(store, Replay) and "state" not in store.columns:
+            ends = np.append(np.diff(self.rows["episode"]) != 0, True)
+            running = {RUNNING_RETURN: RunningReturn.along(store.gamma, self.rows["reward"], ends)}
             first = progress.episodes
             progress.episodes += int(self.rows["episode"].max()) + 1
-            store.add(self.rows | {"episode": self.rows["episode"] + first})
+            store.add(self.rows | running | {"episode": self.rows["episode"] + first})
             store.end_episode(*range(first, progress.episodes))
         else:
             progress.observed_at = progress.warm_up_at = progress.steps

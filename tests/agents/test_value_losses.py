@@ -36,6 +36,13 @@ def test_dqn_loss_and_gradient(double, delta, loss, step):
     assert bias(agent.q_network) == near([1 + step, 2])
 
 
+def test_no_next_value_is_beyond_the_best_step_seen_repeated_for_ever():
+    agent = dqn([1, 2], [5, 3], head=heads.Mean(None), bound_values=True, tau=1e-9)
+    for reward, following in [(1, 2), (2, 4), (-1, 4), (3, 5)]:
+        agent.train_on_batch(rows(agent, action=[1, 0], reward=reward, discount=0.5))
+        assert bias(agent.q_network)[0] == near(reward + 0.5 * following)
+
+
 def test_importance_weights_scale_each_row():
     agent = dqn([1, 2], [5, 3], head=heads.Mean(None))
     batch = rows(agent, 2, action=np.eye(2), reward=[3, 6], weight=[1, 0.25])

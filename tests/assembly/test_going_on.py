@@ -37,7 +37,7 @@ def test_loading_with_other_settings_changes_those_alone(saved):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"hidden_units": (9,)}, {"normalize_rewards": True}, {"activation": "tanh"}]
+    "setting", [{"hidden_units": (9,)}, {"normalize_rewards": False}, {"activation": "tanh"}]
 )
 def test_a_setting_that_changes_a_shape_or_a_meaning_is_refused(saved, setting):
     with pytest.raises(ValueError, match=f"With `{next(iter(setting))}` as given"):
@@ -137,3 +137,10 @@ def test_the_hold_is_no_longer_than_some_thousands_of_steps(name, settings, hold
 def test_load_points_another_kind_of_file_to_its_reader(name, tmp_path):
     with pytest.raises(ValueError, match="`.keras` file.*load_weights"):
         kerasrl.load(tmp_path / name)
+
+
+def test_a_setting_that_implies_another_leaves_the_rest_as_they_were_given(tmp_path):
+    path = tmp_path / "agent.keras"
+    kerasrl.DQN(kerasrl.envs.BitFlipping(3), target_update_interval=5, tau=0.3).save(path)
+    config = kerasrl.load(path, hindsight=True).config
+    assert (config.tau, config.n_step) == (0.3, 1)

@@ -53,7 +53,8 @@ def lesson():
 
 
 def after_one_update(batch):
-    agent, seen = busy("SAC", toy("SAC"), learning_rate=0.1), observations(toy("SAC"), 1)[0]
+    agent = busy("SAC", toy("SAC"), learning_rate=0.1, policy_delay=1)
+    seen = observations(toy("SAC"), 1)[0]
     before = agent.act(seen)
     return [before, agent.train_on_batch(batch)["loss"], agent.act(seen)]
 

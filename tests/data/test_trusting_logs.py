@@ -102,7 +102,7 @@ def marked_logs():
 
 @pytest.mark.parametrize(("share", "settings"), [(0.5, {}), (0.25, {"prioritized": True})])
 def test_every_batch_has_its_share_of_logs_and_the_replay_has_none(share, settings):
-    agent = Counting(seed=0, hidden_units=(8,), batch_size=8, log_share=share, **settings)
+    agent = Counting(seed=0, hidden_units=(8,), batch_size=8, n_step=1, log_share=share, **settings)
     agent.compile(jit_compile=False)
     history = fit(agent, toy("SAC"), STEPS, logs=marked_logs(), epochs=STEPS)
     assert set(history["logged"][9:]) == {share} and len(agent.replay) == STEPS

@@ -5,7 +5,7 @@ import pytest
 
 from kerasrl.envs import Corridor
 from kerasrl.options import ICM, RND
-from tests.tiny import busy, fit, prepared, stored, transitions
+from tests.tiny import busy, collect, fit, prepared, stored, transitions
 from tests.toys.envs import Stamped
 
 
@@ -57,3 +57,15 @@ def test_old_rows_lose_their_bonus_as_they_become_familiar():
     early = stored(agent, "bonus")[:16].mean()
     fit(agent, Corridor, 1600)
     assert stored(agent, "bonus")[:16].mean() < early / 2  # without rescoring they would be equal
+
+
+@pytest.mark.parametrize(("found", "share"), [(0, 1), (2, 1 / 4), (20, 0)])
+def test_a_bonus_until_rewarded_is_centred_and_halves_with_each_reward(found, share):
+    agent = collect("DQN", Stamped(4), 64, curiosity=RND(0.5, until_rewarded=True), n_step=1)
+    slots = np.arange(64)
+    agent.replay.write("reward", slots, slots < found)
+    agent.update_statistics(slots)
+    rows = transitions(agent)
+    added = prepared(agent, rows).reward - agent.scaled(rows["reward"])
+    assert rows["bonus"].mean() == pytest.approx(0, abs=1e-5) and rows["bonus"].any() == bool(share)
+    assert added.numpy() == pytest.approx(share * rows["bonus"], abs=1e-5)

@@ -282,7 +282,7 @@ def test_auto_tells_games_teams_and_single_agents_apart():
 
     assert type(kerasrl.auto(TIC_TAC_TOE, 1000)) in (kerasrl.DQN, kerasrl.PPO)
     assert isinstance(kerasrl.auto(game_envs.SharedCue, 1000), kerasrl.multiagent.Team)
-    assert type(kerasrl.auto(OneReward(game_envs.SharedCue()), 1000)) is kerasrl.PPO
+    assert type(kerasrl.auto(OneReward(game_envs.SharedCue()), 1000)) is kerasrl.DQN
 
 
 @pytest.mark.filterwarnings("error:.*no effect")

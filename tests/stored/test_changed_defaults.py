@@ -60,6 +60,7 @@ OTHERS = {
     "recurrent": Recurrent(units=5),
     "smallest_image": 7,
     "squash": False,
+    "typical_actions": ((0.1, 0.5),),
     "use_state": False,
 }
 # With these changed too, no agent could be made for some case. Other classes change them.
@@ -123,10 +124,10 @@ def changes():
 def change_defaults(changes, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
-    def choose(situation, plain=choosing.choose):
-        choice = plain(situation)
+    def choose(*given, plain=choosing.choose):
+        choice = plain(*given)
         others = {"normalize_rewards": False, "body": "residual", "hidden_units": (9,)}
-        return dataclasses.replace(choice, settings=choice.settings | others)
+        return choice._replace(settings=choice.settings | others)
 
     def change(*kept):
         for kind, values in changes.items():

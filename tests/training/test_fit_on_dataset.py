@@ -29,7 +29,7 @@ def test_a_replay_dataset_trains_networks_and_targets_and_takes_no_steps(capsys)
 
 
 def test_a_dataset_equals_its_batches_one_by_one():
-    agent, other = filled(), filled()
+    agent, other = filled(anneal=0), filled(anneal=0)  # which a lone batch never is
     rows = transitions(agent)
     dataset = tf.data.Dataset.from_tensor_slices(rows).batch(10).filter(lambda _: True)
     assert dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY

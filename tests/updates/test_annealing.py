@@ -64,7 +64,7 @@ def test_a_callback_or_an_optimizer_that_brings_a_rate_is_followed_exactly(tmp_p
     assert on_env(sloped(), constant) == near([3] * 4)
     sloped(keras.optimizers.SGD(3.0)).save(tmp_path / "a.keras")
     assert on_env(kerasrl.load(tmp_path / "a.keras")) == near([3] * 4)
-    assert on_env(kerasrl.load(tmp_path / "a.keras", learning_rate=2.0)) == near([2, 2, 2, 1])
+    assert on_env(kerasrl.load(tmp_path / "a.keras", learning_rate=2.0)) == near([2, 1.5, 1, 0.5])
     with pytest.warns(UserWarning, match="`anneal` has no effect"):
         on_env(sloped(anneal=1.0), constant)
 

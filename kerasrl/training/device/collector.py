@@ -69,6 +69,7 @@ class GraphCollector:
         self._env, self._task = TensorCalls(copies.env, self.count), copies.task
         self._checks = StepChecks(self._task, lambda: progress.steps + self.pending)
         self._memory = policy.memory("random") | policy.memory("explore")
+        self._bootstraps = tools.model.config.bootstrap_truncated
         self._rows: list[Arrays] = []
         self._has_warm_up = False
         self.carried = self._blank()
@@ -213,7 +214,7 @@ class GraphCollector:
         row |= {
             "action": action,
             "reward": reward,
-            "terminated": terminated,
+            "terminated": terminated if self._bootstraps else terminated | truncated,
             "truncated": truncated,
         }
         row |= {

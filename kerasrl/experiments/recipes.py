@@ -1,0 +1,246 @@
+"""The settings that suit a budget, a device and what a survey found, for any class of agent."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from gymnasium import spaces
+
+from kerasrl.agent import Agent
+from kerasrl.agents.dqn import DQN
+from kerasrl.agents.ppo import PPO
+from kerasrl.agents.sac import SAC
+from kerasrl.base.types import State
+from kerasrl.config import ClippedConfig, OffPolicyConfig
+from kerasrl.envs.adapters.info import EnvInfo
+from kerasrl.experiments.survey.findings import Findings
+from kerasrl.exploration import HeldEpsilonGreedy, HeldGaussian, HeldSampling
+from kerasrl.multiagent import MADDPG, parts
+from kerasrl.options import RND, FrameStack
+from kerasrl.replay.relabelling import ACHIEVED, DESIRED
+from kerasrl.schedules import Exponential, Linear
+
+MANY_COPIES = 256  # from here on, steps are cheaper than replaying them
+QUICK_START = 15_000  # steps
+MOST_UPDATES = 250_000  # in a run on a CPU, some minutes' worth
+TEAM_NUMBERS = 2000  # in all its observations. With more, a replay would hold too few steps
+SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of symbols
+SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many places
+NOISY = 0.8  # of the reward's variance, unexplained
+FEW_STEPS = 10  # in an episode, which is then no sample of a longer task
+LONG_WAIT = 30  # steps, well past what a few-step return spans
+
+Rule = tuple[str, State]  # what was found, in words, and the settings that follow from it
+
+
+@dataclasses.dataclass(frozen=True)
+class Situation:
+    env: EnvInfo
+    steps: int
+    copies: int | None  # None if they are ours to choose
+    on_gpu: bool
+    found: Findings = dataclasses.field(default_factory=Findings)
+
+    def running(self, most: int) -> int:
+        """Copies share the cost of acting, but each should play many episodes."""
+        return self.copies or min(max(self.steps // 6000, 1), most)
+
+    def making(self, most: int) -> State:
+        return {} if self.copies else {"num_envs": self.running(most)}
+
+    @property
+    def is_crowd(self) -> bool:
+        return (self.copies or 1) >= MANY_COPIES
+
+    @property
+    def image_sides(self) -> list[int]:
+        return [leaf.column.side for leaf in self.env.task.leaves] if self.env.task else [0]
+
+    @property
+    def has_photographs(self) -> bool:
+        return max(self.image_sides) >= SMALLEST_PHOTOGRAPH
+
+    @property
+    def is_board_game(self) -> bool:
+        return self.env.is_game and max(self.image_sides) >= SMALLEST_BOARD
+
+    @property
+    def has_goals(self) -> bool:
+        columns = self.env.task.view_columns if self.env.task else {}
+        is_alike = ACHIEVED in columns and columns[ACHIEVED] == columns.get(DESIRED)
+        return is_alike and self.env.rewards_any_goal
+
+    @property
+    def team_numbers(self) -> int:
+        seen = (space for space, _ in self.env.members)
+        return sum(spaces.flatdim(s) if s.is_np_flattenable else TEAM_NUMBERS + 1 for s in seen)
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.found.reward_noise > NOISY and not self.found.memory
+
+
+def rules(kind: type[Agent], given: Situation) -> Iterator[Rule]:
+    """Later ones overrule earlier ones. They may name settings that `kind` lacks."""
+    yield "", {"budget": given.steps, "keep_best": not given.env.is_table}
+    if given.env.task is None:
+        yield "", _for_team(given) if issubclass(kind, MADDPG) else given.making(8)
+    elif given.is_board_game and issubclass(kind, PPO):
+        yield "", _for_board(given)
+    elif not given.env.is_table:
+        has_replay = issubclass(kind.Config, OffPolicyConfig)
+        yield "", _shared(given) | (_replay if has_replay else _rollouts)(kind, given)
+        if given.env.is_game:
+            yield "", dict(kind.Config.game_defaults)
+        else:
+            yield _horizon(kind, given)
+            yield from _from_survey(kind, given)
+
+
+def _shared(given: Situation) -> State:
+    """Nothing depends on the env's units, and the last updates are small ones."""
+    has_grids = any(0 < side < SMALLEST_PHOTOGRAPH for side in given.image_sides)
+    return {
+        "normalize_rewards": True,
+        "anneal": 1.0,
+        **({"learning_rate": 3e-4} if given.has_photographs else {}),
+        **({"smallest_image": SMALLEST_PHOTOGRAPH} if has_grids else {}),
+    }
+
+
+def _replay(kind: type[Agent], given: Situation) -> State:
+    """Updates come in rounds, since each call has a fixed cost. A long run has fewer a step."""
+    period, share = (32, np.clip(7500 / given.steps, 1 / 4, 1)) if kind.is_greedy else (16, 1)
+    affordable = MOST_UPDATES * (10 if given.on_gpu else 1) / given.steps
+    is_noisy_net = kind.Config.defaults().get("noisy")
+    return {
+        **given.making(8 if kind.is_greedy else 4),
+        **({} if is_noisy_net else {"body": "normalized"}),
+        "learning_starts": min(given.steps // 10, 1000),
+        "train_freq": period,
+        "gradient_steps": round(period * min(share, max(affordable, 1 / 16))),
+        "hindsight": given.has_goals,
+        **({"batch_size": 32, "buffer_size": 100_000} if given.has_photographs else {}),
+        **(_for_sac(given) if issubclass(kind, SAC) else {}),
+        **(_holding(kind) if given.found.reward_is_far or given.has_goals else {}),
+    }
+
+
+def _for_sac(given: Situation) -> State:
+    values = given.env.task.actions.continuous_size if given.env.task else 0
+    has_choices = given.env.task and given.env.task.actions.discrete_size
+    return {
+        **({} if given.has_photographs else {"learning_rate": 2e-3}),
+        **({} if has_choices else {"target_entropy": -values / 2}),
+        # With scaled rewards α has a scale too. One that rose would hold the policy too wide.
+        "max_ent_coef": Exponential(0.02, 0.0005),
+        # Long returns give values a quick start, and after that hold it to its first way of acting.
+        "n_step_decay": min(0.5, QUICK_START / given.steps),
+    }
+
+
+def _holding(kind: type[Agent]) -> State:
+    """A draw that is kept for many steps gets further than dithering does."""
+    settings = kind.Config.defaults()
+    if issubclass(kind, DQN):  # one hold can be fatal, so they become rare
+        return {"exploration": HeldEpsilonGreedy(Linear(0.5, 0.001, fraction=0.2))}
+    if "log_std_range" in settings:
+        return {"exploration": HeldSampling(longest=100)}
+    return {"exploration": HeldGaussian(Linear(0.3, 0.05))} if "twin_critics" in settings else {}
+
+
+def _rollouts(kind: type[Agent], given: Situation) -> State:
+    copies = given.running(8)
+    rows = min(max(given.steps // 160, 128), max(2048, 32 * copies))
+    length = max(rows // copies, 8)
+    if not (issubclass(kind.Config, ClippedConfig) or kind.is_greedy):
+        return given.making(8)  # one update for each rollout, which must stay short
+    return given.making(8) | {
+        **({} if given.has_photographs else {"learning_rate": 1e-3}),
+        "rollout_steps": length,
+        "batch_size": max(length * copies // (16 if given.is_crowd else 4), 64),
+        "n_epochs": 4 if given.is_crowd else 10,
+    }
+
+
+def _horizon(kind: type[Agent], given: Situation) -> Rule:
+    """Users score the whole return, but a further horizon is slower to learn."""
+    found, length = given.found, given.found.length or 500
+    lasts = f"Episodes last up to {length:,} steps" if found.length else "Episodes have no limit"
+    if found.is_bandit:
+        return "An action changes nothing but its own reward.", {"gamma": 0.0, "n_step": 1}
+    if found.wait > LONG_WAIT:
+        said = f"Most of the reward comes at an episode's end, after {found.wait:,} steps."
+        far = {"gamma": 1 - 1 / (5 * found.wait), "gae_lambda": 0.98}
+        return said, far | {"n_step": int(np.clip(found.wait // 30, 5, 20))}
+    if found.shows_time:
+        return f"{lasts}, and show the time.", {"gamma": _discount(length, 0.99, 0.997)}
+    if found.can_end_early or found.reward_is_far:
+        # The maximum over actions adds its error at every step of the horizon.
+        most = 0.99 if kind.is_greedy else 0.995
+        return f"{lasts}.", {"gamma": _discount(length / 5, 0.99, most)}
+    # Where nothing is fatal, caution only slows it.
+    settings = {"gamma": _discount(length / 5, 0.95, 0.99), "pessimism": 0.0}
+    return f"{lasts}, and none ended early.", settings
+
+
+def _discount(horizon: float, low: float, high: float) -> float:
+    return round(float(np.clip(1 - 1 / horizon, low, high)), 4)
+
+
+def _from_survey(kind: type[Agent], given: Situation) -> Iterator[Rule]:
+    found = given.found
+    if found.is_cut and (found.shows_time or (found.length or 0) <= FEW_STEPS):
+        yield "The time limit is part of the task.", {"bootstrap_truncated": False}
+    if given.has_goals:  # whose rewards hindsight finds, and which no memory can follow
+        yield "The observation holds a goal.", {"n_step": 1}
+    elif found.lacks_reward:
+        # Over an episode, the bonus must outweigh any costs, which are scaled to a total of 5.
+        weight = (50 if found.has_costs else 5) / min(found.length or 100, 100)
+        curious: State = {"curiosity": RND(round(weight, 3), fade=0.7, until_rewarded=True)}
+        if issubclass(kind, DQN) and found.has_costs:  # the way to a new place is easily lost
+            curious |= {"n_step": 1, "exploration": HeldEpsilonGreedy(Linear(0.1, 0.01, 0.8))}
+        yield "Random play found next to no reward, so it seeks novelty until it does.", curious
+    elif found.reward_is_far:
+        yield "Dithering found next to no reward, so it explores in long runs of one action.", {}
+    if found.memory and not given.has_goals:
+        said = "Earlier observations tell what the current one does not, so it has a memory."
+        yield said, {"recurrent": FrameStack(*found.memory)}
+    if found.typical_actions:
+        said = "Only a narrow part of the action bounds does no harm, so it starts there."
+        yield said, {"typical_actions": found.typical_actions}
+
+
+def _for_team(given: Situation) -> State:
+    """Shared networks learn from every member's steps, and tags still allow each its own role."""
+    return {
+        **given.making(8),
+        "share_parameters": True,
+        "parts": (parts.Tags(), parts.LogitPenalty(2e-4, 1.0)),  # scaled rewards are small
+        "critic_hidden_units": (128, 128),
+        "normalize_rewards": True,
+        "learning_rate": Linear(2e-3, 3e-4),
+        "critic_learning_rate": Linear(2e-3, 3e-4),
+        "tau": 0.04,
+        "train_freq": 25,
+        "buffer_size": min(10**8 // given.team_numbers, 10**6),
+        "learning_starts": min(given.steps // 10, 2000),
+        "gradient_steps": min(max(100_000 // given.steps, 1), 12),
+    }
+
+
+def _for_board(given: Situation) -> State:
+    """A convolution learns a pattern once for the whole board, and PPO makes few updates of it."""
+    return {
+        **given.making(16),
+        "convolutions": ((128, 4, 1),),
+        "hidden_units": (128,),
+        "rollout_steps": max(min(given.steps // 100, 2048) // given.running(16), 8),
+        "activation": "relu",
+        "batch_size": 256,
+        "n_epochs": 6,
+        "ent_coef": 0.06,
+        "gamma": 0.9,  # with `gae_lambda`, this lays a loss on the last few moves
+        "gae_lambda": 0.5,
+        "normalize_rewards": False,  # wins and losses have a scale already
+    }

@@ -1,0 +1,1 @@
+"""What `auto` finds out about an env by playing it at random."""
