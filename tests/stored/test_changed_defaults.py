@@ -187,7 +187,8 @@ def test_the_files_of_an_agent_that_left_its_settings_out(path, change_defaults)
     if Path("run").exists():
         case.fit(agent := case.agent())
         stored.check(agent)
-        assert agent.config == loaded.config or "groups" in case.settings()
+        budget = {"budget": 10_000 if case.algorithm == "auto" else None}  # a resume keeps its own
+        assert agent.config == loaded.config.changed(budget) or "groups" in case.settings()
 
 
 @each(WEIGHTS_ALONE)
