@@ -38,6 +38,7 @@ class DQN(Agent):
         game_defaults: ClassVar[Mapping[str, object]] = {
             "exploration": IN_GAMES,
             "n_step": 1,
+            "anneal": 1.0,
         }
         learning_rate: Rate = 1e-3
         anneal: float = 1.0
@@ -147,6 +148,8 @@ class Rainbow(DQN):
         head: heads.Head = heads.Categorical()
         body: BodyName = "plain"
         noisy: bool = True
+        anneal: float = 0.5  # a distribution needs more of the run at the full rate
+        tau: float = 0.02
         prioritized: bool | Prioritized = Prioritized(alpha=0.5)
         hidden_units: tuple[int, ...] = (128,)
         batch_size: int = 32

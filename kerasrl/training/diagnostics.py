@@ -119,7 +119,10 @@ class Diagnostics:
             reports = (each for some in endings for each in some.reported or [{}] * len(some.steps))
             rows[:, 2] = [each.get("success_rate", math.nan) for each in reports]
         if self._members:
-            own = np.array([figures[name] for name in self._members])
+            sent = [each for some in endings for each in some.reported]  # as workers give them
+            own = np.array(
+                [figures.get(n, [each.get(n, math.nan) for each in sent]) for n in self._members]
+            )
             seen.contests += int(((own > 0).any(0) & (own < 0).any(0)).sum())
         rows, steps = rows[whole], np.concatenate([some.steps for some in endings])[whole]
         seen.longest_episode = int(rows[:, 1].max(initial=seen.longest_episode))

@@ -66,7 +66,7 @@ def test_a_callback_or_an_optimizer_that_brings_a_rate_is_followed_exactly(tmp_p
     assert on_env(kerasrl.load(tmp_path / "a.keras")) == near([3] * 4)
     assert on_env(kerasrl.load(tmp_path / "a.keras", learning_rate=2.0)) == near([2, 1.5, 1, 0.5])
     with pytest.warns(UserWarning, match="`anneal` has no effect"):
-        on_env(sloped(anneal=1.0), constant)
+        on_env(sloped(anneal=0.5), constant)
 
 
 def test_a_schedule_that_has_run_out_runs_again_over_a_fit_on_data():
