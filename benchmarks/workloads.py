@@ -140,7 +140,7 @@ def make_agent(work: Workload):
             "double": False,
             "dueling": False,
             "body": "plain",
-            "bound_values": False,
+            "gap_scale": 1.0,
             "n_step": 1,
             "tau": 1.0,
             "target_update_interval": 10_000 // work.train_freq,

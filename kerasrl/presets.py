@@ -55,7 +55,7 @@ _TD7_MUJOCO = {
     "prioritized": Prioritized(alpha=0.4, beta=0.0),
 }
 # As DQN is usually published.
-_CLASSIC = {"body": "plain", "normalize_rewards": False, "head": Mean(1.0), "bound_values": False}
+_CLASSIC = {"body": "plain", "normalize_rewards": False, "head": Mean(1.0), "gap_scale": 1.0}
 _CLASSIC_SAC = {"body": "plain", "normalize_rewards": False, "n_step": 1, "initial_ent_coef": 0.2}
 _CLASSIC_SAC |= {"policy_delay": 1, "pessimism": 1.0}
 _PRESETS = {

@@ -82,7 +82,7 @@ def linear(name, env, *, rates=None, run_eagerly=True, **settings):
 
     With a rate of 1, a weight moves by exactly minus its gradient.
     """
-    own = {"SAC": PAPER_SAC, "DQN": {"bound_values": False}}.get(name, {})
+    own = {"SAC": PAPER_SAC, "DQN": {"gap_scale": 1.0}}.get(name, {})
     agent = busy(name, env, **_PLAIN | own | settings)
     rates = dict.fromkeys(agent.optimizer.names, 0.0) | (rates or {})
     optimizers = {role: keras.optimizers.SGD(rate) for role, rate in rates.items()}

@@ -18,7 +18,6 @@ from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import BodyName, OffPolicyConfig, Rate, setting
 from kerasrl.exploration import EpsilonGreedy, Noise
 from kerasrl.networks import Builder, Target
-from kerasrl.networks.value_range import ValueRange
 from kerasrl.ops.batch import Batch
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
@@ -58,8 +57,8 @@ class DQN(Agent):
         head: heads.Head = setting(
             heads.Mean(), "Mean, Categorical or Quantile, from `heads`.", meaning=True
         )
-        bound_values: bool = setting(
-            True, "A Mean head's targets stay within what the rewards seen allow.", shapes=True
+        gap_scale: float = setting(
+            10.0, "The network learns the gaps to the best action this wide.", low=1, meaning=True
         )
         noisy: bool = setting(
             False, "Explore through learned noise on the dense weights.", shapes=True
@@ -68,7 +67,7 @@ class DQN(Agent):
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
             if not isinstance(self.head, heads.Mean):
-                yield "the `head` learns a distribution", "bound_values"
+                yield "the `head` learns a distribution", "gap_scale"
 
         def implied(self) -> dict[str, object]:
             """A soft step that seldom comes would leave the target far behind."""
@@ -83,13 +82,11 @@ class DQN(Agent):
             self.q_network, config.tau, every=config.target_update_interval
         )
         self.add_role("q_network", self.q_network)
-        is_bounded = config.bound_values and isinstance(config.head, heads.Mean)
-        self.value_range = ValueRange() if is_bounded else None
 
-    def outputs(
+    def wide_outputs(
         self, network: keras.Layer, observation: Observation, noise: bool = True, **options: object
     ) -> tf.Tensor:
-        """[B, A, Z] for the head to read, from the network or its target."""
+        """[B, A, Z] from the network or its target. They rank the actions as `outputs` do."""
         if noise and self.config.noisy:
             options["seed"] = self.next_seed()
         outputs = network(observation, **options)
@@ -98,8 +95,20 @@ class DQN(Agent):
         value, advantage = tf.split(outputs, [1, -1], axis=1)
         return value + advantage - tf.reduce_mean(advantage, 1, keepdims=True)
 
+    def outputs(self, network: keras.Layer, observation: Observation, **options: bool) -> tf.Tensor:
+        """[B, A, Z] for the head to read. Narrowing the gaps narrows the network's errors too.
+
+        The gradient stays that of the wide outputs, which makes this advantage learning.
+        """
+        wide, scale = self.wide_outputs(network, observation, **options), self.config.gap_scale
+        if scale == 1 or not isinstance(self.config.head, heads.Mean):
+            return wide
+        blocks = self.actions.by_choice(tf.squeeze(wide, -1))
+        gaps = self.actions.from_choices([tf.reduce_max(b, -1, keepdims=True) - b for b in blocks])
+        return wide + tf.stop_gradient((1 - 1 / scale) * gaps[..., None])
+
     def choose_action(self, observation: Observation, mask: Mask, explore: bool) -> tf.Tensor:
-        q = self.config.head.value(self.outputs(self.q_network, observation, noise=explore))
+        q = self.config.head.value(self.wide_outputs(self.q_network, observation, noise=explore))
         return self.actions.best_choices(q, mask)
 
     def of_action(self, outputs: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
@@ -114,24 +123,12 @@ class DQN(Agent):
         """The target's outputs [B, Z] for the best legal next action."""
         following = judge = self.outputs(self.target_network, batch.next_observation)
         if self.config.double:
-            judge = self.outputs(self.q_network, batch.next_observation)
+            judge = self.wide_outputs(self.q_network, batch.next_observation)
         best = self.actions.best_choices(self.config.head.value(judge), batch.next_mask)
         return self.of_action(following, best)
 
-    def possible(self, values: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """No value is beyond that of the best step, or the worst, repeated for ever.
-
-        Near that bound, the maximum over actions would raise hills of pure error for play to climb.
-        """
-        if self.value_range is None:
-            return values
-        scale = self.scaled(1.0)  # which moves, so the range is in the env's units
-        for_ever = batch.reward / scale / tf.maximum(1 - batch.discount, 1e-6)
-        self.value_range.widen(tf.reshape(for_ever, [-1]))
-        return scale * self.value_range(values / scale)
-
     def train_step(self, batch: Batch) -> Logs:
-        head, following = self.config.head, self.possible(self.next_outputs(batch), batch)
+        head, following = self.config.head, self.next_outputs(batch)
         with tf.GradientTape() as tape:
             outputs = self.outputs(self.q_network, batch.observation, training=True)
             taken = self.of_action(outputs, batch.action)

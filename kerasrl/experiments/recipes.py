@@ -26,7 +26,7 @@ MOST_UPDATES = 250_000  # in a run on a CPU, some minutes' worth
 TEAM_NUMBERS = 2000  # in all its observations. With more, a replay would hold too few steps
 SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of symbols
 SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many places
-NOISY = 0.8  # of the reward's variance, unexplained
+NOISY = 0.65  # of the reward's variance, unexplained
 FEW_STEPS = 10  # in an episode, which is then no sample of a longer task
 LONG_WAIT = 30  # steps, well past what a few-step return spans
 
@@ -176,6 +176,9 @@ def _horizon(kind: type[Agent], given: Situation) -> Rule:
     if found.shows_time:
         return f"{lasts}, and show the time.", {"gamma": _discount(length, 0.99, 0.997)}
     if found.can_end_early or found.reward_is_far:
+        if not issubclass(kind.Config, OffPolicyConfig) and not kind.is_greedy:
+            # Traces keep the variance down, so a rollout can afford the whole episode.
+            return f"{lasts}.", {"gamma": _discount(length, 0.99, 0.999), "gae_lambda": 0.97}
         # The maximum over actions adds its error at every step of the horizon.
         most = 0.99 if kind.is_greedy else 0.995
         return f"{lasts}.", {"gamma": _discount(length / 5, 0.99, most)}

@@ -65,7 +65,7 @@ _FORMAT_1: dict[str, State] = {
     "DDPG.Config": _WIDE | {"twin_critics": False},
     "DQN.Config": _WIDE
     | {"dueling": True, "head": _a("Mean"), "noisy": False}
-    | {"bound_values": False},
+    | {"gap_scale": 1.0},
     "HIRO.Config": {"goal_dims": None, "goal_range": None, "goal_steps": 10, "candidate_goals": 10}
     | {"manager_hidden_units": None, "manager_batch_size": None, "manager_buffer_size": None}
     | {"worker_buffer_size": None, "manager_reward_scale": 1.0, "worker_reward_scale": 1.0},

@@ -94,7 +94,6 @@ BESIDE = {
     "target_noise_clip": {"target_noise": 0.3},
     **{name: {"learning_rate": 0.3} for name in ("clip_range", "target_kl")},
     "double": {"learning_rate": 1.0, "gradient_steps": 8},  # until the two networks disagree
-    "bound_values": {"learning_rate": 1.0, "gradient_steps": 8, "gamma": 0.1, "tau": 1.0},
     "cut_traces": {"exploration": EpsilonGreedy(1.0)},
     "recurrent": {"share_encoder": True},
     "unit_norm": {"body": "normalized"},

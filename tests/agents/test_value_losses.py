@@ -36,11 +36,11 @@ def test_dqn_loss_and_gradient(double, delta, loss, step):
     assert bias(agent.q_network) == near([1 + step, 2])
 
 
-def test_no_next_value_is_beyond_the_best_step_seen_repeated_for_ever():
-    agent = dqn([1, 2], [5, 3], head=heads.Mean(None), bound_values=True, tau=1e-9)
-    for reward, following in [(1, 2), (2, 4), (-1, 4), (3, 5)]:
-        agent.train_on_batch(rows(agent, action=[1, 0], reward=reward, discount=0.5))
-        assert bias(agent.q_network)[0] == near(reward + 0.5 * following)
+def test_gaps_are_learned_wide_and_read_narrow():
+    agent = dqn([1, 11], [5, -15], head=heads.Mean(None), gap_scale=10)  # Q = (10, 11), Q′ = (5, 3)
+    assert agent.q_values(Recurring.state)[0] == near([10, 11])
+    agent.train_on_batch(rows(agent, action=[1, 0], reward=4, discount=0.5))
+    assert bias(agent.q_network) == near([1 + (4 + 0.5 * 5 - 10), 11])
 
 
 def test_importance_weights_scale_each_row():

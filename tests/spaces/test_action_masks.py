@@ -18,7 +18,7 @@ class TwoOptions(Counter):
 
 @pytest.mark.parametrize("double", [True, False])
 def test_the_target_ignores_an_illegal_next_action(double):
-    settings = {"dueling": False, "double": double, "learning_rate": 0.0, "bound_values": False}
+    settings = {"dueling": False, "double": double, "learning_rate": 0.0, "gap_scale": 1.0}
     agent = tiny("DQN", TwoOptions(), run_eagerly=True, **settings)
     output_only(agent.q_network, [1, 100])
     agent.target_network.move(1.0)

@@ -56,7 +56,7 @@ def test_values_beyond_the_rewards():
             return 3 * super().next_outputs(batch)  # as if γ were 1.5
 
     settings = dqn(learning_rate=0.1, n_step=1, tau=1.0, normalize_rewards=False).config.values()
-    agent = tiny(Bootstrapping, jit_compile=True, **settings | {"bound_values": False})
+    agent = tiny(Bootstrapping, jit_compile=True, **settings)
     (message,) = (each for each in said(agent, Paying(lambda a: a)) if "values" in each)
     assert "allow at most 2:" in message and "`learning_rate`" in message
 

@@ -71,7 +71,7 @@ def survey(copies: Copies, budget: int, rng: np.random.Generator, may_narrow: bo
         lacks_reward=lacks_reward and not (is_optimistic or is_bandit),
         has_costs=bool(reward.min() < 0),
         is_bandit=is_bandit,
-        reward_noise=predictions.reward_noise(),
+        reward_noise=predictions.reward_noise(is_bandit),
         memory=predictions.memory(),
         typical_actions=typical,
     )

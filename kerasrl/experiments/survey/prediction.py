@@ -58,8 +58,9 @@ class Predictions:
             self._now = np.hstack([standardized(self._seen), standardized(rows["action"])])
             self._present = nonlinear(self._now, rng)
 
-    def reward_noise(self) -> float:
-        """The share of the reward's variance that the present does not explain.
+    def reward_noise(self, is_bandit: bool) -> float:
+        """The share of the reward's variance that the present does not explain, nor the change that
+        the step makes. In a bandit that change is no doing of the agent's.
 
         It is 0 for a reward that is mostly the same, since rare events are hard to fit. So are
         last steps, which are left out unless episodes are short.
@@ -74,7 +75,10 @@ class Predictions:
         ):
             return 0.0
         reward, is_held_out = standardized(reward[:, None]), _held_out(len(chosen))
-        left = unexplained(self._present[chosen], reward, is_held_out)
+        terms = self._present
+        if self._next is not None and not is_bandit:
+            terms = np.hstack([terms, standardized(self._next - self._seen)])
+        left = unexplained(terms[chosen], reward, is_held_out)
         return float(left.sum() / max((reward[is_held_out] ** 2).sum(), 1e-9))
 
     def memory(self) -> Memory | None:
