@@ -114,7 +114,7 @@ def _replay(kind: type[Agent], given: Situation) -> State:
     affordable = MOST_UPDATES * (10 if given.on_gpu else 1) / given.steps
     is_noisy_net = kind.Config.defaults().get("noisy")
     return {
-        **given.making(8 if kind.is_greedy else 4),
+        **(given.making(8) if kind.is_greedy else given.making(min(given.steps // 15_000, 4) or 1)),
         **({} if is_noisy_net else {"body": "normalized"}),
         "learning_starts": min(given.steps // 10, 1000),
         "train_freq": period,
@@ -132,6 +132,8 @@ def _for_sac(given: Situation) -> State:
     return {
         **({} if given.has_photographs else {"learning_rate": 2e-3}),
         **({} if has_choices else {"target_entropy": -values / 2}),
+        # Pessimism explores little by itself, and noise that changes at every step cancels out.
+        **({"exploration": HeldSampling(longest=8)} if given.found.can_end_early else {}),
         # With scaled rewards α has a scale too. One that rose would hold the policy too wide.
         "max_ent_coef": Exponential(0.02, 0.0005),
         # Long returns give values a quick start, and after that hold it to its first way of acting.
@@ -179,9 +181,9 @@ def _horizon(kind: type[Agent], given: Situation) -> Rule:
         if not issubclass(kind.Config, OffPolicyConfig) and not kind.is_greedy:
             # Traces keep the variance down, so a rollout can afford the whole episode.
             return f"{lasts}.", {"gamma": _discount(length, 0.99, 0.999), "gae_lambda": 0.97}
-        # The maximum over actions adds its error at every step of the horizon.
-        most = 0.99 if kind.is_greedy else 0.995
-        return f"{lasts}.", {"gamma": _discount(length / 5, 0.99, most)}
+        # A critic's errors add up over the horizon, and a hopeful one leads the actor into falls.
+        caution = {"pessimism": 1.0} if found.can_end_early else {}
+        return f"{lasts}.", {"gamma": 0.99} | caution
     # Where nothing is fatal, caution only slows it.
     settings = {"gamma": _discount(length / 5, 0.95, 0.99), "pessimism": 0.0}
     return f"{lasts}, and none ended early.", settings
