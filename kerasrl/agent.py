@@ -41,7 +41,7 @@ from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.columns import Arrays
 from kerasrl.spaces.task import Task
 from kerasrl.training import filling
-from kerasrl.training.budget import Budget
+from kerasrl.training.budget import EPOCHS, Length
 from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.trainer import Trainer
 from kerasrl.training.validation import Validation
@@ -262,6 +262,7 @@ class Agent(keras.Model):
         env: opening.Source,
         steps: int | None = None,
         *,
+        minutes: float | None = None,
         epochs: int | None = None,
         num_envs: int | None = None,
         validation_data: opening.Source = None,
@@ -275,7 +276,7 @@ class Agent(keras.Model):
         opponent: opponents.Opponent = None,
         logs: object = None,
     ) -> keras.callbacks.History:
-        """Trains for `steps` more transitions. A further call goes on where this one stopped.
+        """Trains for more `steps` or `minutes`. A further call goes on where this one stopped.
 
         Args:
             env: An env, an env id, a function that makes an env, a vector env or a `TensorEnv`. It
@@ -283,7 +284,9 @@ class Agent(keras.Model):
                 or logs that `fill_replay` takes, which are stored and then drawn from.
             steps: Transitions over all copies. The overshoot is less than `num_envs`. By default,
                 what is left of the agent's `budget`.
-            epochs: Reporting periods, 20 by default (1 for a dataset).
+            minutes: The time to train for, without validation. With `steps` or `steps_per_epoch`
+                too, the first to run out ends the fit.
+            epochs: Reporting periods, 20 by default (1 for a dataset with no `minutes`).
             num_envs: Copies to make of an id, a function or a tensor env, or a table's rows per
                 step. By default, the setting of that name.
             validation_data: Whatever `env` may be, or a dict of several by name.
@@ -299,7 +302,7 @@ class Agent(keras.Model):
                 agent plays itself, and is validated against random play.
             logs: Logged episodes, which make up `log_share` of every batch.
         """
-        keys, validation = playing.names(info_keys), None
+        asked, keys, validation = Length.checked(steps, minutes), playing.names(info_keys), None
         if validation_data is not None:
             validation = Validation(validation_data, validation_episodes, keys, opponent)
         elif validation_episodes != 10:
@@ -315,8 +318,10 @@ class Agent(keras.Model):
                 filling.refuse_hindsight(self.config)
                 self.fill_replay(env)
             self.require_built()
-            numbers = range(initial_epoch, 1 if epochs is None else epochs)
-            return trainer.on_data(env if is_dataset else None, steps_per_epoch, numbers)
+            usual = EPOCHS if asked and steps_per_epoch is None else 1
+            numbers = range(initial_epoch, usual if epochs is None else epochs)
+            data = env if is_dataset else None
+            return trainer.on_data(data, steps_per_epoch, numbers, asked.minutes)
         habits.refuse_bare_data(env)
         if not self.learns_from_play:
             raise TypeError(
@@ -324,8 +329,7 @@ class Agent(keras.Model):
                 "`kerasrl.data.Episodes` to `fit`, and any env as `validation_data`."
             )
         habits.refuse_on_env(steps_per_epoch, initial_epoch)
-        budget = Budget(self.progress, steps, epochs)
-        return trainer.on_env(env, budget, num_envs, workers, opponent, logs)
+        return trainer.on_env(env, asked, epochs, num_envs, workers, opponent, logs)
 
     @habits.explained
     def evaluate(

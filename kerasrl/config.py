@@ -79,6 +79,7 @@ class Config(Settings):
     budget: int | None = setting(
         None, "The steps of all fits together, which schedules then run over.", low=1
     )
+    budget_minutes: float | None = setting(None, "Likewise, their time.", above=0)
     keep_best: bool = setting(False, "A fit ends with its best policy. See `callbacks.KeepBest`.")
     gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
     bootstrap_truncated: bool = setting(

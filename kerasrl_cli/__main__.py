@@ -32,6 +32,7 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument("env", nargs="?", help=f"{_ENV}; a preset has its own")
     train.add_argument("--out", required=True, help="the directory of this run")
     train.add_argument("--steps", type=float, help="in all; a larger number extends the run")
+    train.add_argument("--minutes", type=float, help="likewise; with both, the first ends the run")
     train.add_argument("--seed", type=int, help="default: 0")
     train.add_argument(
         "--set",
@@ -56,6 +57,7 @@ def parser() -> argparse.ArgumentParser:
         "directory of a run or an export, or module:function for a rule",
     )
     compare.add_argument("--steps", type=float, help="of each training")
+    compare.add_argument("--minutes", type=float, help="of each training")
     compare.add_argument("--seeds", type=int, default=5, help="default: 5")
     compare.add_argument("--episodes", type=int, default=20, help="that score a run; default: 20")
     compare.add_argument("--out", help="a directory, so that the same command does what remains")

@@ -21,7 +21,7 @@ import kerasrl  # isort: skip  # first: it loads TensorFlow quietly
 import gymnasium as gym
 import keras
 
-from kerasrl.base.settings import Settings, refuse_unknown, whole_number
+from kerasrl.base.settings import Settings, positive_number, refuse_unknown, whole_number
 from kerasrl.envs.adapters.labelled_rows import RowCopies
 from kerasrl.saving import files, identity
 from kerasrl_cli import checking
@@ -99,20 +99,25 @@ def train(options: Namespace) -> None:
     out = Path(options.out).expanduser()
     with _checking():
         preset = _preset(options)
-        env, steps = _env(preset.env), whole_number(preset.steps, "--steps")
+        env, steps, minutes = _env(preset.env), None, options.minutes
+        if minutes is None or options.steps is not None:
+            steps = whole_number(preset.steps, "--steps")
+        if minutes is not None:
+            positive_number(minutes, "--minutes")
         for flag, count in (("--num-envs", preset.num_envs), ("--workers", options.workers)):
             if count is not None:
                 whole_number(count, flag)
         every = whole_number(options.checkpoint_every, "--checkpoint-every")
         settings = _settings(options)
         if options.agent.lower() == "auto":
-            settings = {"num_envs": options.num_envs} | settings | {"env": env, "steps": steps}
+            asked = {"env": env, "steps": steps, "minutes": minutes}
+            settings = {"num_envs": options.num_envs} | settings | asked
         agent = preset.agent(**settings)
         with agent.open(env):  # an env that does not fit is refused ahead of another run's
             checkpoint = kerasrl.callbacks.Checkpoint(out / "checkpoints", every)
     claim, log = _Claim(out, preset.env), keras.callbacks.CSVLogger(out / "log.csv", append=True)
     num_envs = options.num_envs or (None if agent.config.num_envs else preset.num_envs)
-    how = {"num_envs": num_envs, "workers": options.workers}
+    how = {"num_envs": num_envs, "workers": options.workers, "minutes": minutes}
     with _leaving_no_folder(checkpoint.directory) as is_new:
         try:
             agent.fit(env, steps, callbacks=[log, claim, checkpoint], **how)
@@ -143,7 +148,8 @@ def _is_earlier(path: Path, agent: kerasrl.Agent, began_at: tuple[int, int] | No
 
 
 def compare(options: Namespace) -> int:
-    how = {name: getattr(options, name) for name in ("seeds", "episodes", "processes", "verify")}
+    names = "minutes", "seeds", "episodes", "processes", "verify"
+    how = {name: getattr(options, name) for name in names}
     with _checking():
         if len(set(options.candidates)) < len(options.candidates):
             raise ValueError("A candidate is named twice. Name each once.")
@@ -234,9 +240,11 @@ def _preset(options: Namespace) -> kerasrl.presets.Preset:
     refuse_unknown([name], [*kinds, *kerasrl.presets.names()], "kerasrl", "algorithm or preset")
     if name not in kinds:
         return dataclasses.replace(kerasrl.presets.load(name), **given)
-    if not {"env", "steps"} <= set(given):
-        raise ValueError(f"Give an env and --steps, as in: {options.agent} CartPole-v1 --steps 1e5")
-    return kerasrl.presets.Preset(kinds[name], **given)
+    if "env" not in given or (options.steps, options.minutes) == (None, None):
+        raise ValueError(
+            f"Give an env and --steps or --minutes, as in: {options.agent} CartPole-v1 --steps 1e5"
+        )
+    return kerasrl.presets.Preset(kinds[name], **{"steps": 0} | given)
 
 
 def _env(name: str) -> Any:

@@ -31,7 +31,8 @@ class BC(Agent):
             yield "BC estimates no value", "gamma bootstrap_truncated tau n_step normalize_rewards"
             yield (
                 "BC takes no env steps",
-                "learning_starts random_steps log_share train_freq gradient_steps budget keep_best",
+                "learning_starts random_steps log_share train_freq gradient_steps budget keep_best"
+                " budget_minutes",
             )
 
     def build_networks(self, make: Builder) -> None:

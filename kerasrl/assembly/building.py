@@ -65,6 +65,10 @@ class Assembly:
         self.settled, self.origins, self.reason = choice.settings, ("auto",), choice.reason
         self.model.config = config.changed({}, set(config.given) - choice.settings.keys())
 
+    @property
+    def chooses_class(self) -> bool:
+        return bool(self._others)
+
     def kind_named(self, algorithm: str | None) -> type[keras.Model]:
         """The class that this agent can be for a file of that algorithm, which may be its own.
 

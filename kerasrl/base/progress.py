@@ -19,7 +19,7 @@ _COUNTERS: tuple[str, ...] = (
     "learned_at",
     "observed_at",
 )
-_COUNTERS += ("restarted_at", "uncounted", "warm_up_at")
+_COUNTERS += ("restarted_at", "uncounted", "warm_up_at", "milliseconds")
 
 
 @dataclasses.dataclass
@@ -36,6 +36,7 @@ class Progress:
     restarted_at: int = 0  # `steps` when the schedules began
     uncounted: int = 0  # steps that no fit was asked for, which the next one takes as its first
     warm_up_at: int = 0  # `steps` when the random actions began
+    milliseconds: int = 0  # of training. Only a fit that follows the clock counts them
     noise_scale: float = 0.0
     fit_began_at: int = 0  # or the first of the fits that share a `budget`
     stops_at: int = 0  # no training step beyond it may be asked for yet

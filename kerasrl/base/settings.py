@@ -75,6 +75,13 @@ def whole_number(value: Any, name: str, low: int = 1) -> int:
     return count
 
 
+def positive_number(value: object, name: str) -> float:
+    number = _coerce(value, float)
+    if number is _MISMATCH or not 0 < number < math.inf:
+        raise ValueError(f"`{name}` must be a number above 0, but got {value!r}.")
+    return number
+
+
 # What other libraries call our settings.
 _OTHER_NAMES = {
     "lr": "learning_rate",

@@ -17,7 +17,7 @@ _NAME = re.compile(r"checkpoint-(\d{12})\.zip")
 class Checkpoint(Callback):
     """Saves everything that a run needs to go on. The same `fit` call then does what remains.
 
-    With this callback, `steps` is the total for the directory.
+    With this callback, `steps` or `minutes` is the total for the directory.
 
     Args:
         directory: Where the checkpoints of this one run are kept.

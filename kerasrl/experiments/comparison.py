@@ -26,6 +26,7 @@ from kerasrl.experiments.schedule import Schedule
 from kerasrl.policies.players import RANDOM, Playable
 from kerasrl.rollouts.playing import Trial
 from kerasrl.saving import files
+from kerasrl.training.budget import Length
 
 
 def compare(
@@ -33,6 +34,7 @@ def compare(
     env: Source,
     steps: int | None = None,
     *,
+    minutes: float | None = None,
     seeds: int | Iterable[int] = 5,
     episodes: int = 20,
     directory: files.PathLike | None = None,
@@ -55,6 +57,7 @@ def compare(
             To score as it is: whatever `evaluate` takes.
         env: Whatever `fit` takes.
         steps: Of each training.
+        minutes: Likewise. With both, the first to run out ends a training.
         seeds: How many, or which.
         episodes: That score each run. They are the same for all candidates on a seed.
         directory: Keeps finished runs and checkpoints, so that the same call does what remains.
@@ -68,25 +71,29 @@ def compare(
             reproduced all of its steps. False is your word that the env and your code are the same.
         verbose: 0 is silent, and 1 prints a line for each training.
     """
-    named = _named(candidates, functools.partial(auto, env, steps or 0, num_envs=num_envs))
+    length = Length.checked(steps, minutes)
+    bound_auto = functools.partial(auto, env, steps, num_envs=num_envs, minutes=minutes)
+    named = _named(candidates, bound_auto)
     chosen = _seeds(seeds)
     trains = any(isinstance(candidate, Factory) for candidate in named.values())
-    if trains and steps is None:
-        raise ValueError("Say how long to train: `compare(candidates, env, steps)`.")
-    if not trains and (steps, num_envs, directory) != (None, None, None):
+    if trains and not length:
+        raise ValueError("Say how long to train: `compare(candidates, env, steps)`, or `minutes=`.")
+    if not trains and (length or (num_envs, directory) != (None, None)):
         warnings.warn(
-            "Every candidate is a fixed policy, so `steps`, `num_envs` and `directory` do nothing.",
+            "Every candidate is a fixed policy, so `steps`, `minutes`, `num_envs` and `directory` "
+            "do nothing.",
             stacklevel=2,
         )
     trial = Trial.checked(episodes, None, True, max_episode_steps, info_keys)
     terms = Terms(
-        _optional(steps, "steps"),
+        length.steps,
         trial.episodes,
         _optional(evaluation_seed, "evaluation_seed", low=0),
         _optional(num_envs, "num_envs"),
         trial.step_cap,
         tuple(trial.info_keys),
         keras.config.dtype_policy().name,
+        length.minutes,
     )
     count = affordable() if processes is None else whole_number(processes, "processes", low=0)
     factories = {n: _checked(n, c, not count) for n, c in named.items() if isinstance(c, Factory)}

@@ -35,6 +35,10 @@ def origin_of(agent: Agent) -> Origin:
         unknown = "hindsight calls the env's own functions"
     if kind.__module__.partition(".")[0] not in _KNOWN or any(map(vars(agent).get, _HOOKS)):
         unknown = f"{kind.__name__} has code of your own"
+    if config.budget_minutes and "auto" in assembly.origins:  # whose choice follows a clock
+        asked = {name: described[name] for name in (*sorted(config.given), "budget")}
+        how_long = config.budget_minutes, assembly.chooses_class or kind.__name__
+        return Origin(digest([identity.essential(asked), how_long]), unknown)
     layers = [each for each in keras.tree.flatten(values) if isinstance(each, keras.Layer)]
     found = [kind.__name__, agent.dtype_policy.name, sorted(config.given)]
     found += [identity.essential(described), [layer.get_weights() for layer in layers]]

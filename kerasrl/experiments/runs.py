@@ -1,6 +1,7 @@
 """One candidate on one seed: trained if it is a factory, and then scored."""
 
 import dataclasses
+import math
 import time
 import traceback
 import warnings
@@ -36,6 +37,7 @@ class Terms:
     max_episode_steps: int | None
     info_keys: tuple[str, ...]
     dtype_policy: str
+    minutes: float | None = None
 
 
 @dataclasses.dataclass
@@ -115,11 +117,14 @@ class Run:
                 raise RuntimeError(OTHER_AGENT)
             scratch = self.scratch if outcome.origin == self.origin else None
             callbacks = [clock := _Clock(scratch and scratch / "cpu_seconds", began), tape]
-            if scratch and (terms.steps or 0) > CHECKPOINT_EVERY:
+            if scratch and (terms.steps or math.inf) > CHECKPOINT_EVERY:
                 callbacks.append(Checkpoint(scratch, CHECKPOINT_EVERY, keep=1))
-            logs = agent.fit(
-                self.env, terms.steps, num_envs=terms.num_envs, callbacks=callbacks, verbose=0
-            ).history
+            length, own = (terms.steps, terms.minutes), agent.config
+            is_own = (own.budget, own.budget_minutes) == length and not agent.progress.steps
+            # An `auto` agent's own budget also counts the time that it took to choose.
+            steps, minutes = (None, None) if is_own else length
+            how: State = {"num_envs": terms.num_envs, "callbacks": callbacks, "verbose": 0}
+            logs = agent.fit(self.env, steps, minutes=minutes, **how).history
         outcome.steps, outcome.training_returns = (
             list(map(float, logs[key])) for key in ("steps", "return")
         )

@@ -127,7 +127,7 @@ _FORMAT_1: dict[str, State] = {
     "Variance": {"bound": None, "penalty": 0.1, "rate": 0.005, "damping": 1.0},
 }
 _FORMAT_1["Config"] |= {"lossless_observations": False, "budget": None, "keep_best": False}
-_FORMAT_1["Config"] |= {"bootstrap_truncated": True}
+_FORMAT_1["Config"] |= {"bootstrap_truncated": True, "budget_minutes": None}
 _FORMAT_1["MADDPG.Config"] |= {"plain": tuple(map(_a, _PLAIN)), "parts": ()}
 _FORMAT_1["GraphMADDPG.Config"] |= {"share_parameters": True}
 _IN_0_1: dict[str, State] = {
@@ -175,7 +175,7 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
     return state | {
         "settings": _settings(kind, settings),
         "identity": {name: value for name, value in described.items() if name not in settings},
-        "progress": {"restarted_at": 0} | state["progress"],
+        "progress": {"restarted_at": 0, "milliseconds": 0} | state["progress"],
         "head_start": 0,
         "kept": {},
         "rates_at_start": state.get("rates_at_start", {}),

@@ -30,7 +30,8 @@ class EnvLoop(Loop):
     """One Keras batch is one cycle: the steps up to the next round of updates, and that round.
 
     Rounds fall at fixed step counts. Epochs, cycles and callback intervals only cut the
-    collecting into pieces, so none of them changes what is learned.
+    collecting into pieces, so none of them changes what is learned. In a timed fit, a batch is a
+    slice of the time.
     """
 
     budget: Budget  # set before it starts
@@ -70,7 +71,7 @@ class EnvLoop(Loop):
     def prepare(self, feed: Feed) -> int:
         """Traces the update. Returns the cycles in each epoch."""
         self.feed, self._stride = feed, max(feed.period, self.collector.count)
-        self._cycles_per_epoch = -(-self.budget.length // (self.budget.epochs * self._stride))
+        self._cycles_per_epoch = self.budget.cycles(self._stride)
         for extension in self._inputs.extensions:
             extension.on_rounds(self._stride, feed.updates_per_round)
         self._trace()
@@ -87,7 +88,8 @@ class EnvLoop(Loop):
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         super().on_epoch_begin(epoch)
-        self._epoch_end, self._cycles = self.budget.begin(epoch), itertools.count(1)
+        self.budget.begin(epoch)
+        self._cycles = itertools.count(1)
         self._began = time.perf_counter(), self.progress.steps
         if self.keeper:
             self.keeper.begin(self.budget.end)
@@ -111,7 +113,7 @@ class EnvLoop(Loop):
 
     def _keep_up(self) -> None:
         if self.keeper:
-            self.keeper.keep_up(is_warming_up=self.feed.mode()[0] == "random")
+            self.keeper.keep_up(self.budget.end, is_warming_up=self.feed.mode()[0] == "random")
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         self.means.expect(self.copies.reported_figures)
@@ -138,7 +140,7 @@ class EnvLoop(Loop):
                 warnings.warn(
                     f"Nothing has been learned yet: the first update is due at step "
                     f"{self.feed.next_round():,}, and {self.progress.steps:,} are done. Call `fit` "
-                    "again, or with more steps.",
+                    "again, or for longer.",
                     stacklevel=2,
                 )
             self._warn_of_missing_figures()
@@ -156,11 +158,9 @@ class EnvLoop(Loop):
             )
 
     def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
-        progress, cycle = self.progress, next(self._cycles)
-        goal = self._epoch_end
-        if cycle < self._cycles_per_epoch:
-            goal = min(goal, self.feed.next_round(), progress.steps + self._stride)
-        while progress.steps < goal and not self.diverged:
+        progress, within = self.progress, next(self._cycles) / self._cycles_per_epoch
+        soonest = min(self.feed.next_round(), progress.steps + self._stride)
+        while progress.steps < (goal := self.budget.goal(within, soonest)) and not self.diverged:
             self._advance(goal)
             if self.model.stop_training:
                 break
@@ -175,6 +175,7 @@ class EnvLoop(Loop):
             self._play_off()
         else:
             self._train(goal)
+        self.budget.keep_up()
         self._keep_up()
         for callback in self._periodic:
             if self.progress.steps // callback.interval > before // callback.interval:
@@ -278,7 +279,7 @@ class EnvLoop(Loop):
                 update = self._by_batch_size.get(block["weight"].shape[1])
                 update = update or self._compiled_for({k: rows[0] for k, rows in block.items()})
                 outcome = self.learn(update, block)
-                if outcome.halted or self.diverged:
+                if outcome.halted or self.diverged or self.budget.is_out_of_time():
                     break
         self.collector.use("explore")  # whose weights these are, even during `random_steps`
         self.collector.load(outcome.weights)

@@ -1,11 +1,13 @@
 """Loops with no env: updates on a dataset's batches, or on logs in the replay."""
 
+import math
 import weakref
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
+from kerasrl.base.stopwatch import Stopwatch
 from kerasrl.base.types import Tensors
 from kerasrl.callbacks.base import Callbacks
 from kerasrl.config import OffPolicyConfig
@@ -16,6 +18,7 @@ from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training.learner import Learner
 from kerasrl.training.loop import Loop
+from kerasrl.training.timed import SLICE
 
 _NOT_FOR_THE_UPDATE = ("slot", "replay")
 _UPDATES_PER_CALL = 32
@@ -24,13 +27,43 @@ _UPDATES_PER_CALL = 32
 _forms: weakref.WeakKeyDictionary[Store, Arrays] = weakref.WeakKeyDictionary()
 
 
-class _DataLoop(Loop):
-    """With no steps to count, schedules run their course over this fit's updates."""
+class Pace:
+    """How long a fit on data is. With a time and no count, a batch of Keras's is a slice of it."""
 
-    def __init__(self, learner: Learner, callbacks: Callbacks, updates_per_epoch: int = 0) -> None:
-        """`updates_per_epoch` is 0 or less if it is not known."""
+    def __init__(
+        self,
+        updates: int | None = None,
+        epochs: range = range(1),
+        minutes: float | None = None,
+        stopwatch: Stopwatch | None = None,
+    ) -> None:
+        """`updates` are those of each epoch."""
+        self._epochs, self._stopwatch = epochs, stopwatch or Stopwatch()
+        self._seconds = 60 * minutes if minutes else math.inf
+        self.is_sliced = bool(minutes) and updates is None
+        self.batches = updates or 0  # in each epoch, or 0 or less if that is not known
+        if self.is_sliced:
+            self.batches = math.ceil(self._seconds / max(len(epochs), 1) / SLICE)
+
+    def of_batches(self, epoch: int, done: int) -> float:
+        """The share of the fit that is over after that many batches of an epoch."""
+        within = min(done / self.batches, 1.0) if self.batches > 0 else 0.0
+        return (epoch + within) / self._epochs.stop
+
+    def of_time(self) -> float:
+        first = self.of_batches(self._epochs.start, 0)
+        return min(first + (1 - first) * self._stopwatch.seconds / self._seconds, 1.0)
+
+
+class _DataLoop(Loop):
+    """With no steps to count, schedules run their course over this fit's updates or its time."""
+
+    def __init__(self, learner: Learner, callbacks: Callbacks, pace: Pace) -> None:
         super().__init__(learner, callbacks)
-        self.updates_per_epoch = updates_per_epoch
+        self._pace = pace
+
+    def learn_once(self, iterator: Iterator[Tensors]) -> None:
+        raise NotImplementedError
 
     def on_train_begin(self, logs: object = None) -> None:
         super().on_train_begin()
@@ -38,28 +71,36 @@ class _DataLoop(Loop):
 
     def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
         super().on_epoch_begin(epoch)
-        self._epoch, self._first_update = epoch, self.progress.updates
+        self._epoch, self._done = epoch, 0
 
     def close(self) -> None:
         self.progress.on_data = None
 
-    def advance(self) -> None:
+    def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
+        pace, done = self._pace, self._done
+        self._done += self.updates_per_call
+        if pace.is_sliced:
+            while pace.of_time() < pace.of_batches(self._epoch, self._done) and not self.diverged:
+                self._advance(pace.of_time(), iterator)
+        else:
+            self._advance(max(pace.of_batches(self._epoch, done), pace.of_time()), iterator)
+            self.model.stop_training |= pace.of_time() == 1
+        return self.batch_logs() | {"updates": self.progress.updates}
+
+    def _advance(self, share: float, iterator: Iterator[Tensors]) -> None:
         self.stop_if_interrupted()
-        done, planned = self.progress.updates - self._first_update, self.updates_per_epoch
-        within = min(done / planned, 1.0) if planned > 0 else 0.0
-        self.progress.on_data = (self._epoch + within) / self.params["epochs"]
+        self.progress.on_data = share
         if isinstance(self.store, Replay):
-            self.store.shorten_returns(self.progress.fraction)
+            self.store.shorten_returns(share)
         self.report_progress()
+        self.learn_once(iterator)
 
 
 class DatasetLoop(_DataLoop):
     """One update for each batch of a dataset."""
 
-    def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
-        self.advance()
+    def learn_once(self, iterator: Iterator[Tensors]) -> None:
         self.update(tf.nest.map_structure(self._joined, next(iterator)))
-        return self.batch_logs() | {"updates": self.progress.updates}
 
     def _joined(self, rows: tf.Tensor) -> tf.Tensor:
         """Keras splits a dataset's batches over the replicas. The update does that itself."""
@@ -114,21 +155,18 @@ class LogsLoop(_DataLoop):
 
     store: Replay
 
-    def __init__(self, learner: Learner, callbacks: Callbacks, updates: int | None) -> None:
-        """`updates` in each epoch. None is one pass."""
-        super().__init__(learner, callbacks)
+    def __init__(self, learner: Learner, callbacks: Callbacks, pace: Pace) -> None:
+        """An epoch with no length is one pass."""
+        super().__init__(learner, callbacks, pace)
         assert isinstance(learner.config, OffPolicyConfig)
         self._batch_size = learner.config.batch_size
-        self.updates_per_epoch = updates or -(-len(self.store) // self._batch_size)
+        pace.batches = pace.batches or -(-len(self.store) // self._batch_size)
         example = example_of(self.store, self._batch_size)
-        most = block_length(example, _UPDATES_PER_CALL)
-        self._update = self.compiled(example, most)
-        # Keras would count a last, shorter call in full.
-        fitting = (n for n in range(1, most + 1) if self.updates_per_epoch % n == 0)
-        self.updates_per_call = max(fitting)
+        self._length = block_length(example, _UPDATES_PER_CALL)
+        self._update = self.compiled(example, self._length)
+        if not pace.is_sliced:  # Keras would count a last, shorter call in full
+            fitting = (n for n in range(1, self._length + 1) if pace.batches % n == 0)
+            self._length = self.updates_per_call = max(fitting)
 
-    def train_function(self, iterator: Iterator[Tensors]) -> dict[str, float]:
-        self.advance()
-        block = self.store.training_block(self.updates_per_call, self._batch_size)
-        self.learn(self._update, block)
-        return self.batch_logs() | {"updates": self.progress.updates}
+    def learn_once(self, iterator: Iterator[Tensors]) -> None:
+        self.learn(self._update, self.store.training_block(self._length, self._batch_size))

@@ -53,8 +53,8 @@ class Run:
         with contextlib.ExitStack() as stack:
             if self._saved and not (progress.steps or progress.updates):
                 state, source = self._saved[-1]
-                own = self._model.config.budget  # a larger one extends the run
-                settings = state["settings"] | ({"budget": own} if own else {})
+                own = self._budgets()  # a larger one extends the run
+                settings = state["settings"] | (own if any(own.values()) else {})
                 algorithm = state["identity"][_ALGORITHM]
                 stack.enter_context(self._trainee.resuming(algorithm, settings, source))
             yield
@@ -65,7 +65,7 @@ class Run:
             loop.collector.keep_journals()
         for state, source in self._saved:
             ours = self._model.config.get_config() | self._identity()
-            saved = state["settings"] | state["identity"] | {"budget": ours["budget"]}
+            saved = state["settings"] | state["identity"] | self._budgets()
             _require_same(saved, ours, source)
         if self._saved:
             self._restore(*self._saved[-1])
@@ -120,6 +120,9 @@ class Run:
             earlier = sum(name.split()[0] == kind for name in found)
             found[f"{kind} {earlier + 1}" if earlier else kind] = callback
         return found
+
+    def _budgets(self) -> State:
+        return {name: getattr(self._model.config, name) for name in ("budget", "budget_minutes")}
 
     def _identity(self) -> State:
         model = self._model

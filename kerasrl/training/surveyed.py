@@ -22,6 +22,7 @@ class Surveyed:
     env: Source
     rows: Arrays | None = None
     returns: Sequence[float] = ()  # of the whole episodes of random play
+    milliseconds: int = 0  # that the choice took, for an agent with a time
 
     def count(
         self, progress: Progress, store: Store, diagnostics: Diagnostics, env: Source
@@ -29,6 +30,7 @@ class Surveyed:
         """Makes them the agent's own first steps. A replay takes the rows, if they are of `env`."""
         is_same = env == self.env if isinstance(env, str) else env is self.env
         progress.steps += self.steps
+        progress.milliseconds += self.milliseconds
         progress.uncounted, progress.learned_at = self.steps, progress.steps
         if is_same:
             diagnostics.add_untrained(self.returns, self.steps)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from kerasrl.base import devices, internals
 from kerasrl.base.settings import warn_unused, whole_number
+from kerasrl.base.stopwatch import Stopwatch
 from kerasrl.callbacks.base import Callbacks, overriding
 from kerasrl.callbacks.progress_bar import ProgressBar
 from kerasrl.distributed.pool import worker_pool
@@ -24,7 +25,7 @@ from kerasrl.replay.feeds import Feed, ReplayFeed
 from kerasrl.rollouts.collector import Collecting, Collector, new_seed
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training import filling
-from kerasrl.training.budget import Budget
+from kerasrl.training.budget import Budget, Length
 from kerasrl.training.device.collector import GraphCollector
 from kerasrl.training.device.loop import DeviceLoop, needs_host
 from kerasrl.training.env_loop import EnvLoop
@@ -33,8 +34,9 @@ from kerasrl.training.keeping.keeper import Keeper
 from kerasrl.training.keras_loop import enter_keras, placeholders
 from kerasrl.training.learner import Trainee
 from kerasrl.training.loop import Loop
-from kerasrl.training.offline import DatasetLoop, LogsLoop
+from kerasrl.training.offline import DatasetLoop, LogsLoop, Pace
 from kerasrl.training.run import Run
+from kerasrl.training.timed import TimedBudget
 from kerasrl.training.validation import Validation
 
 _MOST_TENSOR_COPIES = 16  # in a play-off, where the policy acts for the idle ones too
@@ -53,6 +55,7 @@ class Trainer:
     ) -> None:
         self._trainee, self._model, self._validation = trainee, trainee.model, validation
         self._info_keys, self._verbose, self._stack = info_keys, verbose, contextlib.ExitStack()
+        self._stopwatch = Stopwatch()
         self._given = keras.tree.flatten(callbacks) if callbacks else []
         for each in self._given:
             if not isinstance(each, keras.callbacks.Callback):
@@ -61,7 +64,8 @@ class Trainer:
     def on_env(
         self,
         env: opening.Source,
-        budget: Budget,
+        asked: Length,
+        epochs: int | None = None,
         num_envs: int | None = None,
         workers: int | Workers | None = None,
         opponent: opponents.Opponent = None,
@@ -75,8 +79,7 @@ class Trainer:
                 )
             surveyed = self._trainee.surveyed
             with run.resuming():
-                used = progress.steps + (surveyed.steps if surveyed else 0)
-                budget.remember(model.config.budget, 0 if run.resumes else used)
+                budget = self._budget(asked, epochs, run.resumes)
                 num_envs = self._num_envs(env, num_envs)
                 if workers is None:
                     loop, make_feed = self._here(env, num_envs, run, opponent, logs is not None)
@@ -92,10 +95,11 @@ class Trainer:
                 if surveyed:
                     surveyed.count(progress, loop.store, loop.learner.diagnostics, env)
                 budget.start()
-            if budget.origin + budget.steps_done >= budget.end:
+            if budget.is_finished:
+                given = "minutes" if budget.time() else "steps"
                 print(
                     f"This run of {budget.steps_done:,} steps has already finished. With a "
-                    "`Checkpoint`, `steps` is the total, so ask for more than that to extend it."
+                    f"`Checkpoint`, `{given}` is the total, so ask for more than that to extend it."
                 )
                 model.history = run.history
                 return run.history
@@ -105,7 +109,7 @@ class Trainer:
                 assert isinstance(feed, ReplayFeed)
                 feed.mix_in(logged, model.config.log_share)
             cycles = loop.prepare(feed)
-            last = [ProgressBar(progress.steps, budget.end, self._verbose), run.history]
+            last = [ProgressBar(progress.steps, budget, self._verbose), run.history]
             data = placeholders(model)
             history = enter_keras(loop, data, budget.epoch_numbers, cycles, self._validation, last)
             if self._verbose and (trend := loop.learner.diagnostics.trend()):
@@ -113,7 +117,11 @@ class Trainer:
             return history
 
     def on_data(
-        self, dataset: tf.data.Dataset | None, updates: int | None, epochs: range = range(1)
+        self,
+        dataset: tf.data.Dataset | None,
+        updates: int | None,
+        epochs: range = range(1),
+        minutes: float | None = None,
     ) -> keras.callbacks.History:
         """`updates` in each epoch, on a dataset's batches, or without one on the replay's."""
         learner, model = self._trainee.learner, self._model
@@ -121,27 +129,41 @@ class Trainer:
             if run.opponents:
                 raise ValueError("Leave out `SelfPlay` and `opponent`: a dataset is no game.")
             self._warn_of_env_settings()
+            pace, callbacks = Pace(updates, epochs, minutes, self._stopwatch), self._callbacks(run)
             if dataset is None:
-                loop: Loop = (logged := LogsLoop(learner, self._callbacks(run), updates))
-                dataset, updates = placeholders(model), logged.updates_per_epoch
+                loop: Loop = LogsLoop(learner, callbacks, pace)
+                dataset, updates = placeholders(model), pace.batches
+            elif pace.is_sliced:
+                loop = DatasetLoop(learner, callbacks, pace)
+                dataset, updates = dataset.repeat(), pace.batches
             elif updates is None and dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
                 raise ValueError(
-                    "This dataset is endless. Say how many updates with `steps_per_epoch`."
+                    "This dataset is endless. Say how many updates with `steps_per_epoch`, or for "
+                    "how many `minutes`."
                 )
             else:
-                loop = DatasetLoop(
-                    learner, self._callbacks(run), updates or int(dataset.cardinality())
-                )
+                pace.batches = updates or int(dataset.cardinality())
+                loop = DatasetLoop(learner, callbacks, pace)
             self._enter(loop)
             return enter_keras(loop, dataset, epochs, updates, self._validation, (), self._verbose)
 
     def on_batch(self, batch: Arrays) -> dict[str, float]:
-        loop = DatasetLoop(self._trainee.learner, self._callbacks())
+        loop = DatasetLoop(self._trainee.learner, self._callbacks(), Pace())
         with loop.interrupt, contextlib.ExitStack() as stack:
             if self._model.train_function is None:
                 stack.enter_context(self._model.optimizer.between_fits())
             loop.update(batch)
         return loop.batch_logs()
+
+    def _budget(self, asked: Length, epochs: int | None, resumes: bool) -> Budget:
+        config, progress = self._model.config, self._model.progress
+        whole, surveyed = Length(config.budget, config.budget_minutes), self._trainee.surveyed
+        if not asked:
+            used = progress.steps + (surveyed.steps if surveyed else 0), progress.milliseconds
+            whole.require_more_than(*((0, 0) if resumes else used))
+        if asked.minutes or whole.minutes:
+            return TimedBudget(progress, asked, whole, epochs, self._stopwatch)
+        return Budget(progress, asked, whole, epochs)
 
     @contextlib.contextmanager
     def _running(self, takes_steps: bool) -> Iterator[Run]:
@@ -186,7 +208,8 @@ class Trainer:
         if len(tf.config.list_logical_devices()) > 1:  # a tensor env's rows go there too
             stack.enter_context(devices.beside_weights(model))
         if self._validation:
-            stack.enter_context(self._validation.opened(trainee.open, trainee.policy, loop))
+            parts = trainee.open, trainee.policy, loop, self._stopwatch
+            stack.enter_context(self._validation.opened(*parts))
         stack.callback(loop.close)
 
     def _num_envs(self, env: opening.Source, asked: int | None) -> int | None:

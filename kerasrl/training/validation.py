@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from kerasrl.base.settings import whole_number
+from kerasrl.base.stopwatch import Stopwatch
 from kerasrl.callbacks.base import Callbacks
 from kerasrl.callbacks.stock import monitoring
 from kerasrl.envs.adapters import opponents
@@ -43,10 +44,12 @@ class Validation(keras.callbacks.Callback):
         open: Callable[[Source], contextlib.AbstractContextManager[Copies]],
         policy: TracedPolicy,
         loop: Loop,
+        stopwatch: Stopwatch,
     ) -> Iterator[None]:
-        self._policy, self._loop = policy, loop
+        self._policy, self._loop, self._stopwatch = policy, loop, stopwatch
         with contextlib.ExitStack() as stack:
-            self._copies = {k: stack.enter_context(open(e)) for k, e in self._envs.items()}
+            with stopwatch.paused():
+                self._copies = {k: stack.enter_context(open(e)) for k, e in self._envs.items()}
             for copies in self._copies.values():
                 opponents.seat(self._opponent, copies)
             self._require_table_for_hit_rate(loop.callbacks)
@@ -65,11 +68,12 @@ class Validation(keras.callbacks.Callback):
         if self._loop.diverged:
             logs["val_return"] = math.nan
             return
-        for callback in self._loop.callbacks:
-            callback.on_test_begin({})
-        means = _means(results := self._play())
-        for callback in self._loop.callbacks:
-            callback.on_test_end(dict(means))
+        with self._stopwatch.paused():
+            for callback in self._loop.callbacks:
+                callback.on_test_begin({})
+            means = _means(results := self._play())
+            for callback in self._loop.callbacks:
+                callback.on_test_end(dict(means))
         self._loop.stop_if_interrupted()
         logs.update({f"val_{key}": value for key, value in means.items()})
         for name, figures in results.items():

@@ -74,6 +74,8 @@ class DeviceLoop(EnvLoop):
             store.keep_only_ticks(copies, feed.period)
             size, self._window = feed.period, feed.period
         else:  # few distinct sizes, since each is compiled anew
+            if self.budget.time():  # its steps are not known
+                store.reserve(store.capacity)
             size = min(2 ** math.ceil(math.log2(len(store.successor))), store.capacity)
             self._window = max(_WINDOW, copies)
         self._rows = DeviceStore(store, copies, size)

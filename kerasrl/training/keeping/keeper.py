@@ -39,11 +39,15 @@ class _Search:
     start: int
     end: int
     curve: list[list[float]]  # of earlier fits
-    next_snapshot: int = 0
+    next_stretch: int = 0
     is_planned: bool = False
     stretches: Stretches = dataclasses.field(default_factory=Stretches)
     snapshots: list[_Snapshot] = dataclasses.field(default_factory=list)  # oldest first
     play_off: PlayOff | None = None
+
+    @property
+    def next_snapshot(self) -> int:
+        return self.start + (self.end - self.start) * self.next_stretch // _STRETCHES
 
 
 class Keeper:
@@ -79,11 +83,12 @@ class Keeper:
         if self._search:
             self._search.stretches.add(figures)
 
-    def keep_up(self, is_warming_up: bool) -> None:
+    def keep_up(self, end: int, is_warming_up: bool) -> None:
         """Called whenever steps were taken. It says how far training may go on."""
         if (search := self._search) is None:
             return
-        steps, length = self._progress.steps, search.end - search.start
+        search.end = end  # which moves in a timed fit
+        steps, length = self._progress.steps, end - search.start
         if steps >= search.end:
             self._take_averages()
             return self.settle()
@@ -91,8 +96,7 @@ class Keeper:
             return
         if steps >= search.next_snapshot:
             search.stretches.close(steps)
-            passed = ((steps - search.start + 1) * _STRETCHES - 1) // length
-            search.next_snapshot = search.start + length * (passed + 1) // _STRETCHES
+            search.next_stretch = ((steps - search.start + 1) * _STRETCHES - 1) // length + 1
             if not is_warming_up:  # whose episodes say nothing of the weights
                 self._take_snapshot(search)
         plan_at = search.end - int(self._share * length)
