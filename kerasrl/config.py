@@ -76,6 +76,7 @@ class Config(Settings):
     sends_gradients: ClassVar[bool] = False  # whether workers, if there are any, compute them
     seed: int | None = setting(None, "Fixes weights, noise, sampling and env resets.", low=0)
     num_envs: int | None = setting(None, "Copies that `fit` makes of an id or a function.", low=1)
+    subprocesses: bool = setting(False, "Each of those copies steps in a process of its own.")
     budget: int | None = setting(
         None, "The steps of all fits together, which schedules then run over.", low=1
     )

@@ -32,7 +32,7 @@ class BC(Agent):
             yield (
                 "BC takes no env steps",
                 "learning_starts random_steps log_share train_freq gradient_steps budget keep_best"
-                " budget_minutes",
+                " budget_minutes subprocesses",
             )
 
     def build_networks(self, make: Builder) -> None:

@@ -26,7 +26,7 @@ class TeamConfig(CriticConfig):
     # The groups share one stream of experience, so these cannot differ between them.
     whole_team: ClassVar[tuple[str, ...]] = (
         *("seed", "num_envs", "batch_size", "normalize_rewards", "action_masks"),
-        *("budget", "budget_minutes", "keep_best", "bootstrap_truncated"),
+        *("budget", "budget_minutes", "subprocesses", "keep_best", "bootstrap_truncated"),
         *(
             "buffer_size",
             "learning_starts",

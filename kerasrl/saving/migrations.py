@@ -127,7 +127,7 @@ _FORMAT_1: dict[str, State] = {
     "Variance": {"bound": None, "penalty": 0.1, "rate": 0.005, "damping": 1.0},
 }
 _FORMAT_1["Config"] |= {"lossless_observations": False, "budget": None, "keep_best": False}
-_FORMAT_1["Config"] |= {"bootstrap_truncated": True, "budget_minutes": None}
+_FORMAT_1["Config"] |= {"bootstrap_truncated": True, "budget_minutes": None, "subprocesses": False}
 _FORMAT_1["MADDPG.Config"] |= {"plain": tuple(map(_a, _PLAIN)), "parts": ()}
 _FORMAT_1["GraphMADDPG.Config"] |= {"share_parameters": True}
 _IN_0_1: dict[str, State] = {

@@ -25,6 +25,7 @@ from kerasrl.replay.feeds import Feed, ReplayFeed
 from kerasrl.rollouts.collector import Collecting, Collector, new_seed
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training import filling
+from kerasrl.training.apart import opened_apart
 from kerasrl.training.budget import Budget, Length
 from kerasrl.training.device.collector import GraphCollector
 from kerasrl.training.device.loop import DeviceLoop, needs_host
@@ -231,7 +232,9 @@ class Trainer:
         """Collects in this process, and for a tensor env on its device."""
         progress, trainee = self._model.progress, self._trainee
         first_seed = new_seed(progress.rng("collect"))  # as the collector will draw it
-        copies = self._stack.enter_context(trainee.open(env, num_envs, first_seed))
+        is_apart = self._model.config.subprocesses
+        opener = functools.partial(opened_apart, trainee) if is_apart else trainee.open
+        copies = self._stack.enter_context(opener(env, num_envs, first_seed))
         learner, callbacks = trainee.learner, self._callbacks(run)
         opponents.seat(opponent, copies)
         for make in run.opponents:
@@ -270,6 +273,8 @@ class Trainer:
             raise ValueError(
                 "Leave out `SelfPlay` and `opponent`: with `workers`, each plays its latest self."
             )
+        if "subprocesses" in self._model.config.chosen():
+            warn_unused("subprocesses", "`workers` step the copies")
         trainee = self._trainee
         copies = self._stack.enter_context(trainee.open(env))  # which only show the spaces
         if isinstance(copies, TensorCopies):

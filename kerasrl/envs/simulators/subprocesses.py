@@ -3,7 +3,11 @@
 import contextlib
 import operator
 import signal
+import site
+import sys
+import sysconfig
 import time
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,6 +34,38 @@ def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> VectorEn
     The processes are spawned, since a fork of a process that runs TensorFlow can hang. A script
     therefore needs an `if __name__ == "__main__":` guard. Close the env when you are done.
     """
+    return _Subprocesses(_makers(env, num_envs), "spawn")
+
+
+def as_set_here(env: str | Callable[[], object], num_envs: int) -> VectorEnv:
+    """The same with no need of a guard. The user's own modules travel with their present values."""
+    from joblib.externals.loky import backend  # noqa: F401  # adds a way to start that skips `__main__`
+
+    known = cloudpickle.list_registry_pickle_by_value()
+    own = [each for each in _users_modules() if each.__name__ not in known]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return _Subprocesses(_makers(env, num_envs), "loky")
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _users_modules() -> list[types.ModuleType]:
+    """The Python files that were imported from outside the installed packages."""
+    installed = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if type(module) is types.ModuleType and module.__name__ == name
+        if name.partition(".")[0] not in ("kerasrl", "__main__")
+        if (file := str(vars(module).get("__file__"))).endswith(".py")
+        if not file.startswith(installed)
+    ]
+
+
+def _makers(env: str | Callable[[], Any], num_envs: int) -> list[Callable[[], gym.Env]]:
     make, count = maker_of(env) if isinstance(env, str) else env, whole_number(num_envs, "num_envs")
     if not callable(make):
         raise TypeError(f"Pass an env id or a function that makes an env, not {env!r}.")
@@ -40,18 +76,20 @@ def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> VectorEn
         )
     # Named here, so that the function below does not refer to the package.
     wrap, with_masks = snapshots.SnapshotEnv, mask_method.with_masks
-    makers: list[Any] = [lambda: wrap(with_masks(make()))] * count
-    return _Subprocesses(makers, context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+    return [lambda: wrap(with_masks(make()))] * count
 
 
 class _Subprocesses(AsyncVectorEnv):
     """Can be closed after a copy has died, in a loop of the user's own too."""
 
+    def __init__(self, makers: list[Callable[[], gym.Env]], context: str) -> None:
+        super().__init__(makers, context=context, autoreset_mode=AutoresetMode.SAME_STEP)
+
     @property
     def shared_memory(self) -> bool:
         """Gymnasium reads this once it knows the space. A Sequence or Graph has no fixed size."""
         space = self.single_observation_space
-        return padding.of_space(space, padding.USUAL) is space
+        return padding.of_space(space, padding.USUAL) is space and self.context == "spawn"
 
     @shared_memory.setter
     def shared_memory(self, _: bool) -> None:

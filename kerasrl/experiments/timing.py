@@ -1,0 +1,81 @@
+"""What an env step and an update cost on this machine, and so how many steps fit into a time."""
+
+import dataclasses
+import itertools
+import math
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from kerasrl.base.stopwatch import Stopwatch
+from kerasrl.envs.adapters.copies import Copies
+from kerasrl.experiments.survey.probing import Probe
+from kerasrl.spaces.task import Task
+
+USUAL_WIDTH = 128
+_GLANCE, _MOST_STEPS = 0.05, 200  # the seconds and steps in which an env is timed
+_ROWS = 128  # of a batch
+_PER_PIXEL = 1000  # multiplications, in the usual convolutions
+_PASSES = 14  # of a batch through a network, at the speed of a bare product, in one of SAC's updates
+_SLOW = 1e-3  # seconds a step, from which a message to a subprocess costs little beside it
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    """In seconds."""
+
+    step: float  # of one env copy
+    multiplication: float  # within a product of matrices, on the device that trains
+    cores: int
+    steps_taken: int = 0  # in order to find out
+
+    @classmethod
+    def measured(cls, copies: Copies | None, rng: np.random.Generator) -> Self:
+        """Without `copies`, a step is taken for as dear as a team's or a game's usually is."""
+        from joblib import cpu_count
+
+        step, taken = _step(copies, rng) if copies else (3e-4, 0)
+        return cls(step, _multiplication(), cpu_count(), taken)
+
+    @property
+    def is_slow(self) -> bool:
+        return self.step > _SLOW
+
+    def update(self, task: Task | None, width: int = USUAL_WIDTH) -> float:
+        """One of SAC's. DQN's is a third of that."""
+        leaves = task.leaves if task else []
+        pixels = sum(leaf.column.size for leaf in leaves if leaf.column.side >= 16)
+        inputs = sum(leaf.column.size for leaf in leaves) - pixels + (0 if task else 100)
+        each_row = (inputs + width) * width + pixels * _PER_PIXEL / 4
+        return _PASSES * _ROWS * each_row * self.multiplication
+
+
+def _step(copies: Copies, rng: np.random.Generator) -> tuple[float, int]:
+    """The median, since first steps and resets are often slow. Also the steps that it took."""
+    probe, total, times = Probe(copies), Stopwatch(), list[float]()
+    step = copies.step
+
+    def timed(actions: list[np.ndarray]) -> object:
+        stopwatch, result = Stopwatch(), step(actions)
+        times.append(stopwatch.seconds)
+        return result
+
+    vars(copies)["step"], shape = timed, (copies.count, copies.task.action_size)
+    wishes = (rng.uniform(-1, 1, shape) for _ in range(math.ceil(_MOST_STEPS / copies.count) + 2))
+    try:
+        for done, _ in zip(itertools.count(1), probe.steps_of(wishes, int(rng.integers(2**30)))):
+            if done > 2 and total.seconds > _GLANCE:
+                break
+    finally:
+        del vars(copies)["step"]
+    return float(np.median(times)) / copies.count, probe.steps
+
+
+def _multiplication() -> float:
+    matrix, times = tf.ones([2 * USUAL_WIDTH] * 2), []
+    for _ in range(6):
+        stopwatch = Stopwatch()
+        tf.matmul(matrix, matrix).numpy()
+        times.append(stopwatch.seconds)
+    return min(times) / (2 * USUAL_WIDTH) ** 3
