@@ -1,6 +1,7 @@
 """Chooses an agent from an env's spaces and first steps, the budget, the copies and the device."""
 
-import functools
+import contextlib
+import dataclasses
 import random
 from typing import Any
 
@@ -15,28 +16,33 @@ from kerasrl.agents.sac import SAC
 from kerasrl.assembly.choice import Choice
 from kerasrl.base.progress import Progress
 from kerasrl.base.settings import whole_number
+from kerasrl.base.stopwatch import Stopwatch
 from kerasrl.base.types import State
 from kerasrl.config import Config
 from kerasrl.envs.adapters import opening
 from kerasrl.envs.adapters.info import describe
 from kerasrl.experiments.recipes import TEAM_NUMBERS, Situation, rules
-from kerasrl.experiments.survey.findings import Findings, survey
+from kerasrl.experiments.survey.findings import survey
+from kerasrl.experiments.timing import Costs, Timing
 from kerasrl.multiagent import MAPPO, MATD3
 from kerasrl.spaces.actions import Actions
+from kerasrl.training.budget import Length
 from kerasrl.training.surveyed import Surveyed
 
 
 def auto(
     env: opening.Source,
-    steps: int,
+    steps: int | None = None,
     seed: int | None = None,
     num_envs: int | None = None,
     algorithm: type[Agent] | None = None,
+    *,
+    minutes: float | None = None,
     **settings: Any,
 ) -> Agent:
-    """A built, untrained agent or team that suits `env` and a budget of `steps`.
+    """A built, untrained agent or team that suits `env` and a budget of `steps` or `minutes`.
 
-    It plays up to a tenth of those steps at random, to see what kind of problem it has.
+    It plays up to a tenth of that at random, to see what kind of problem it has.
     `agent.fit(env)` trains for the rest, and `agent.summary()` says what was found and chosen.
 
     Args:
@@ -45,43 +51,53 @@ def auto(
         seed: Fixes weights, noise, sampling and env resets.
         num_envs: The copies to run, in place of its own choice.
         algorithm: The class, such as `kerasrl.SAC`, in place of its own choice.
+        minutes: How long it is to train, in place of `steps` or as well. It then times the env and
+            this machine, and chooses what learns most in that time.
         **settings: Settings of the chosen class, in place of its own choices.
     """
-    steps, info = whole_number(steps, "steps"), describe(env)
+    stopwatch, length = Stopwatch(), Length.checked(steps, minutes)
+    if not length:
+        raise ValueError("Say how long to train: `auto(env, steps)` or `auto(env, minutes=...)`.")
+    info = describe(env)
     if num_envs is not None:
         settings["num_envs"] = num_envs = whole_number(num_envs, "num_envs")
     settings |= {} if seed is None else {"seed": seed}
     if algorithm is not None:
         _require_trainable(algorithm)
-    situation = functools.partial(
-        Situation, info, steps, num_envs or info.copies, bool(tf.config.get_visible_devices("GPU"))
-    )
-    found, is_surveyed = Findings(), info.task and not (info.is_table or info.is_game)
-    (algorithm or _class_for(situation(), settings)[0]).Config(**settings)  # before any step
-    if is_surveyed:
-        found = _surveyed(env, steps, algorithm, settings)
-    given = situation(found)
+    on_gpu = bool(tf.config.get_visible_devices("GPU"))
+    given = Situation(info, length.steps or 1, num_envs or info.copies, on_gpu)
+    (algorithm or _class_for(given, settings)[0]).Config(**settings)  # before any step
+    is_surveyed = bool(info.task) and not (info.is_table or info.is_game)
+    given = _looked_into(env if is_surveyed else None, given, length, algorithm, settings)
+    found = given.found
     kind, why = (algorithm, "as asked") if algorithm else _class_for(given, settings)
     choice = choose(kind, why, given, settings)
     agent = kind(**choice.settings, **settings)
     others = [] if algorithm or not is_surveyed or given.is_crowd else [DQN, SAC, PPO]
     why = "as the file has it"
     agent._assembly.note_choice(choice, [choose(k, why, given, settings) for k in others])
-    if found.steps:
-        agent._assembly.surveyed = Surveyed(found.steps, env, found.rows, found.returns)
     if agent.config.recurrent and "recurrent" not in settings:
         print(
             "The observation hides something, so this agent has a memory. Play it with "
             "`agent.player()`, or forbid the memory with `recurrent=False`."
         )
     with agent.open(env):
-        return agent
+        spent = int(1000 * stopwatch.seconds) if length.minutes else 0
+    if found.steps or spent:
+        agent._assembly.surveyed = Surveyed(found.steps, env, found.rows, found.returns, spent)
+    return agent
 
 
 def choose(kind: type[Agent], why: str, given: Situation, users: State) -> Choice:
     """With the settings that `kind` has, and that the user left to us."""
-    head = f"Chosen for {given.steps:,} steps"
-    head += f", {given.found.steps:,} of which went on a survey" * bool(given.found.steps)
+    timing, looked = given.timing, given.found.steps
+    length = Length(timing.most_steps, timing.minutes) if timing else Length(given.steps)
+    spent = (
+        f", with a survey of {looked:,} steps"
+        if timing
+        else f", {looked:,} of which went on a survey"
+    )
+    head = f"Chosen for {length}{spent * bool(looked)}"
     lines, ours, free = [f"{head}: {kind.__name__}, {why}."], State(), kind.Config.defaults()
     for said, settings in rules(kind, given):
         own = {k: v for k, v in settings.items() if k in free and k not in users}
@@ -125,17 +141,36 @@ def _suitable(given: Situation) -> list[tuple[type[Agent], str]]:
     )
     if given.is_noisy:
         return [(PPO, "since the reward is mostly noise, which a replay would learn"), replaying]
+    if given.timing and given.timing.is_cheap and given.suits_rollouts:
+        return [(PPO, "since new steps cost far less than replaying old ones"), replaying]
     return [replaying, (PPO, "for the settings that were given")]
 
 
-def _surveyed(env: opening.Source, steps: int, kind: type[Agent] | None, users: State) -> Findings:
+def _looked_into(
+    env: opening.Source, given: Situation, length: Length, kind: type[Agent] | None, users: State
+) -> Situation:
+    """With the survey's findings and any timing. An `env` of None is not played."""
     config = Config(**{k: v for k, v in users.items() if k in Config.defaults()})
-    seed = random.getrandbits(31) if config.seed is None else config.seed
+    progress = Progress(random.getrandbits(31) if config.seed is None else config.seed)
     may_narrow = kind is None or "typical_actions" in kind.Config.defaults()
     expected = opening.Expected(config.action_masks, limits=config.limits)
-    with opening.Opener(opening.as_copies).opened(env, None, expected) as copies:
+    opened = opening.Opener(opening.as_copies).opened(env, None, expected)
+    with contextlib.nullcontext() if env is None else opened as copies:
+        steps, timed = given.steps, 0
+        if length.minutes:
+            costs = Costs.measured(copies, progress.rng("timing"))
+            may_copy = given.copies is None and env is not None and not opening.is_shared(env)
+            may_copy &= users.get("subprocesses", True) and not given.has_goals
+            timing = Timing(length.minutes, costs, given.env.task, may_copy, length.steps)
+            given, timed = dataclasses.replace(given, timing=timing), costs.steps_taken
+            steps = timing.steps(1) // (2 * timing.processes)  # the survey has one core
+        if copies is None:
+            return given
         may_narrow &= "typical_actions" not in users
-        return survey(copies, steps, Progress(seed).rng("survey"), may_narrow)
+        found = survey(copies, steps, progress.rng("survey"), may_narrow)
+        return dataclasses.replace(
+            given, found=dataclasses.replace(found, steps=found.steps + timed)
+        )
 
 
 def _require_trainable(algorithm: object) -> None:

@@ -14,7 +14,8 @@ from kerasrl.base.types import State
 from kerasrl.config import ClippedConfig, OffPolicyConfig
 from kerasrl.envs.adapters.info import EnvInfo
 from kerasrl.experiments.survey.findings import Findings
-from kerasrl.exploration import HeldEpsilonGreedy, HeldGaussian, HeldSampling
+from kerasrl.experiments.timing import GREEDY, ON_POLICY, USUAL_WIDTH, Timing
+from kerasrl.exploration import EpsilonGreedy, HeldEpsilonGreedy, HeldGaussian, HeldSampling
 from kerasrl.multiagent import MADDPG, parts
 from kerasrl.options import RND, FrameStack
 from kerasrl.replay.relabelling import ACHIEVED, DESIRED
@@ -28,6 +29,7 @@ SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of
 SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many places
 NOISY = 0.65  # of the reward's variance, unexplained
 FEW_STEPS = 10  # in an episode, which is then no sample of a longer task
+FEW_VALUES = 4  # in an action
 LONG_WAIT = 30  # steps, well past what a few-step return spans
 
 Rule = tuple[str, State]  # what was found, in words, and the settings that follow from it
@@ -40,6 +42,20 @@ class Situation:
     copies: int | None  # None if they are ours to choose
     on_gpu: bool
     found: Findings = dataclasses.field(default_factory=Findings)
+    timing: Timing | None = None  # if there is a time, which `steps` is then an estimate for
+
+    def planned_for(self, kind: type[Agent]) -> "Situation":
+        if self.timing is None:
+            return self
+        has_replay = issubclass(kind.Config, OffPolicyConfig)
+        updates = ON_POLICY if not has_replay else GREEDY / 4 if kind.is_greedy else 1
+        apart = self.timing.processes
+        copies = self.copies or (apart if apart > 1 else None)
+        return dataclasses.replace(self, steps=self.timing.steps(updates), copies=copies)
+
+    def early(self, share: float, steps: int) -> float:
+        """That share of the run. A timed one should be good early, so there at most these steps."""
+        return min(share, steps / self.steps) if self.timing else share
 
     def running(self, most: int) -> int:
         """Copies share the cost of acting, but each should play many episodes."""
@@ -76,12 +92,20 @@ class Situation:
         return sum(spaces.flatdim(s) if s.is_np_flattenable else TEAM_NUMBERS + 1 for s in seen)
 
     @property
+    def suits_rollouts(self) -> bool:
+        """A rollout forgets a rare reward, and its gradient's noise grows with the action's size."""
+        values = self.env.task.actions.continuous_size if self.env.task else 0
+        is_rare = self.found.reward_is_far or self.found.wait > LONG_WAIT or self.has_goals
+        return 0 < values <= FEW_VALUES and not is_rare
+
+    @property
     def is_noisy(self) -> bool:
         return self.found.reward_noise > NOISY and not self.found.memory
 
 
 def rules(kind: type[Agent], given: Situation) -> Iterator[Rule]:
     """Later ones overrule earlier ones. They may name settings that `kind` lacks."""
+    given = given.planned_for(kind)
     yield "", {"budget": given.steps, "keep_best": not given.env.is_table}
     if given.env.task is None:
         yield "", _for_team(given) if issubclass(kind, MADDPG) else given.making(8)
@@ -95,6 +119,25 @@ def rules(kind: type[Agent], given: Situation) -> Iterator[Rule]:
         else:
             yield _horizon(kind, given)
             yield from _from_survey(kind, given)
+    if given.timing:
+        yield from _for_time(kind, given, given.timing)
+
+
+def _for_time(kind: type[Agent], given: Situation, timing: Timing) -> Iterator[Rule]:
+    yield "", {"budget": timing.most_steps, "budget_minutes": timing.minutes}
+    if given.env.task is None or given.env.is_table or given.env.is_game:
+        return
+    step, update = timing.costs.step, timing.costs.update(timing.task)
+    said = f"A step takes {1000 * step:.2g} ms and a replay update about {1000 * update:.2g} ms"
+    yield f"{said}, so it plans for some {float(f'{given.steps:.2g}'):,.0f} steps.", {}
+    if timing.processes > 1:
+        said = "The env is slow, so each core steps a copy."
+        yield said, {"num_envs": timing.processes, "subprocesses": True}
+    elif timing.costs.is_slow and timing.costs.cores > 1:
+        said = "The env is slow. From an id or a function, with no `num_envs`, each core would"
+        yield f"{said} step a copy.", {}
+    if issubclass(kind, SAC) and timing.width > USUAL_WIDTH:
+        yield "Wider layers cost little beside it.", {"hidden_units": (timing.width,) * 2}
 
 
 def _shared(given: Situation) -> State:
@@ -112,6 +155,9 @@ def _replay(kind: type[Agent], given: Situation) -> State:
     """Updates come in rounds, since each call has a fixed cost. A long run has fewer a step."""
     period, share = (32, np.clip(7500 / given.steps, 1 / 4, 1)) if kind.is_greedy else (16, 1)
     affordable = MOST_UPDATES * (10 if given.on_gpu else 1) / given.steps
+    if given.timing:
+        size, usual = (GREEDY, 1 / 4) if kind.is_greedy else (1, 1)
+        share, affordable = given.timing.updates(max(usual, share), size), np.inf
     is_noisy_net = kind.Config.defaults().get("noisy")
     return {
         **(given.making(8) if kind.is_greedy else given.making(min(given.steps // 15_000, 4) or 1)),
@@ -122,7 +168,8 @@ def _replay(kind: type[Agent], given: Situation) -> State:
         "hindsight": given.has_goals,
         **({"batch_size": 32, "buffer_size": 100_000} if given.has_photographs else {}),
         **(_for_sac(given) if issubclass(kind, SAC) else {}),
-        **(_holding(kind) if given.found.reward_is_far or given.has_goals else {}),
+        **(_less_dithering(given) if issubclass(kind, DQN) and given.timing else {}),
+        **(_holding(kind, given) if given.found.reward_is_far or given.has_goals else {}),
     }
 
 
@@ -141,23 +188,30 @@ def _for_sac(given: Situation) -> State:
     }
 
 
-def _holding(kind: type[Agent]) -> State:
+def _less_dithering(given: Situation) -> State:
+    return {"exploration": EpsilonGreedy(Linear(1.0, 0.02, given.early(0.2, QUICK_START)))}
+
+
+def _holding(kind: type[Agent], given: Situation) -> State:
     """A draw that is kept for many steps gets further than dithering does."""
     settings = kind.Config.defaults()
     if issubclass(kind, DQN):  # one hold can be fatal, so they become rare
-        return {"exploration": HeldEpsilonGreedy(Linear(0.5, 0.001, fraction=0.2))}
+        return {
+            "exploration": HeldEpsilonGreedy(Linear(0.5, 0.001, given.early(0.2, 4 * QUICK_START)))
+        }
     if "log_std_range" in settings:
         return {"exploration": HeldSampling(longest=100)}
     return {"exploration": HeldGaussian(Linear(0.3, 0.05))} if "twin_critics" in settings else {}
 
 
 def _rollouts(kind: type[Agent], given: Situation) -> State:
-    copies = given.running(8)
+    most = 16 if given.timing else 8
+    copies = given.running(most)
     rows = min(max(given.steps // 160, 128), max(2048, 32 * copies))
     length = max(rows // copies, 8)
     if not (issubclass(kind.Config, ClippedConfig) or kind.is_greedy):
-        return given.making(8)  # one update for each rollout, which must stay short
-    return given.making(8) | {
+        return given.making(most)  # one update for each rollout, which must stay short
+    return given.making(most) | {
         **({} if given.has_photographs else {"learning_rate": 1e-3}),
         "rollout_steps": length,
         "batch_size": max(length * copies // (16 if given.is_crowd else 4), 64),
