@@ -92,11 +92,8 @@ def choose(kind: type[Agent], why: str, given: Situation, users: State) -> Choic
     """With the settings that `kind` has, and that the user left to us."""
     timing, looked = given.timing, given.found.steps
     length = Length(timing.most_steps, timing.minutes) if timing else Length(given.steps)
-    spent = (
-        f", with a survey of {looked:,} steps"
-        if timing
-        else f", {looked:,} of which went on a survey"
-    )
+    spent = f", with a survey of {looked:,} steps"
+    spent = spent if timing else f", {looked:,} of which went on a survey"
     head = f"Chosen for {length}{spent * bool(looked)}"
     lines, ours, free = [f"{head}: {kind.__name__}, {why}."], State(), kind.Config.defaults()
     for said, settings in rules(kind, given):
@@ -168,9 +165,8 @@ def _looked_into(
             return given
         may_narrow &= "typical_actions" not in users
         found = survey(copies, steps, progress.rng("survey"), may_narrow)
-        return dataclasses.replace(
-            given, found=dataclasses.replace(found, steps=found.steps + timed)
-        )
+        found = dataclasses.replace(found, steps=found.steps + timed)
+        return dataclasses.replace(given, found=found)
 
 
 def _require_trainable(algorithm: object) -> None:

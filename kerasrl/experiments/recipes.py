@@ -93,7 +93,7 @@ class Situation:
 
     @property
     def suits_rollouts(self) -> bool:
-        """A rollout forgets a rare reward, and its gradient's noise grows with the action's size."""
+        """A rollout forgets a rare reward, and its gradient is noisier for a large action."""
         values = self.env.task.actions.continuous_size if self.env.task else 0
         is_rare = self.found.reward_is_far or self.found.wait > LONG_WAIT or self.has_goals
         return 0 < values <= FEW_VALUES and not is_rare

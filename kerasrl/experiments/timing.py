@@ -17,9 +17,7 @@ USUAL_WIDTH = 128
 _GLANCE, _MOST_STEPS = 0.05, 200  # the seconds and steps in which an env is timed
 _ROWS = 128  # of a batch
 _PER_PIXEL = 1000  # multiplications, in the usual convolutions
-_PASSES = (
-    14  # of a batch through a network, at the speed of a bare product, in one of SAC's updates
-)
+_PASSES = 32  # one of SAC's updates costs as much as so many bare products of a network's size
 ON_POLICY, GREEDY = 1 / 32, 1 / 3  # what PPO's updates cost a step, and one of DQN's, beside SAC's
 _BESIDE_A_STEP = 2e-5  # seconds
 _AMPLE = 200_000  # steps, with which an on-policy agent learns most small tasks
