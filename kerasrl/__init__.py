@@ -42,6 +42,7 @@ from kerasrl.evaluation.estimating import estimate_return
 from kerasrl.evaluation.scoring import evaluate
 from kerasrl.experiments.choosing import auto
 from kerasrl.experiments.comparison import compare
+from kerasrl.experiments.tuning import tune
 from kerasrl.ops.batch import Batch
 from kerasrl.saving import migrations as _migrations
 from kerasrl.training.diagnostics import TrainingWarning
@@ -99,5 +100,6 @@ __all__ = [
     "presets",
     "replay",
     "schedules",
+    "tune",
     "watch",
 ]

@@ -30,7 +30,7 @@ from kerasrl.networks import ActionDistribution, Actor, Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.policies import export
 from kerasrl.policies.chooser import SingleChooser
-from kerasrl.policies.players import EpisodePlayer
+from kerasrl.policies.players import EpisodePlayer, Playable
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.rollouts import playing
@@ -156,6 +156,10 @@ class Agent(keras.Model):
         actor = getattr(self, "actor", None)
         return actor.policy(observation, mask) if isinstance(actor, Actor) else None
 
+    def imitation_loss(self, batch: Batch, action: tf.Tensor) -> tf.Tensor:
+        """For `imitation`: how far [B] the policy is from flat actions. By default `self.actor`."""
+        return self.actor.policy(batch.observation, batch.mask, True).imitation_loss(action)
+
     def refusal(self, actions: Actions) -> str | None:
         """Why the algorithm cannot take these actions, if it cannot."""
         if self.takes == "bounded" and not actions.bounded:
@@ -275,6 +279,7 @@ class Agent(keras.Model):
         initial_epoch: int = 0,
         opponent: opponents.Opponent = None,
         logs: object = None,
+        baseline: Playable | None = None,
     ) -> keras.callbacks.History:
         """Trains for more `steps` or `minutes`. A further call goes on where this one stopped.
 
@@ -301,6 +306,8 @@ class Agent(keras.Model):
             opponent: For a turn-based game, one that stays fixed, as in `evaluate`. By default the
                 agent plays itself, and is validated against random play.
             logs: Logged episodes, which make up `log_share` of every batch.
+            baseline: A rule of thumb, or any policy that `kerasrl.evaluate` takes. It is logged as
+                `baseline_return`, and the History's `verdict` says whether the agent beats it.
         """
         asked, keys, validation = Length.checked(steps, minutes), playing.names(info_keys), None
         if validation_data is not None:
@@ -321,7 +328,8 @@ class Agent(keras.Model):
             usual = EPOCHS if asked and steps_per_epoch is None else 1
             numbers = range(initial_epoch, usual if epochs is None else epochs)
             data = env if is_dataset else None
-            return trainer.on_data(data, steps_per_epoch, numbers, asked.minutes)
+            with trainer.against(baseline, validation_data, Length(None, minutes), opponent):
+                return trainer.on_data(data, steps_per_epoch, numbers, asked.minutes)
         habits.refuse_bare_data(env)
         if not self.learns_from_play:
             raise TypeError(
@@ -329,7 +337,9 @@ class Agent(keras.Model):
                 "`kerasrl.data.Episodes` to `fit`, and any env as `validation_data`."
             )
         habits.refuse_on_env(steps_per_epoch, initial_epoch)
-        return trainer.on_env(env, asked, epochs, num_envs, workers, opponent, logs)
+        baseline = self._assembly.baseline if baseline is None else baseline
+        with trainer.against(baseline, env, asked, opponent):
+            return trainer.on_env(env, asked, epochs, num_envs, workers, opponent, logs)
 
     @habits.explained
     def evaluate(
@@ -579,6 +589,7 @@ class Agent(keras.Model):
         choice = f"\n{reason}\n{self!r}"
         kept = f"\n{record}" if (record := self._assembly.kept.record) else ""
         kept += f"\n{trend}" if (trend := self._assembly.learner.diagnostics.trend()) else ""
+        kept += f"\n{verdict}" if (verdict := self._assembly.verdict) else ""
         networks = summary.of_networks(type(self).__name__, self._tools)
         (print_fn or print)(networks + choice * bool(reason) + kept)
 
@@ -624,8 +635,10 @@ class Agent(keras.Model):
     def build_layers(self, task: Task) -> None:
         self._require_supported(task.actions)
         self.task = task
-        self.preprocessor = self.config.preprocessor(task.observation_space)
-        make = Builder(self.config, self.preprocessor, task.actions, self.progress.rng("weights"))
+        items, rng = self.config.items_of(task), self.progress.rng("weights")
+        path = items.path if items else None
+        self.preprocessor = self.config.preprocessor(task.observation_space, items=path)
+        make = Builder(self.config, self.preprocessor, task.actions, rng, items)
         host = Host(task, self._tools, make, self.preprocessor)
         extensions = [option.extension(host) for option in self.config.options().values()]
         self.build_networks(make)
@@ -654,7 +667,7 @@ class Agent(keras.Model):
         hooks = inputs.observe, self.choose_action, self.choose_with_state
         noise = getattr(self.config, "exploration", None)
         chooser = SingleChooser(self.task, self.clock, noise, *hooks, self.state_size)
-        for extension in self.extensions:
+        for extension in reversed(self.extensions):  # a memory is first, and goes around the rest
             chooser = extension.chooser(chooser)
         return TracedPolicy(self.task, chooser, self._tools)
 

@@ -13,15 +13,20 @@ from kerasrl.exploration import Noise
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.options import FrameStack, Hindsight, Recurrent
 from kerasrl.options.base import Option
+from kerasrl.options.cost_limit import CostLimit
 from kerasrl.options.curiosity import Curiosity
+from kerasrl.options.imitation import Imitation
 from kerasrl.options.inheritance import Inheritance
 from kerasrl.replay import Replay, Rollout
 from kerasrl.replay.feeds import ReplayFeed, RolloutFeed
 from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.replay.priorities import Prioritized
 from kerasrl.schedules import Schedule
+from kerasrl.spaces import items, tree
 from kerasrl.spaces.columns import Column
+from kerasrl.spaces.items import Items
 from kerasrl.spaces.padding import Limits
+from kerasrl.spaces.task import Task
 from kerasrl.updates.optimizers import Rate
 
 __all__ = [
@@ -41,7 +46,7 @@ BodyName: TypeAlias = Literal["plain", "normalized", "residual"]
 Ranges: TypeAlias = tuple[tuple[float, float], ...]
 OF_A_CRITIC = "critic_learning_rate critic_weight_decay critic_hidden_units share_encoder vf_coef"
 OF_A_CRITIC += " huber_delta"
-_OPTIONS = ("recurrent", "hindsight", "curiosity", "inheritance")  # in the order of their weights
+_OPTIONS = ("recurrent", "hindsight", "curiosity", "inheritance", "imitation")  # as in files
 
 
 def huber_setting() -> float | None:
@@ -65,6 +70,24 @@ def typical_setting() -> Ranges | None:
         needs="values",
         meaning=True,
     )
+
+
+def items_setting() -> str | bool:
+    return setting(
+        False,
+        "The observation's part whose items a choice picks from. True: the only such part.",
+        shapes=True,
+    )
+
+
+def cost_setting() -> float | None:
+    return setting(
+        None, 'The most for the mean total of `info["cost"]` in an episode.', low=0, shapes=True
+    )
+
+
+def imitation_setting() -> Imitation | None:
+    return setting(None, "At first it also learns to act as `fit`'s `baseline` does.", shapes=True)
 
 
 class Config(Settings):
@@ -154,13 +177,24 @@ class Config(Settings):
     def limits(self) -> Limits:
         return Limits(self.max_items, self.max_edges or 4 * self.max_items)
 
+    def items_of(self, task: Task) -> Items | None:
+        if not (name := getattr(self, "items", False)):
+            return None
+        others = {"an `encoder`": self.encoder, "`noisy` layers": getattr(self, "noisy", False)}
+        others["a recurrent cell"] = isinstance(self.recurrent, Recurrent)
+        if found := [what for what, is_on in others.items() if is_on]:
+            raise ValueError(f"`items` has networks of its own, which cannot have {found[0]}.")
+        return items.named(name, task.observation_space, task.actions)
+
     def implied(self) -> State:
         """Defaults that follow from the other settings, in place of the declared ones."""
         return {}
 
-    def preprocessor(self, space: Space, prefix: str = "observation") -> Preprocessor:
+    def preprocessor(
+        self, space: Space, prefix: str = "observation", items: tree.Path | None = None
+    ) -> Preprocessor:
         how = self.normalize_observations, prefix, self.smallest_image, self.lossless_observations
-        return Preprocessor(space, *how)
+        return Preprocessor(space, *how, items)
 
     def unused(self) -> Iterator[tuple[str, str]]:
         if not (self.hidden_units or getattr(self, "critic_hidden_units", None) or self.options()):
@@ -176,6 +210,8 @@ class Config(Settings):
     def options(self) -> dict[str, Option]:
         """Those that are switched on, by the name of their setting."""
         chosen = {name: getattr(self, name, None) for name in _OPTIONS}
+        if (limit := getattr(self, "cost_limit", None)) is not None:
+            chosen["cost_limit"] = CostLimit(limit)
         return {name: value for name, value in chosen.items() if isinstance(value, Option)}
 
     def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:

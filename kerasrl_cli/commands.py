@@ -244,7 +244,8 @@ def _preset(options: Namespace) -> kerasrl.presets.Preset:
         raise ValueError(
             f"Give an env and --steps or --minutes, as in: {options.agent} CartPole-v1 --steps 1e5"
         )
-    return kerasrl.presets.Preset(kinds[name], **{"steps": 0} | given)
+    given.setdefault("steps", 0)
+    return kerasrl.presets.Preset(kinds[name], **given)
 
 
 def _env(name: str) -> Any:

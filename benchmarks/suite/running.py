@@ -15,7 +15,7 @@ import numpy as np
 import kerasrl
 from benchmarks import keeping
 from benchmarks.suite.task import FIRST_EPISODE, Task
-from kerasrl.evaluation.opening import seeded_globals
+from kerasrl.base.seeding import seeded_globals
 
 
 @dataclasses.dataclass(frozen=True)

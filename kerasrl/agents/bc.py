@@ -9,9 +9,8 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.agents.deterministic import imitation_loss
 from kerasrl.base.types import Logs
-from kerasrl.config import OffPolicyConfig, Rate
+from kerasrl.config import OffPolicyConfig, Rate, items_setting
 from kerasrl.networks import Builder
 from kerasrl.ops.batch import Batch
 
@@ -25,6 +24,7 @@ class BC(Agent):
     class Config(OffPolicyConfig):
         learning_rate: Rate = 1e-3
         hidden_units: tuple[int, ...] = (128, 128)
+        items: str | bool = items_setting()
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
@@ -42,7 +42,7 @@ class BC(Agent):
     def train_step(self, batch: Batch) -> Logs:
         with tf.GradientTape() as tape:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
-            errors = imitation_loss(policy, batch.action)
+            errors = policy.imitation_loss(batch.action)
             loss = ops.mean(errors, batch.weight)
         self.minimize(tape, loss, "actor")
         return {"loss": loss, "td_error": errors}

@@ -14,7 +14,6 @@ from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.agents.deterministic import (
     DeterministicConfig,
-    imitation_loss,
     saturation,
     smoothed_target_action,
 )
@@ -86,7 +85,7 @@ class DDPG(Agent):
         if self.config.bc_alpha is not None:
             size = tf.stop_gradient(tf.reduce_mean(tf.abs(loss)))
             loss *= self.config.bc_alpha / tf.maximum(size, 1e-6)
-            loss += imitation_loss(policy, batch.action)
+            loss += policy.imitation_loss(batch.action)
         loss += self.config.logit_penalty * saturation(policy)
         return ops.mean(loss, batch.weight)
 

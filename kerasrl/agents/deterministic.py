@@ -41,14 +41,3 @@ def saturation(policy: ActionDistribution) -> tf.Tensor:
     values, logits = policy.actions.split(policy.outputs)
     excess = None if values is None else tf.nn.relu(tf.abs(values) - _TANH_FLAT_BEYOND)
     return tf.add_n([tf.reduce_mean(tf.square(x), -1) for x in (excess, logits) if x is not None])
-
-
-def imitation_loss(policy: ActionDistribution, action: tf.Tensor) -> tf.Tensor:
-    """[B]: the mean squared error of the values, plus the mean cross-entropy of the choices."""
-    values, choices = policy.actions.split(action)
-    terms = []
-    if values is not None:
-        terms.append(tf.reduce_mean(tf.square(policy.actions.split(policy.mode())[0] - values), -1))
-    if choices is not None:
-        terms.append(-policy.log_prob(action) / len(policy.actions.choice_sizes))
-    return tf.add_n(terms)

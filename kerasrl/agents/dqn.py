@@ -15,13 +15,22 @@ import tensorflow as tf
 from kerasrl import heads, ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation
-from kerasrl.config import BodyName, OffPolicyConfig, Rate, setting
+from kerasrl.config import (
+    BodyName,
+    OffPolicyConfig,
+    Rate,
+    imitation_setting,
+    items_setting,
+    setting,
+)
 from kerasrl.exploration import EpsilonGreedy, Noise
-from kerasrl.networks import Builder, Target
+from kerasrl.networks import ActionDistribution, Builder, Target
 from kerasrl.ops.batch import Batch
+from kerasrl.options import Imitation
 from kerasrl.replay import Prioritized
 from kerasrl.schedules import Linear
 
+_MARGIN = 0.1  # in scaled rewards
 EXPLORATION = EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2))
 IN_GAMES = EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2))  # both seats go on trying odd moves
 
@@ -60,6 +69,8 @@ class DQN(Agent):
         gap_scale: float = setting(
             10.0, "The network learns the gaps to the best action this wide.", low=1, meaning=True
         )
+        items: str | bool = items_setting()
+        imitation: Imitation | None = imitation_setting()
         noisy: bool = setting(
             False, "Explore through learned noise on the dense weights.", shapes=True
         )
@@ -118,6 +129,12 @@ class DQN(Agent):
     def q_of(self, observation: Observation, action: tf.Tensor) -> tf.Tensor:
         outputs = self.outputs(self.q_network, observation, noise=False)
         return self.config.head.value(self.of_action(outputs, action))
+
+    def imitation_loss(self, batch: Batch, action: tf.Tensor) -> tf.Tensor:
+        """DQfD's (arXiv:1704.03732), made smooth: the action must lead the others by a margin."""
+        wide = self.config.head.value(self.wide_outputs(self.q_network, batch.observation))
+        policy = ActionDistribution(self.actions, wide / _MARGIN, mask=batch.mask)
+        return _MARGIN**2 * policy.imitation_loss(action)
 
     def next_outputs(self, batch: Batch) -> tf.Tensor:
         """The target's outputs [B, Z] for the best legal next action."""

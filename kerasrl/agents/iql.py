@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.agents.deterministic import imitation_loss
 from kerasrl.base import replicas
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import CriticConfig, OffPolicyConfig, Rate, setting
@@ -65,7 +64,7 @@ class IQL(Agent):
         weights = self.imitation_weights(advantage, batch.weight)
         with tf.GradientTape() as tape:
             policy = self.actor.policy(batch.observation, batch.mask, training=True)
-            actor_loss = ops.mean(weights * imitation_loss(policy, batch.action), batch.weight)
+            actor_loss = ops.mean(weights * policy.imitation_loss(batch.action), batch.weight)
         self.minimize(tape, actor_loss, "actor")
 
         target = batch.td_target(self.value_network(batch.next_observation))

@@ -12,9 +12,18 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.agent import Agent
 from kerasrl.base.types import Logs, Mask, Observation, Scalar, Tensors
-from kerasrl.config import ClippedConfig, Ranges, Rate, typical_setting
+from kerasrl.config import (
+    ClippedConfig,
+    Ranges,
+    Rate,
+    cost_setting,
+    imitation_setting,
+    items_setting,
+    typical_setting,
+)
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
 from kerasrl.ops.batch import Batch
+from kerasrl.options import Imitation
 
 
 class PPO(Agent):
@@ -32,6 +41,9 @@ class PPO(Agent):
         learning_rate: Rate = 5e-4
         anneal: float = 1.0
         typical_actions: Ranges | None = typical_setting()
+        items: str | bool = items_setting()
+        cost_limit: float | None = cost_setting()
+        imitation: Imitation | None = imitation_setting()
 
     def build_networks(self, make: Builder) -> None:
         self.critic = make.critic(output_gain=1.0)

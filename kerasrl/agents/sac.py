@@ -14,9 +14,19 @@ from kerasrl import heads, ops
 from kerasrl.agent import Agent
 from kerasrl.agents.soft import ExactSoftConfig, SoftPolicy
 from kerasrl.base.types import Logs, Mask, Observation, State
-from kerasrl.config import BodyName, Ranges, delay_setting, setting, typical_setting
+from kerasrl.config import (
+    BodyName,
+    Ranges,
+    cost_setting,
+    delay_setting,
+    imitation_setting,
+    items_setting,
+    setting,
+    typical_setting,
+)
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
+from kerasrl.options import Imitation
 
 
 class SAC(Agent):
@@ -38,6 +48,9 @@ class SAC(Agent):
             None, "Critics learn a distribution, from `heads`.", meaning=True
         )
         typical_actions: Ranges | None = typical_setting()
+        items: str | bool = items_setting()
+        cost_limit: float | None = cost_setting()
+        imitation: Imitation | None = imitation_setting()
 
         def implied(self) -> State:
             """The untrained actor plays typical actions, which uniform ones are not."""

@@ -18,6 +18,7 @@ from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.networks import Target
 from kerasrl.networks.normalizer import Normalizer
+from kerasrl.policies.players import Playable
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.saving import restoring, stored_settings
@@ -25,6 +26,7 @@ from kerasrl.saving.kept import Kept
 from kerasrl.spaces.task import Task
 from kerasrl.training.learner import Learner
 from kerasrl.training.surveyed import Surveyed
+from kerasrl.training.verdict import Verdict
 from kerasrl.updates.compiling import Compilation
 from kerasrl.updates.optimizers import RoleOptimizers
 from kerasrl.updates.rewards import RUNNING_RETURN, BoundedRewardScale, RewardScale
@@ -49,6 +51,8 @@ class Assembly:
         self.origins: tuple[str, ...] = ()  # "auto" and "table", if they chose any setting
         self.reason = ""  # of `auto`'s
         self._others: dict[str, Choice] = {}
+        self.baseline: Playable | None = None  # that `auto` was given
+        self.verdict: Verdict | None = None  # of the last fit
         self.surveyed: Surveyed | None = None  # until the first fit on an env
         self.kept = Kept(self.model)
         self._opener = opening.Opener(self.model.adapt)
@@ -119,6 +123,11 @@ class Assembly:
                 for_task = dict(model.Config.choice_defaults if is_discrete else {})
                 self.build_new(
                     copies.task, for_task | dict(model.Config.game_defaults if is_game else {})
+                )
+            copies.counts_costs = "cost_limit" in model.config.options()
+            if copies.counts_costs and not copies.can_count_costs:
+                raise ValueError(
+                    '`cost_limit` reads `info["cost"]`, and so needs a Gymnasium env or vector env.'
                 )
             yield copies
 

@@ -43,11 +43,12 @@ def idle_on(task: Task, settings: Settings) -> Iterator[tuple[str, str]]:
         [c.side for c in task.view_columns.values()],
         settings.values()["smallest_image"],
     )
+    has_items = bool(settings.values().get("items"))
     for name, applies, why in [
         ("smallest_image", any(0 < side < smallest for side in sides), "no image is smaller"),
         ("convolutions", max(sides) >= smallest, "there is no image"),
         ("max_items", bool(forms), "there is no Sequence or Graph"),
-        ("ordered_items", bool(forms - {"graph"}), "there is no Sequence"),
+        ("ordered_items", bool(forms - {"graph"}) or has_items, "there is no Sequence"),
         ("max_edges", "graph" in forms, "there is no Graph"),
     ]:
         if name in settings.chosen() and not applies:

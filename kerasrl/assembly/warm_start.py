@@ -57,6 +57,9 @@ def _settings_for(heir: Mapping[str, object], given: Collection[str], source: ke
     changes["typical_actions"] = theirs.get("typical_actions")
     if changes["typical_actions"] and "typical_actions" not in heir:
         raise TypeError("The source has `typical_actions`, which only PPO and SAC can take over.")
+    changes["items"] = theirs.get("items", False)
+    if changes["items"] and "items" not in heir:
+        raise TypeError("The source has `items`, which only PPO and SAC can take over.")
     changes["encoder"] = None if theirs["encoder"] is None else clone(theirs["encoder"])
     changes["critic_hidden_units"] = heir.get("critic_hidden_units") or heir["hidden_units"]
     # A critic that is slow to reach the env's units misleads the actor, as does a high first α.

@@ -13,6 +13,7 @@ import keras
 
 from kerasrl.base.extras import require
 from kerasrl.base.settings import refuse_unknown
+from kerasrl.envs.adapters.metric_names import BASELINE
 from kerasrl.saving import files
 
 _SECONDS_BETWEEN_DRAWS = 1.0
@@ -92,15 +93,17 @@ class LivePlot(keras.callbacks.Callback):
         metrics = self._metrics or ["return" if "return" in last else "loss"]
         figure = self._figures.Figure((4.5 * len(metrics), 3), layout="constrained")
         for ax, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics):  # noqa: B905
-            names = [name for name in (metric, f"val_{metric}") if name in last]
+            names = {metric: "training", f"val_{metric}": "validation"}
+            names |= {BASELINE: "baseline"} if metric in ("return", "val_return") else {}
+            names = {name: label for name, label in names.items() if name in last}
             for name in names:
                 points = [(x, logs.get(name, math.nan)) for x, logs in self._points]
-                ax.plot(*zip(*points, strict=True), marker=".")
+                ax.plot(*zip(*points, strict=True), "--" if name == BASELINE else ".-")
             ax.set_xlabel("steps" if "steps" in last else "epoch")
             ax.set_ylabel(metric, parse_math=False)
             if len(names) > 1:
-                ax.legend(["training", "validation"])
-        drawn = {"steps", *metrics, *(f"val_{metric}" for metric in metrics)}
+                ax.legend(list(names.values()))
+        drawn = {"steps", BASELINE, *metrics, *(f"val_{metric}" for metric in metrics)}
         kept = [(x, {k: logs[k] for k in logs if k in drawn}) for x, logs in self._points]
         note = {_NOTE: json.dumps(kept, default=float)}
         figure.savefig(picture := io.BytesIO(), format="png", metadata=note)

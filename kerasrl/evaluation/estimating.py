@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
+from kerasrl.base.seeding import seeded_globals
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import BodyName, OffPolicyConfig
 from kerasrl.data import Episodes
-from kerasrl.evaluation.opening import seeded_globals
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.policies.players import Playable, as_policy, loaded

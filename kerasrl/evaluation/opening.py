@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import random
 from collections.abc import Iterator
-
-import numpy as np
 
 from kerasrl.agent import Agent
 from kerasrl.base.progress import Progress
+from kerasrl.base.seeding import seeded_globals
 from kerasrl.envs.adapters import opening
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.info import is_for_a_team
@@ -40,19 +38,6 @@ def opened(
         rng = Progress(seed).rng("random play")
         agents = getattr(envs.sources[0], "possible_agents", ())
         yield as_policy(source, envs.task, rng=rng, agents=agents), envs
-
-
-@contextlib.contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    """For envs, functions and Keras layers that draw from `random` or `np.random`."""
-    python, numpy = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 def _adapt(envs: list[opening.Env], num_envs: int | None, expected: opening.Expected) -> Copies:

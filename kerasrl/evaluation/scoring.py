@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from kerasrl.base import intervals
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters import opening, opponents
-from kerasrl.evaluation import statistics
 from kerasrl.evaluation.opening import opened
 from kerasrl.policies.players import Playable
 from kerasrl.rollouts.playing import Played, Trial, by_figure, play
@@ -38,7 +38,7 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float]:
         """A 95% interval for the mean, or NaN if all returns are equal."""
-        return statistics.mean(self.returns)[1:]
+        return intervals.mean(self.returns)[1:]
 
     @property
     def figures(self) -> dict[str, float]:

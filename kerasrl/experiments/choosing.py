@@ -25,6 +25,7 @@ from kerasrl.experiments.recipes import TEAM_NUMBERS, Situation, rules
 from kerasrl.experiments.survey.findings import survey
 from kerasrl.experiments.timing import Costs, Timing
 from kerasrl.multiagent import MAPPO, MATD3
+from kerasrl.policies.players import Playable, loaded
 from kerasrl.spaces.actions import Actions
 from kerasrl.training.budget import Length
 from kerasrl.training.surveyed import Surveyed
@@ -38,6 +39,7 @@ def auto(
     algorithm: type[Agent] | None = None,
     *,
     minutes: float | None = None,
+    baseline: Playable | None = None,
     **settings: Any,
 ) -> Agent:
     """A built, untrained agent or team that suits `env` and a budget of `steps` or `minutes`.
@@ -53,6 +55,8 @@ def auto(
         algorithm: The class, such as `kerasrl.SAC`, in place of its own choice.
         minutes: How long it is to train, in place of `steps` or as well. It then times the env and
             this machine, and chooses what learns most in that time.
+        baseline: A rule of thumb, or any policy that `kerasrl.evaluate` takes. A single agent first
+            learns to act like it, and each `fit` ends by saying whether it does better.
         **settings: Settings of the chosen class, in place of its own choices.
     """
     stopwatch, length = Stopwatch(), Length.checked(steps, minutes)
@@ -66,6 +70,8 @@ def auto(
         _require_trainable(algorithm)
     on_gpu = bool(tf.config.get_visible_devices("GPU"))
     given = Situation(info, length.steps or 1, num_envs or info.copies, on_gpu)
+    baseline = None if baseline is None else loaded(baseline)
+    given = dataclasses.replace(given, has_baseline=baseline is not None, users=settings)
     (algorithm or _class_for(given, settings)[0]).Config(**settings)  # before any step
     is_surveyed = bool(info.task) and not (info.is_table or info.is_game)
     given = _looked_into(env if is_surveyed else None, given, length, algorithm, settings)
@@ -76,6 +82,7 @@ def auto(
     others = [] if algorithm or not is_surveyed or given.is_crowd else [DQN, SAC, PPO]
     why = "as the file has it"
     agent._assembly.note_choice(choice, [choose(k, why, given, settings) for k in others])
+    agent._assembly.baseline = baseline
     if agent.config.recurrent and "recurrent" not in settings:
         print(
             "The observation hides something, so this agent has a memory. Play it with "
@@ -103,6 +110,8 @@ def choose(kind: type[Agent], why: str, given: Situation, users: State) -> Choic
             did = ", ".join(f"{name}={value!r}" for name, value in own.items())
             lines.append(f"- {said}" + f" ({did})" * bool(did))
         ours |= own
+    if users.get("recurrent") or users.get("encoder") or users.get("noisy"):
+        ours.pop("items", None)
     if users.get("hindsight"):
         ours.pop("recurrent", None)
     if users.get("recurrent") and "hindsight" in ours:
@@ -133,9 +142,18 @@ def _suitable(given: Situation) -> list[tuple[type[Agent], str]]:
         return [(PQN if task.actions.single_choice else PPO, "for many copies")]
     if not task.actions.bounded:
         return [(PPO, "for unbounded actions")]
-    replaying = (
-        (SAC, "for continuous actions") if task.actions.continuous_size else (DQN, "for choices")
-    )
+    replaying: tuple[type[Agent], str] = (DQN, "for choices")
+    if task.actions.continuous_size:
+        replaying = SAC, "for continuous actions"
+    elif given.has_cost_limit:
+        replaying = SAC, "since a cost limit may need a random policy"
+    if given.has_cost_limit and given.is_ample:
+        return [
+            (PPO, "since the price of cost is best learned on the policy's own steps"),
+            replaying,
+        ]
+    if given.items and given.is_ample and given.suits_rollouts:
+        return [(PPO, "since each update must score every item"), replaying]
     if given.is_noisy:
         return [(PPO, "since the reward is mostly noise, which a replay would learn"), replaying]
     if given.timing and given.timing.is_cheap and given.suits_rollouts:

@@ -11,10 +11,11 @@ from pathlib import Path
 import keras
 
 from kerasrl.agent import Agent
+from kerasrl.base.seeding import seeded_globals
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters.opening import Source
 from kerasrl.envs.adapters.tensor import TensorCopies
-from kerasrl.evaluation.opening import opened, seeded_globals
+from kerasrl.evaluation.opening import opened
 from kerasrl.experiments import candidates as kinds
 from kerasrl.experiments.candidates import Factory, Unsuitable
 from kerasrl.experiments.choosing import auto

@@ -1,7 +1,7 @@
 """The settings that suit a budget, a device and what a survey found, for any class of agent."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from gymnasium import spaces
@@ -14,12 +14,14 @@ from kerasrl.base.types import State
 from kerasrl.config import ClippedConfig, OffPolicyConfig
 from kerasrl.envs.adapters.info import EnvInfo
 from kerasrl.experiments.survey.findings import Findings
-from kerasrl.experiments.timing import GREEDY, ON_POLICY, USUAL_WIDTH, Timing
+from kerasrl.experiments.timing import AMPLE, GREEDY, ON_POLICY, USUAL_WIDTH, Timing
 from kerasrl.exploration import EpsilonGreedy, HeldEpsilonGreedy, HeldGaussian, HeldSampling
 from kerasrl.multiagent import MADDPG, parts
-from kerasrl.options import RND, FrameStack
+from kerasrl.options import RND, FrameStack, Imitation
 from kerasrl.replay.relabelling import ACHIEVED, DESIRED
 from kerasrl.schedules import Exponential, Linear
+from kerasrl.spaces import items
+from kerasrl.spaces.items import Items
 
 MANY_COPIES = 256  # from here on, steps are cheaper than replaying them
 QUICK_START = 15_000  # steps
@@ -43,6 +45,8 @@ class Situation:
     on_gpu: bool
     found: Findings = dataclasses.field(default_factory=Findings)
     timing: Timing | None = None  # if there is a time, which `steps` is then an estimate for
+    has_baseline: bool = False
+    users: Mapping[str, object] = dataclasses.field(default_factory=dict)  # their own settings
 
     def planned_for(self, kind: type[Agent]) -> "Situation":
         if self.timing is None:
@@ -96,7 +100,28 @@ class Situation:
         """A rollout forgets a rare reward, and its gradient is noisier for a large action."""
         values = self.env.task.actions.continuous_size if self.env.task else 0
         is_rare = self.found.reward_is_far or self.found.wait > LONG_WAIT or self.has_goals
-        return 0 < values <= FEW_VALUES and not is_rare
+        return values <= FEW_VALUES and not is_rare
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether there are steps enough for an on-policy agent."""
+        return (self.timing.steps(ON_POLICY) if self.timing else self.steps) >= AMPLE // 4
+
+    @property
+    def has_cost_limit(self) -> bool:
+        return self.users.get("cost_limit") is not None
+
+    @property
+    def items(self) -> Items | None:
+        """Those that the user named, or that the spaces suggest."""
+        if (task := self.env.task) is None or self.env.is_game or self.env.is_table:
+            return None
+        if name := self.users.get("items"):
+            assert isinstance(name, str | bool)
+            return items.named(name, task.observation_space, task.actions)
+        return (
+            None if "items" in self.users else items.suggested(task.observation_space, task.actions)
+        )
 
     @property
     def is_noisy(self) -> bool:
@@ -119,8 +144,21 @@ def rules(kind: type[Agent], given: Situation) -> Iterator[Rule]:
         else:
             yield _horizon(kind, given)
             yield from _from_survey(kind, given)
+            yield from _for_work(kind, given)
     if given.timing:
         yield from _for_time(kind, given, given.timing)
+
+
+def _for_work(kind: type[Agent], given: Situation) -> Iterator[Rule]:
+    if (found := given.items) and "items" in kind.Config.defaults():
+        said = "A choice has an option for each item, so one scorer is shared by them all."
+        yield said, {"items": found.name}
+        if not found.is_box and found.options > found.rows + 1:
+            yield "", {"max_items": found.options}
+    if given.has_baseline:
+        yield "It first learns to act like the baseline.", {"imitation": Imitation()}
+        if given.env.task and given.env.task.actions.continuous_size:
+            yield "", {"log_std_init": -1.5}  # wide noise would hide what it has been taught
 
 
 def _for_time(kind: type[Agent], given: Situation, timing: Timing) -> Iterator[Rule]:
@@ -212,7 +250,7 @@ def _rollouts(kind: type[Agent], given: Situation) -> State:
     if not (issubclass(kind.Config, ClippedConfig) or kind.is_greedy):
         return given.making(most)  # one update for each rollout, which must stay short
     return given.making(most) | {
-        **({} if given.has_photographs else {"learning_rate": 1e-3}),
+        **({} if given.has_photographs else {"learning_rate": 2e-3 if given.timing else 1e-3}),
         "rollout_steps": length,
         "batch_size": max(length * copies // (16 if given.is_crowd else 4), 64),
         "n_epochs": 4 if given.is_crowd else 10,

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from kerasrl.base import intervals
 from kerasrl.base.extras import require
+from kerasrl.base.intervals import Estimate
 from kerasrl.base.settings import refuse_unknown
-from kerasrl.evaluation import statistics
-from kerasrl.evaluation.statistics import Estimate
 from kerasrl.experiments.runs import Outcome
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Comparison:
         }
         self._seen = np.concatenate(list(self.scores.values()))
         self._counted = {
-            name: statistics.with_failures(each[None], self._seen)
+            name: intervals.with_failures(each[None], self._seen)
             for name, each in self.scores.items()
         }
 
@@ -88,7 +88,12 @@ class Comparison:
         """That a run of `a` scores higher than a run of `b`. A tie counts half."""
         a, b = str(a), str(b)
         refuse_unknown([a, b], self.scores, "This comparison", "candidate")
-        return statistics.probability_of_beating(self.scores[a][None], self.scores[b][None])
+        return intervals.probability_of_beating(self.scores[a][None], self.scores[b][None])
+
+    def difference(self, a: str, b: str) -> Estimate:
+        """How far the interquartile mean of `a` is above that of `b`, with a 95% interval."""
+        refuse_unknown([str(a), str(b)], self.scores, "This comparison", "candidate")
+        return intervals.difference(self._counted[str(a)], self._counted[str(b)])
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draws the curves in their bands, with a level line for each fixed policy."""
@@ -122,7 +127,7 @@ class Comparison:
 
     @functools.cached_property
     def _estimates(self) -> dict[str, Estimate]:
-        found = {n: statistics.interquartile_mean(s, self._seen) for n, s in self._counted.items()}
+        found = {n: intervals.interquartile_mean(s, self._seen) for n, s in self._counted.items()}
 
         def place(name: str) -> tuple[float, int]:
             return np.nan_to_num(-found[name].value, nan=np.inf), self._counts(name)[1]
@@ -141,7 +146,7 @@ class Comparison:
             curve = []
             for x, y in epochs:  # a run that failed counts as the lowest
                 counted = np.append(y, [np.fmin.reduce(y)] * self._counts(name)[1])
-                curve.append((x.mean(), *statistics.interquartile_mean(counted[None])))
+                curve.append((x.mean(), *intervals.interquartile_mean(counted[None])))
             if curve:
                 found[name] = np.array(curve)
         return found
@@ -151,7 +156,7 @@ class Comparison:
         return len(self.scores[name]) - failed, failed
 
     def _versus(self, a: str, b: str) -> tuple[float, float, float, float, bool]:
-        gap = statistics.difference(self._counted[a], self._counted[b])
+        gap = self.difference(a, b)
         return self.probability(a, b), *gap, gap.low > 0 or gap.high < 0
 
     def _shown(self) -> list[Cells]:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import keras
 
+from kerasrl.base.seeding import seeded_globals
 from kerasrl.base.types import State
 from kerasrl.callbacks import Checkpoint
 from kerasrl.envs.adapters.opening import Source
-from kerasrl.evaluation.opening import opened, seeded_globals
+from kerasrl.evaluation.opening import opened
 from kerasrl.evaluation.scoring import Evaluation
 from kerasrl.experiments.candidates import Factory
 from kerasrl.experiments.origin import origin_of

@@ -20,7 +20,7 @@ _PER_PIXEL = 1000  # multiplications, in the usual convolutions
 _PASSES = 32  # one of SAC's updates costs as much as so many bare products of a network's size
 ON_POLICY, GREEDY = 1 / 32, 1 / 3  # what PPO's updates cost a step, and one of DQN's, beside SAC's
 _BESIDE_A_STEP = 2e-5  # seconds
-_AMPLE = 200_000  # steps, with which an on-policy agent learns most small tasks
+AMPLE = 200_000  # steps, with which an on-policy agent learns most small tasks
 _MOST_PROCESSES, _MOST_UPDATES = 16, 2
 _SLOW = 1e-3  # seconds a step, from which a message to a subprocess costs little beside it
 
@@ -77,14 +77,14 @@ class Timing:
     @property
     def is_cheap(self) -> bool:
         """Whether new steps come many times faster than a replay could learn from them."""
-        is_ample = self.steps(ON_POLICY) >= _AMPLE
+        is_ample = self.steps(ON_POLICY) >= AMPLE
         return is_ample and self.steps(ON_POLICY) > 4 * self.steps(1)
 
     @property
     def width(self) -> int:
         """A wider network costs little beside a slow env, but needs steps to be of use."""
         is_free = self.costs.update(self.task, 2 * USUAL_WIDTH) < self.step / 2
-        return USUAL_WIDTH * (2 if is_free and self.steps(1) >= _AMPLE / 10 else 1)
+        return USUAL_WIDTH * (2 if is_free and self.steps(1) >= AMPLE / 10 else 1)
 
     def updates(self, usual: float, size: float) -> float:
         """For each step. Where the env is slow, they take up to a fifth of the time."""

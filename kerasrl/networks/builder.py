@@ -12,11 +12,13 @@ import numpy as np
 from kerasrl.base.memory import require_room
 from kerasrl.networks.cloning import clone
 from kerasrl.networks.dense import MLP, NoisyMLP, NormalizedMLP, ResidualMLP
-from kerasrl.networks.encoder import Encoder, Trunk, flatten, update_bytes
+from kerasrl.networks.encoder import WIDTH, Encoder, Trunk, flatten, update_bytes
+from kerasrl.networks.items import ItemEncoder, ItemHead
 from kerasrl.networks.network import Actor, Network
 from kerasrl.networks.preprocessor import Preprocessor
 from kerasrl.networks.typical import Typical
 from kerasrl.spaces.actions import Actions
+from kerasrl.spaces.items import Items
 
 _BYTES_PER_WEIGHT = 16  # with its gradient and Adam's two moments
 _MOST_LAYERS = 1000
@@ -32,10 +34,15 @@ class Builder:
     """What `Agent.build_networks` is given. Its networks are built and seeded."""
 
     def __init__(
-        self, config: Any, preprocessor: Preprocessor, actions: Actions, rng: np.random.Generator
+        self,
+        config: Any,
+        preprocessor: Preprocessor,
+        actions: Actions,
+        rng: np.random.Generator,
+        items: Items | None = None,
     ) -> None:
         self.config, self.actions, self.rng = config, actions, rng
-        self._preprocessor = preprocessor
+        self._preprocessor, self._items = preprocessor, items
         self._hidden_units = config.hidden_units, for_critic(config, "hidden_units")
         self._shares = getattr(config, "share_encoder", True)
         self._first: tuple[keras.Layer, int] | None = None
@@ -56,7 +63,7 @@ class Builder:
             *self._hidden_units[0],
             Actor.output_size(self.actions, spread),
         ]
-        head = self.body(sizes, output_gain=output_gain)
+        head = self._head(sizes, self.actions.continuous_size, 1, output_gain=output_gain)
         if (asked := getattr(self.config, "squash", None)) is not None:
             if asked and not self.actions.bounded:
                 raise ValueError("`squash=True` needs actions with finite bounds. Leave it out.")
@@ -116,7 +123,24 @@ class Builder:
         inputs = features + extra_inputs + taken
         sizes = [inputs, *self._hidden_units[1], math.prod(output_shape)]
         typical = Typical.of(self.config, self.actions) if taken else None
-        return Network(encoder, self.body(sizes, **options), output_shape, typical)
+        # One with a value for each option has any others, such as a state's value, before them.
+        others = output_shape[0] - self.actions.discrete_size if output_shape else -1
+        first = None if takes_action or others < 0 else others
+        head = self._head(sizes, first, math.prod(output_shape[1:]), **options)
+        return Network(encoder, head, output_shape, typical)
+
+    def _head(self, sizes: list[int], first: int | None, each: int, **options: Any) -> keras.Layer:
+        """Its outputs are in groups of `each`. Those of the options begin at group `first`."""
+        if (items := self._items) is None:
+            return self.body(sizes, **options)
+        context = sizes[0] - items.count * WIDTH
+        body = self.body([context, *sizes[1:]], **options)
+        if first is None:
+            return ItemHead(items, body)
+        query = MLP([context, 2 * WIDTH, WIDTH], "relu", self.rng, copies=options.get("copies"))
+        scorer = MLP([WIDTH, WIDTH, each], "relu", self.rng, **options)
+        place = (first + items.first) * each
+        return ItemHead(items, body, query, scorer, place, self.config.ordered_items)
 
     def body(self, sizes: Sequence[int], **options: Any) -> MLP:
         """Of an actor or a critic, a team's too. `sizes` run from its inputs to its outputs."""
@@ -151,7 +175,10 @@ class Builder:
             needed, what = rows * update_bytes(self._preprocessor), f"An update on {rows:,} rows"
             require_room(needed, what, "`max_items`, `max_edges` or `batch_size`")
             options = self.config.convolutions, self.config.ordered_items
-            encoder = Encoder(self._preprocessor, self.rng, *options)
+            if self._items is None:
+                encoder = Encoder(self._preprocessor, self.rng, *options)
+            else:
+                encoder = ItemEncoder(self._preprocessor, self._items, self.rng, *options)
         else:
             encoder = given if self._first is None else clone(given)
             if isinstance(encoder, keras.Sequential) and given.built and not encoder.built:

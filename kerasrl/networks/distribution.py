@@ -54,8 +54,11 @@ class ActionDistribution:
     def choose(self, explore: bool, seed: tf.Tensor) -> tf.Tensor:
         return self.sample(seed) if explore else self.mode()
 
-    def sample(self, seed: tf.Tensor, temperature: float | None = None) -> tf.Tensor:
-        """With a `temperature`, choices carry a straight-through Gumbel-softmax gradient."""
+    def sample(self, seed: tf.Tensor | None, temperature: float | None = None) -> tf.Tensor:
+        """With a `temperature`, choices carry a straight-through Gumbel-softmax gradient.
+
+        With no `seed`, as in an export, each call draws anew.
+        """
         values, choices = self._draw(seed, temperature)
         return self.actions.join(self._squashed(values), choices)
 
@@ -92,6 +95,18 @@ class ActionDistribution:
         elif self.std is not None:
             terms.append(self._log_density(values))
         return _total(terms)
+
+    def imitation_loss(self, action: tf.Tensor) -> tf.Tensor:
+        """[B]: the mean squared error of the values, plus the mean cross-entropy of the choices."""
+        values, choices = self.actions.split(action)
+        terms = []
+        if values is not None:
+            terms.append(tf.reduce_mean(tf.square(self._squashed(self.means) - values), -1))
+        if choices is not None:
+            pairs = zip(self.actions.by_choice(choices), self._log_probs(), strict=True)
+            log_prob = _total([tf.reduce_sum(code * log_p, -1) for code, log_p in pairs])
+            terms.append(-log_prob / len(self.actions.choice_sizes))
+        return tf.add_n(terms)
 
     def entropy(self) -> tf.Tensor:
         """The entropy before any squashing."""
@@ -134,22 +149,24 @@ class ActionDistribution:
             return tf.minimum(tf.maximum(values, -1.0), 1.0)
         return tf.tanh(values) if self.squash and values is not None else values
 
-    def draw_values(self, seed: tf.Tensor) -> tf.Tensor:
+    def draw_values(self, seed: tf.Tensor | None) -> tf.Tensor:
         """The continuous part of a sample, before any squashing."""
         if self.std is None:
             return self.means
+        if seed is None:
+            return self.means + self.std * tf.random.normal(tf.shape(self.means))
         if (held := holding.take_offer()) is None:
             return self.means + self.std * tf.random.stateless_normal(tf.shape(self.means), seed)
         for _ in range(len(self.means.shape) - len(held.shape)):
             held = tf.expand_dims(held, -2)  # a mixture's components share it
         return self.means + self.std * held
 
-    def _draw(self, seed: tf.Tensor, temperature: float | None) -> tuple[Any, Any]:
+    def _draw(self, seed: tf.Tensor | None, temperature: float | None) -> tuple[Any, Any]:
         values = None if self.means is None else self.draw_values(seed)
         if self.logits is None:
             return values, None
         # The Gumbel-max trick, so that one draw serves the sample and its relaxation.
-        scores = with_gumbel_noise(self.logits, tf.bitwise.invert(seed))
+        scores = with_gumbel_noise(self.logits, None if seed is None else tf.bitwise.invert(seed))
         hard = self.actions.best_choices(scores)
         if temperature is None:
             return values, hard
@@ -178,8 +195,9 @@ def log_tanh_slope(values: tf.Tensor) -> tf.Tensor:
     return 2 * (math.log(2) - values - tf.nn.softplus(-2 * values))
 
 
-def with_gumbel_noise(logits: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    uniform = tf.random.stateless_uniform(tf.shape(logits), seed)
+def with_gumbel_noise(logits: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
+    shape = tf.shape(logits)
+    uniform = tf.random.uniform(shape) if seed is None else tf.random.stateless_uniform(shape, seed)
     return logits - tf.math.log(-tf.math.log(tf.maximum(uniform, 1e-20)))
 
 

@@ -17,7 +17,7 @@ from kerasrl.spaces.columns import Leaf
 from kerasrl.spaces.padding import LINKS, MASKS
 
 Convolutions = Sequence[tuple[int, int, int]]  # filters, kernel and stride
-_WIDTH, _ROUNDS = 32, 3  # of the networks for sets and graphs
+WIDTH, _ROUNDS = 32, 3  # of the networks for sets and graphs
 _KEPT = 6  # arrays of that width for each row and round, which the gradient needs
 _FEW_NODES = 32
 
@@ -37,10 +37,12 @@ class Encoder(keras.Layer):
         rng: np.random.Generator,
         convolutions: Convolutions | None,
         ordered: bool,
+        skipped: Sequence[tree.Path] = (),
     ) -> None:
         super().__init__()
         leaves = [x for x in preprocessor.leaves if x.column.size and x.rows_marked_by is None]
-        paths = list(preprocessor.padded_parts())
+        leaves = [x for x in leaves if not any(x.path[: len(at)] == at for at in skipped)]
+        paths = [at for at in preprocessor.padded_parts() if at not in skipped]
         self._leaves, self._paths = lambda: leaves, lambda: paths  # hidden from Keras's tracking
         if paths:
             example = preprocessor.example()
@@ -49,6 +51,9 @@ class Encoder(keras.Layer):
         self.built = True
 
     def call(self, observation: Observation) -> tf.Tensor:
+        return concat(self.parts(observation))
+
+    def parts(self, observation: Observation) -> list[tf.Tensor]:
         cnns, features = iter(self.cnns), []
         for leaf in self._leaves():
             value = tree.pick(observation, leaf.path)
@@ -57,7 +62,7 @@ class Encoder(keras.Layer):
         features += [
             self.poolers[i](tree.pick(observation, at)) for i, at in enumerate(self._paths())
         ]
-        return concat(features)
+        return features
 
 
 class Trunk(keras.Layer):
@@ -118,23 +123,32 @@ def cnn_for(leaf: Leaf, rng: np.random.Generator, chosen: Convolutions | None) -
     )
 
 
-class SequenceEncoder(keras.Layer):
+class _Pooler(keras.Layer):
+    def rows(self, inputs: Mapping[str, Nest]) -> tuple[tf.Tensor, tf.Tensor]:
+        """The features [B, L, W] of each item or node, and which are real."""
+        raise NotImplementedError
+
+    def call(self, inputs: Mapping[str, Nest]) -> tf.Tensor:
+        return pooled(*self.rows(inputs))
+
+
+class SequenceEncoder(_Pooler):
     """A `SetEncoder` whose items also see where they stand, and the item before them."""
 
     def __init__(self, example: Mapping[str, Nest], rng: np.random.Generator) -> None:
         super().__init__(autocast=False)  # half precision cannot count to every item
         items = _rows(example["items"])
-        self.of_item = _mlp(rng, items.shape[-1], 2 * _WIDTH)
-        sizes = _places(items, example["mask"]).shape[-1], 2 * _WIDTH
+        self.of_item = _mlp(rng, items.shape[-1], 2 * WIDTH)
+        sizes = _places(items, example["mask"]).shape[-1], 2 * WIDTH
         # It starts weak, so that a task in which order means nothing is learned as from a set.
         self.of_place = MLP(sizes, "relu", rng, output_gain=0.3)
-        self.each = _mlp(rng, 2 * _WIDTH, _WIDTH)
+        self.each = _mlp(rng, 2 * WIDTH, WIDTH)
         self.built = True
 
-    def call(self, inputs: Mapping[str, Nest]) -> tf.Tensor:
+    def rows(self, inputs: Mapping[str, Nest]) -> tuple[tf.Tensor, tf.Tensor]:
         items, mask = _rows(inputs["items"]), inputs["mask"]
         hidden = _per_row(self.of_item, items) + _per_row(self.of_place, _places(items, mask))
-        return _pooled(_per_row(self.each, tf.nn.relu(hidden)), mask)
+        return _per_row(self.each, tf.nn.relu(hidden)), mask
 
 
 def _places(items: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
@@ -151,41 +165,41 @@ def _places(items: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     return tf.concat([before, to_last, index / count, mask * fixed.astype(np.float32)], -1)
 
 
-def pooler_for(example: Mapping[str, Nest], rng: np.random.Generator, ordered: bool) -> keras.Layer:
+def pooler_for(example: Mapping[str, Nest], rng: np.random.Generator, ordered: bool) -> _Pooler:
     """From a padded sequence or graph to one vector, which no padding changes."""
     if "items" not in example:
         return GraphEncoder(example, rng)
     return (SequenceEncoder if ordered else SetEncoder)(example, rng)
 
 
-class SetEncoder(keras.Layer):
-    """Deep sets (Zaheer et al., arXiv:1703.06114): one network for every item, then `_pooled`."""
+class SetEncoder(_Pooler):
+    """Deep sets (Zaheer et al., arXiv:1703.06114): one network for every item, then `pooled`."""
 
     def __init__(self, example: Mapping[str, Nest], rng: np.random.Generator) -> None:
         super().__init__()
-        self.each = _mlp(rng, _rows(example["items"]).shape[-1], 2 * _WIDTH, _WIDTH)
+        self.each = _mlp(rng, _rows(example["items"]).shape[-1], 2 * WIDTH, WIDTH)
         self.built = True
 
-    def call(self, inputs: Mapping[str, Nest]) -> tf.Tensor:
-        return _pooled(_per_row(self.each, _rows(inputs["items"])), inputs["mask"])
+    def rows(self, inputs: Mapping[str, Nest]) -> tuple[tf.Tensor, tf.Tensor]:
+        return _per_row(self.each, _rows(inputs["items"])), inputs["mask"]
 
 
-class GraphEncoder(keras.Layer):
+class GraphEncoder(_Pooler):
     """Message passing (Gilmer et al., arXiv:1704.01212). Both ends of a link get its message."""
 
     def __init__(self, example: Mapping[str, Nest], rng: np.random.Generator) -> None:
         super().__init__(autocast=False)  # half precision cannot count to every node
-        self.embed = _mlp(rng, _rows(example["nodes"]).shape[-1], _WIDTH, _WIDTH)
+        self.embed = _mlp(rng, _rows(example["nodes"]).shape[-1], WIDTH, WIDTH)
         rounds = range(_ROUNDS * (LINKS in example))
-        self.of_edge = [_mlp(rng, _rows(example["edges"]).shape[-1], _WIDTH) for _ in rounds]
-        self.of_ends = [_mlp(rng, _WIDTH, 2 * _WIDTH) for _ in rounds]
-        self.update = [_mlp(rng, 3 * _WIDTH, _WIDTH) for _ in rounds]
+        self.of_edge = [_mlp(rng, _rows(example["edges"]).shape[-1], WIDTH) for _ in rounds]
+        self.of_ends = [_mlp(rng, WIDTH, 2 * WIDTH) for _ in rounds]
+        self.update = [_mlp(rng, 3 * WIDTH, WIDTH) for _ in rounds]
         self.built = True
 
-    def call(self, inputs: Mapping[str, Nest]) -> tf.Tensor:
+    def rows(self, inputs: Mapping[str, Nest]) -> tuple[tf.Tensor, tf.Tensor]:
         nodes = _per_row(self.embed, _rows(inputs["nodes"]))  # [B, N, W]
         if not self.update:
-            return _pooled(nodes, inputs["node_mask"])
+            return nodes, inputs["node_mask"]
         kind = _LinksByProduct if nodes.shape[1] <= _FEW_NODES else _LinksByIndex
         links = kind(tf.cast(inputs[LINKS], tf.int32), inputs["edge_mask"], nodes.shape[1])
         edges = _rows(inputs["edges"])
@@ -194,7 +208,7 @@ class GraphEncoder(keras.Layer):
             messages = tf.nn.relu(links.from_ends(as_ends) + _per_row(of_edge, edges))
             sent, received = tf.split(links.to_ends(messages), 2, 1)
             nodes += tf.nn.relu(_per_row(update, tf.concat([nodes, sent, received], -1)))
-        return _pooled(layer_norm(nodes), inputs["node_mask"])
+        return layer_norm(nodes), inputs["node_mask"]
 
 
 class _LinksByProduct:
@@ -223,13 +237,13 @@ class _LinksByIndex:
         self._ends = [tf.reshape(first + end * nodes + links[..., end], [-1]) for end in (0, 1)]
 
     def from_ends(self, nodes: tf.Tensor) -> tf.Tensor:
-        sender, receiver = (tf.gather(tf.reshape(nodes, [-1, _WIDTH]), at) for at in self._ends)
-        return tf.reshape(sender + receiver, [-1, self._mask.shape[1], _WIDTH])
+        sender, receiver = (tf.gather(tf.reshape(nodes, [-1, WIDTH]), at) for at in self._ends)
+        return tf.reshape(sender + receiver, [-1, self._mask.shape[1], WIDTH])
 
     def to_ends(self, edges: tf.Tensor) -> tf.Tensor:
-        edges = tf.reshape(edges * self._mask, [-1, _WIDTH])
+        edges = tf.reshape(edges * self._mask, [-1, WIDTH])
         sent, received = (tf.math.unsorted_segment_sum(edges, at, self._rows) for at in self._ends)
-        return tf.reshape(sent + received, [-1, self._size, _WIDTH])
+        return tf.reshape(sent + received, [-1, self._size, WIDTH])
 
 
 def update_bytes(preprocessor: Preprocessor) -> int:
@@ -241,10 +255,10 @@ def update_bytes(preprocessor: Preprocessor) -> int:
         for mask in MASKS.values()
         if mask in part.spaces
     )
-    return rows * 4 * _WIDTH * _KEPT
+    return rows * 4 * WIDTH * _KEPT
 
 
-def _pooled(rows: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+def pooled(rows: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """[B, 2W + 1]: the mean and the greatest of the real rows, and log(1 + their count)."""
     mask = tf.cast(mask, tf.float32)
     rows, count = tf.nn.relu(rows) * mask[..., None], tf.reduce_sum(mask, 1, keepdims=True)

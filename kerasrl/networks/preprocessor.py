@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,7 +33,8 @@ class Preprocessor(keras.Layer):
 
     Discrete values become one-hot, uint8 images are divided by their upper bound, and other Box
     values are standardised if `normalize` is true. Or it lists the keys to standardise, images
-    too. Text is left out. `lossless` is the setting `lossless_observations`.
+    too. Text is left out. `lossless` is the setting `lossless_observations`. The rows of a Box at
+    `items` share their statistics, and a row of zeros stays one.
     """
 
     def __init__(
@@ -42,9 +44,12 @@ class Preprocessor(keras.Layer):
         prefix: str = "observation",
         smallest_image: int = 0,
         lossless: bool = True,
+        items: tree.Path | None = None,
     ) -> None:
         super().__init__(dtype="float32")
         leaves = [_as_seen(leaf, smallest_image) for leaf in observation_leaves(space, prefix)]
+        self._items = next((leaf.name for leaf in leaves if leaf.path == items), None)
+        leaves = [_as_seen(x, math.inf) if x.name == self._items else x for x in leaves]
         if texts := tree.texts(space):
             warnings.warn(
                 f"The agent cannot read text, so it does not see "
@@ -57,7 +62,7 @@ class Preprocessor(keras.Layer):
         self._layout = lambda: (outline, leaves)  # hidden from Keras's attribute tracking
         self._pooled: tuple[str, ...] = ()
         self.normalizers = {
-            leaf.name: _normalizer_for(leaf, prefix, lossless)
+            leaf.name: _normalizer_for(leaf, prefix, lossless, leaf.name == self._items)
             for leaf in _chosen(leaves, normalize)
         }
         for leaf in leaves if lossless and normalize is True else ():
@@ -79,6 +84,7 @@ class Preprocessor(keras.Layer):
         for name, normalizer in self.normalizers.items():
             names = self._pooled if name in self._pooled else (name,)
             rows, mask = np.concatenate([read(each) for each in names]), masks[name]
+            rows = rows[rows.any(-1)] if name == self._items else rows
             normalizer.observe(rows[read(mask) != 0] if mask else rows)
 
     def pool(self, *names: str) -> None:
@@ -103,6 +109,9 @@ class Preprocessor(keras.Layer):
     def _masked(self, leaf: Leaf, view: dict[str, tf.Tensor]) -> tf.Tensor:
         """The features of a Sequence or a Graph keep a row each, and padding is zero."""
         values = self._prepare(leaf, view[leaf.name], view.get(precision.rest_of(leaf.name)))
+        if leaf.name == self._items:
+            raw = tf.cast(view[leaf.name], tf.float32)
+            return values * tf.sign(tf.reduce_max(tf.abs(raw), -1, keepdims=True))
         if not leaf.rows_marked_by:
             return values
         if leaf.is_coded:
@@ -132,9 +141,9 @@ class Preprocessor(keras.Layer):
         return values
 
 
-def _normalizer_for(leaf: Leaf, prefix: str, lossless: bool) -> Normalizer:
+def _normalizer_for(leaf: Leaf, prefix: str, lossless: bool, has_rows: bool) -> Normalizer:
     kind = Normalizer if leaf.name == tree.joined((prefix, *leaf.path)) else NamesakeNormalizer
-    shape, takes = leaf.column.shape[bool(leaf.rows_marked_by) :], leaf.column.dtype
+    shape, takes = leaf.column.shape[has_rows or bool(leaf.rows_marked_by) :], leaf.column.dtype
     return kind(shape, keeps_flags=True, compresses=lossless, takes=takes if lossless else None)
 
 
@@ -145,7 +154,7 @@ def _by_channel(image: Column) -> Normalizer:
     return ChannelNormalizer(tuple(shape), compresses=True, takes=image.dtype)
 
 
-def _as_seen(leaf: Leaf, smallest_image: int) -> Leaf:
+def _as_seen(leaf: Leaf, smallest_image: float) -> Leaf:
     if leaf.column.side >= smallest_image:
         return leaf
     return dataclasses.replace(leaf, column=dataclasses.replace(leaf.column, image_axes=None))

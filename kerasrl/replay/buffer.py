@@ -16,7 +16,8 @@ from kerasrl.replay.storage import Storage
 from kerasrl.saving import migrations
 from kerasrl.spaces.columns import Arrays, Column
 
-_BOOKKEEPING = ("reward", "terminated", "truncated", "episode", "running_return", "bonus")
+_SUMMED = ("bonus", "cost")  # over a transition's steps, as the reward is
+_BOOKKEEPING = ("reward", "terminated", "truncated", "episode", "running_return", *_SUMMED)
 
 
 class Replay(Storage):
@@ -128,7 +129,7 @@ class Replay(Storage):
         """`transitions`, and their lengths. `outcome` may stand in for the stored one."""
         outcome = outcome or self.outcome
         (reward, terminated), last = outcome(slots), slots
-        bonus = {"bonus": self.read("bonus", slots)} if "bonus" in self.columns else {}
+        sums = {name: self.read(name, slots) for name in _SUMMED if name in self.columns}
         per_row = (*slots.shape, *[1] * (reward.ndim - slots.ndim))  # a team has a reward each
         discount: Any = np.float32(self.gamma)
         going: Any = True
@@ -143,11 +144,11 @@ class Replay(Storage):
             further, terminated = outcome(last)
             share = going.reshape(per_row) * discount
             reward += share * further
-            bonus = {name: total + share * self.read(name, last) for name, total in bonus.items()}
+            sums = {name: total + share * self.read(name, last) for name, total in sums.items()}
             discount = np.where(going.reshape(per_row), discount * self.gamma, discount)
         batch = {name: self.read(name, slots) for name in self._at_start}
         batch |= {name: self.read(name, last) for name in self._at_end}
-        return batch | bonus | {"reward": reward, "discount": discount * ~terminated}, lengths
+        return batch | sums | {"reward": reward, "discount": discount * ~terminated}, lengths
 
     def between(
         self, slots: np.ndarray, lengths: np.ndarray | int, rng: np.random.Generator

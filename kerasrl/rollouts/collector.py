@@ -117,6 +117,8 @@ class Collector:
         row.update(terminated=step.terminated, truncated=step.truncated)
         real = step.real
         row.update(self._statistics.add(step.reward, real))
+        if self.copies.counts_costs:
+            row.update(self._statistics.add_cost(step.cost))
         if "state" in outputs:
             row.update(state=self._memory["state"], next_state=outputs["state"])
         if step.executed:

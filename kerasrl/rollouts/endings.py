@@ -6,6 +6,7 @@ from typing import Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
+from kerasrl.envs.signals import EPISODE_COST
 from kerasrl.spaces.columns import Arrays
 
 Info = Mapping[Any, object]
@@ -54,11 +55,13 @@ class Endings:
     def of(cls, episodes: Sequence[Episode]) -> Self:
         ended = [episode for episode in episodes if "figures" in episode]
         reported = [dict(episode["figures"]) for episode in ended]
+        has_costs = bool(ended) and all(EPISODE_COST in each for each in reported)
+        of_all = "return", "episode_length", *[EPISODE_COST] * has_costs
         return cls(
             np.array([episode["number"] for episode in ended], np.int64),
             np.array([episode["copy"] for episode in ended], np.int64),
             np.array([episode["steps"] for episode in ended], np.int64),
-            {n: np.array([each.pop(n) for each in reported]) for n in ("return", "episode_length")},
+            {n: np.array([each.pop(n) for each in reported]) for n in of_all},
             reported,
             lambda place: ended[place]["info"],
             [episode["number"] for episode in episodes if "figures" not in episode],
@@ -70,5 +73,6 @@ def numbers_and_figures(endings: Sequence[Endings]) -> tuple[np.ndarray, Arrays]
     first, *others = endings
     if not others:
         return first.numbers, first.figures
-    figures = {name: np.concatenate([e.figures[name] for e in endings]) for name in first.figures}
+    ended = [each.figures for each in endings if len(each.numbers)] or [first.figures]
+    figures = {name: np.concatenate([each[name] for each in ended]) for name in ended[0]}
     return np.concatenate([each.numbers for each in endings]), figures

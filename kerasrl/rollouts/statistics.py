@@ -38,6 +38,8 @@ class EpisodeStatistics:
         shape = (copies.count, *copies.task.reward_shape)
         self.numbers = np.zeros(copies.count, np.int64)
         self._returns, self._lengths = np.zeros(shape), np.zeros(copies.count, np.int64)
+        self._costs = np.zeros(copies.count)
+        self._names.built_in |= {signals.EPISODE_COST} if copies.counts_costs else set()
         self._real: np.ndarray | None = None  # of the last step
         self._in_fit, self._counted = in_fit, counted(copies)
         self._running = None if gamma is None else RunningReturn(gamma, shape)
@@ -46,7 +48,7 @@ class EpisodeStatistics:
         self.numbers = self.numbers.copy()  # pending rows hold the old array
         self.numbers[copies] = self._progress.episodes + np.arange(len(copies))
         self._progress.episodes += len(copies)
-        self._returns[copies] = self._lengths[copies] = 0
+        self._returns[copies] = self._lengths[copies] = self._costs[copies] = 0
         if self._running is not None:
             self._running.values[copies] = 0
 
@@ -60,6 +62,14 @@ class EpisodeStatistics:
         if self._running is not None:
             columns[RUNNING_RETURN] = self._running.add(reward * self._counted)
         return columns
+
+    def add_cost(self, cost: np.ndarray | None) -> Arrays:
+        """Of the step that was just added."""
+        cost = np.zeros_like(self._costs) if cost is None else cost
+        if not np.isfinite(cost).all():
+            raise ValueError(f'`info["cost"]` must be finite, but the env gave {cost}.')
+        self._costs += cost if self._real is None else cost * self._real
+        return {signals.COST: cost, signals.EPISODE_COST: self._costs.copy()}
 
     def with_steps(self, copies: np.ndarray) -> np.ndarray:
         """Those whose episode has a step that was not discarded. `play` must hear of all."""
@@ -87,6 +97,7 @@ class EpisodeStatistics:
             "episode_length": self._lengths[copies],
         }
         figures |= {name: returns[:, i] for i, name in enumerate(self._agents_figures)}
+        figures |= {signals.EPISODE_COST: self._costs[copies]} if source.counts_costs else {}
         reported = []
         if source.reports_success or source.reports_figures or self._info_keys:
             reported = [self._reported((means or infos)[copy]) for copy in copies.tolist()]
@@ -123,12 +134,14 @@ class EpisodeStatistics:
             "numbers": self.numbers,
             "returns": self._returns,
             "lengths": self._lengths,
+            "costs": self._costs,
             RUNNING_RETURN: None if self._running is None else self._running.values,
         }
 
     def set_state(self, state: State) -> None:
         self.numbers = state["numbers"]
         self._returns, self._lengths = state["returns"], state["lengths"]
+        self._costs = state.get("costs", self._costs)
         if self._running is not None:
             self._running.values = state[RUNNING_RETURN]
 

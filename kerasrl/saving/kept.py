@@ -28,6 +28,7 @@ class Record:
     curve: list[list[float]]  # of training returns: (up to step, mean, standard error, episodes)
     rating: float  # the kept policy's training return
     env: str  # what that was earned on
+    cost: list[float] | None = None  # under a limit: the mean and its standard error
 
     def __str__(self) -> str:
         which = "are the latest" if self.is_latest else f"are those of step {self.step:,}"
@@ -37,7 +38,8 @@ class Record:
         if not (self.is_latest or math.isnan(self.latest_score)):
             score += f", and the latest {self.latest_score:.4g}"
         where = f"In a play-off of {self.steps_spent:,} steps" if self.episodes else "In training"
-        return f"The weights {which}. {where} they scored {score}."
+        cost = f" Their mean cost was {self.cost[0]:.4g}." if self.cost else ""
+        return f"The weights {which}. {where} they scored {score}.{cost}"
 
 
 class Kept:

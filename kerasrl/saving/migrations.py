@@ -61,7 +61,6 @@ _FORMAT_1: dict[str, State] = {
     "SoftConfig": _WIDE | {"log_std_range": (-20.0, 2.0)},
     "ExactSoftConfig": {"exact_expectation": True, "exact_in_compounds": False},
     "A2C.Config": {"critic": "separate"},
-    "BC.Config": _WIDE,
     "DDPG.Config": _WIDE | {"twin_critics": False},
     "DQN.Config": _WIDE
     | {"dueling": True, "head": _a("Mean"), "noisy": False}
@@ -128,6 +127,10 @@ _FORMAT_1: dict[str, State] = {
 }
 _FORMAT_1["Config"] |= {"lossless_observations": False, "budget": None, "keep_best": False}
 _FORMAT_1["Config"] |= {"bootstrap_truncated": True, "budget_minutes": None, "subprocesses": False}
+_FORMAT_1["PPO.Config"] |= {"items": False, "cost_limit": None, "imitation": None}
+_FORMAT_1["SAC.Config"] |= {"items": False, "cost_limit": None, "imitation": None}
+_FORMAT_1["DQN.Config"] |= {"items": False, "imitation": None}
+_FORMAT_1["BC.Config"] = _WIDE | {"items": False}
 _FORMAT_1["MADDPG.Config"] |= {"plain": tuple(map(_a, _PLAIN)), "parts": ()}
 _FORMAT_1["GraphMADDPG.Config"] |= {"share_parameters": True}
 _IN_0_1: dict[str, State] = {

@@ -14,6 +14,7 @@ from kerasrl.config import Config
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.metric_names import returns_of
+from kerasrl.envs.signals import EPISODE_COST
 from kerasrl.replay.storage import Storage
 from kerasrl.rollouts.endings import Endings, numbers_and_figures
 from kerasrl.rollouts.playing import time_limit
@@ -148,7 +149,8 @@ class Diagnostics:
             if steps >= min(total, max(total / 2, 100_000)):
                 self._say(no_reward(seen.rewards.highest, steps))
         elif steps >= max(total, 2 * _SHORTEST_RUN) and not self._is_contest():
-            self._say(self._verdict())
+            is_limited = "cost_limit" in self._config.options()  # which may well lower the return
+            self._say(self._over_limit(logs) if is_limited else self._verdict())
 
     def trend(self) -> str:
         """In a sentence, or "" if it has not trained on an env."""
@@ -193,6 +195,14 @@ class Diagnostics:
             f"the last {pinned.max():,.0f} steps, so the actor may have saturated."
         )
         return Cause(cause.kind, finding, "scale body rate")
+
+    def _over_limit(self, logs: Mapping[str, float]) -> Cause | None:
+        limit, record = self._config.values()["cost_limit"], self._kept.record
+        cost, error = record.cost if record and record.cost else (logs[EPISODE_COST], 0.0)
+        if not cost - 2 * np.nan_to_num(error) > 1.05 * limit:
+            return None
+        finding = f"The mean cost of an episode is {cost:.4g}, over the limit of {limit:g}."
+        return Cause("cost", f"{finding} It may be that no policy can keep to that.", "steps")
 
     def _values_too_large(self, logs: Mapping[str, float]) -> Cause | None:
         seen, gamma = self._seen, self._gamma

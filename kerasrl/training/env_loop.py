@@ -8,9 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kerasrl.base.settings import warn_unused
 from kerasrl.base.types import State, Tensors
 from kerasrl.callbacks.base import Callback, Callbacks, in_order, overriding
 from kerasrl.envs.adapters.metric_names import returns_of
+from kerasrl.envs.signals import EPISODE_COST
+from kerasrl.options.cost_limit import Price
 from kerasrl.replay.feeds import Feed
 from kerasrl.rollouts.collector import Collecting
 from kerasrl.rollouts.endings import Endings, numbers_and_figures
@@ -42,6 +45,7 @@ class EnvLoop(Loop):
         self.collector, self.copies, inputs = collector, collector.copies, learner.inputs
         self.means.expect(["return", "episode_length", *collector.info_keys])
         self.means.expect(returns_of(self.copies.task.agents, in_fit=True))
+        self.means.expect([EPISODE_COST] * self.copies.counts_costs)
         for extension in inputs.extensions:
             extension.on_env(self.copies.sources, self.store)
             self.means.expect(extension.log_names)
@@ -148,6 +152,9 @@ class EnvLoop(Loop):
     def _warn_of_missing_figures(self) -> None:
         values = self.means.values
         each = (self.progress.steps - self.budget.origin) // self.collector.count
+        for price in (x for x in self._inputs.extensions if isinstance(x, Price)):
+            if self.progress.updates and not price.has_seen_costs():
+                warn_unused("cost_limit", 'the env has given no `info["cost"]` but 0')
         if not math.isnan(values["return"]):
             warn_of_unseen([key for key in self.collector.info_keys if math.isnan(values[key])])
         elif each > _LONG_EPISODE:

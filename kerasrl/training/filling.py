@@ -92,6 +92,8 @@ def as_replay(logs: object, learner: Learner, envs: Sequence[Any]) -> Replay:
 
 def _store(replay: Replay, parts: list[Arrays], learner: Learner, is_new: bool) -> None:
     """The statistics take in only logs that are new to them."""
+    if "cost_limit" in learner.config.options():
+        raise ValueError("Logs hold no costs, so an agent with a `cost_limit` cannot use them.")
     count = sum(len(rows["reward"]) for rows in parts)
     replay.reserve(replay.added + count)
     for rows in parts:

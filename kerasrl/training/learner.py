@@ -19,6 +19,7 @@ from kerasrl.saving.kept import Kept
 from kerasrl.saving.restoring import all_variables
 from kerasrl.training.diagnostics import Diagnostics
 from kerasrl.training.surveyed import Surveyed
+from kerasrl.training.verdict import Verdict
 from kerasrl.updates.inputs import Inputs
 from kerasrl.updates.tools import UpdateTools
 from kerasrl.updates.update import Step, UpdateCache
@@ -84,6 +85,7 @@ class Trainee(Protocol):
     learner: Learner
     policy: TracedPolicy
     surveyed: Surveyed | None
+    verdict: Verdict | None
 
     def open(
         self, env: Source, num_envs: int | None = None, seed: int | None = None

@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasrl.base.progress import Progress
 from kerasrl.envs.adapters.opening import Source
+from kerasrl.envs.signals import COST
 from kerasrl.replay import Replay
 from kerasrl.replay.plan import Store
 from kerasrl.spaces.columns import Arrays
@@ -34,7 +35,8 @@ class Surveyed:
         progress.uncounted, progress.learned_at = self.steps, progress.steps
         if is_same:
             diagnostics.add_untrained(self.returns, self.steps)
-        if self.rows and is_same and isinstance(store, Replay) and "state" not in store.columns:
+        is_whole = not {"state", COST} & store.columns.keys()
+        if self.rows and is_same and isinstance(store, Replay) and is_whole:
             ends = np.append(np.diff(self.rows["episode"]) != 0, True)
             running = {RUNNING_RETURN: RunningReturn.along(store.gamma, self.rows["reward"], ends)}
             first = progress.episodes

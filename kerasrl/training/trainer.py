@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import keras
 import tensorflow as tf
@@ -20,12 +20,15 @@ from kerasrl.envs.adapters import opening, opponents
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.tensor import TensorCopies
+from kerasrl.options.imitation import Pupil
+from kerasrl.policies.players import Playable
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import Feed, ReplayFeed
 from kerasrl.rollouts.collector import Collecting, Collector, new_seed
 from kerasrl.spaces.columns import Arrays
 from kerasrl.training import filling
 from kerasrl.training.apart import opened_apart
+from kerasrl.training.baseline import Baseline
 from kerasrl.training.budget import Budget, Length
 from kerasrl.training.device.collector import GraphCollector
 from kerasrl.training.device.loop import DeviceLoop, needs_host
@@ -57,10 +60,37 @@ class Trainer:
         self._trainee, self._model, self._validation = trainee, trainee.model, validation
         self._info_keys, self._verbose, self._stack = info_keys, verbose, contextlib.ExitStack()
         self._stopwatch = Stopwatch()
+        self._baseline: Baseline | None = None
         self._given = keras.tree.flatten(callbacks) if callbacks else []
         for each in self._given:
             if not isinstance(each, keras.callbacks.Callback):
                 raise TypeError(f"`callbacks` must hold Keras callback objects, but got {each!r}.")
+
+    @contextlib.contextmanager
+    def against(
+        self,
+        source: Playable | None,
+        env: opening.Source,
+        asked: Length,
+        opponent: opponents.Opponent,
+    ) -> Iterator[None]:
+        """Around a fit. Any baseline plays before it, and the agent afterwards, off the clock."""
+        trainee, config = self._trainee, self._model.config
+        if source is not None:
+            if env is None or isinstance(env, Mapping):
+                raise ValueError("A `baseline` needs an env. Give one as `validation_data`.")
+            self._baseline = Baseline(source, env, opponent)
+            with self._stopwatch.paused():
+                self._baseline.measure(
+                    trainee, asked or Length(config.budget, config.budget_minutes)
+                )
+            self._given.insert(0, self._baseline)
+        yield
+        is_judged = self._baseline and self._model.is_finite()
+        trainee.verdict = self._baseline.verdict(trainee) if self._baseline and is_judged else None
+        self._model.history.verdict = trainee.verdict
+        if self._verbose and trainee.verdict:
+            print(trainee.verdict, flush=True)
 
     def on_env(
         self,
@@ -104,6 +134,7 @@ class Trainer:
                 )
                 model.history = run.history
                 return run.history
+            self._seat_teacher(loop.copies)
             budget.split(first_epoch=len(run.history.epoch))
             feed = make_feed()
             if logged is not None:
@@ -155,6 +186,13 @@ class Trainer:
                 stack.enter_context(self._model.optimizer.between_fits())
             loop.update(batch)
         return loop.batch_logs()
+
+    def _seat_teacher(self, copies: Copies) -> None:
+        for pupil in (each for each in self._model.extensions if isinstance(each, Pupil)):
+            pupil.teach(self._baseline and self._baseline.player(copies))
+            self._stack.callback(pupil.teach, None)
+            if pupil.needs_teacher and not self._baseline:
+                warn_unused("imitation", "`fit` has no `baseline` to learn from")
 
     def _budget(self, asked: Length, epochs: int | None, resumes: bool) -> Budget:
         config, progress = self._model.config, self._model.progress

@@ -42,7 +42,8 @@ class UpdateTools:
         return next(role.layers[0] for name, role in self.roles.items() if name.endswith(kind))
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor, *roles: str) -> None:
-        further = list(self._actor_losses.get(replicas.number(), ())) if "actor" in roles else []
+        acts = "actor" in roles or ("q_network" in roles and "actor" not in self.roles)
+        further = list(self._actor_losses.get(replicas.number(), ())) if acts else []
         together = keras.Layer(name="roles")  # so that a layer which they share counts once
         together.parts = [
             x for name in roles if name in self.roles for x in self.roles[name].layers
@@ -56,7 +57,7 @@ class UpdateTools:
 
     @contextlib.contextmanager
     def adding_to_actor(self, losses: list[Callable[[], Scalar]]) -> Iterator[None]:
-        """Within this block, each step of the actor also descends these."""
+        """Within this block, each step of the actor or a lone Q-network also descends these."""
         self._actor_losses[replicas.number()] = losses
         try:
             yield

@@ -9,7 +9,10 @@ import numpy as np
 
 from kerasrl.base.extras import require
 from kerasrl.base.settings import refuse_unknown
+from kerasrl.envs.adapters.metric_names import BASELINE
 from kerasrl.viewing.log_file import read_log
+
+_RETURNS = "return", "val_return"  # beside which a baseline is drawn
 
 
 def plot(runs: Any, metric: str = "return", ax: Any = None) -> Any:
@@ -47,6 +50,10 @@ def plot(runs: Any, metric: str = "return", ax: Any = None) -> Any:
         lines += ax.plot(x, values.mean(0), marker="o" if len(x) == 1 else None)
         if len(values) > 1:
             ax.fill_between(x, values.min(0), values.max(0), alpha=0.2, color=lines[-1].get_color())
+    levels = {logs[BASELINE][-1] for logs in every if BASELINE in logs and metric in _RETURNS}
+    for level in filter(np.isfinite, levels):
+        baseline = ax.axhline(level, color="grey", linestyle="--")
+        ax.annotate("baseline", (0.01, 1), xycoords=baseline, va="bottom", color="grey")
     ax.set_xlabel("steps" if has_steps else "epoch")
     ax.set_ylabel(metric, parse_math=False)
     if is_labelled:

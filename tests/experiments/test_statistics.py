@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kerasrl.evaluation import statistics
+from kerasrl.base import intervals
 
 DRAWS = {
     "normal": lambda rng, shape: rng.normal(100, 20, shape),
@@ -25,8 +25,8 @@ def rates(draw, tasks, seeds, trials, seed=0):
     offsets = np.linspace(0, 2 * draw(rng, 1000).std(), tasks)[:, None]
     truth = stats.trim_mean(draw(rng, (tasks, 200_000)) + offsets, 0.25, axis=None)
     samples = draw(rng, (trials, 2, tasks, seeds)) + offsets
-    own = [statistics.interquartile_mean(a) for a, _ in samples]
-    gaps = [statistics.difference(a, b) for a, b in samples]
+    own = [intervals.interquartile_mean(a) for a, _ in samples]
+    gaps = [intervals.difference(a, b) for a, b in samples]
     covered = np.mean(
         [not (truth < low or truth > high) for _, low, high in own]
     )  # or is not given
@@ -43,8 +43,8 @@ def test_coverage_and_false_alarms(tasks, seeds):
 def test_coverage_where_a_run_either_succeeds_or_fails(seeds):
     """Over every count of successes. The ends come from random draws, so 5% is met only nearly."""
     samples = [1.0 * (np.arange(seeds) < count) for count in range(seeds + 1)]
-    of_runs = np.array([statistics.interquartile_mean(s[None], np.arange(2.0)) for s in samples])
-    of_episodes = np.array(list(map(statistics.mean, samples)))
+    of_runs = np.array([intervals.interquartile_mean(s[None], np.arange(2.0)) for s in samples])
+    of_episodes = np.array(list(map(intervals.mean, samples)))
     for chance in np.linspace(0.05, 0.95, 19):
         odds = stats.binom.pmf(np.arange(seeds + 1), seeds, chance)
         for found, truth in (of_runs, np.clip(2 * chance - 0.5, 0, 1)), (of_episodes, chance):
@@ -53,12 +53,12 @@ def test_coverage_where_a_run_either_succeeds_or_fails(seeds):
 
 def test_equal_runs_are_no_certainty():
     ones = np.ones((1, 5))
-    assert np.isnan(statistics.interquartile_mean(ones).low)
-    assert np.isnan(statistics.difference(ones, ones).low)
-    assert 0 < statistics.difference(ones, 0 * ones).low < 0.5
+    assert np.isnan(intervals.interquartile_mean(ones).low)
+    assert np.isnan(intervals.difference(ones, ones).low)
+    assert 0 < intervals.difference(ones, 0 * ones).low < 0.5
     alike = ones + np.linspace(0, 0.01, 5)
-    assert statistics.interquartile_mean(alike, seen=np.zeros(1)).low < 0.6
-    assert statistics.interquartile_mean(np.ones((1, 13))) == (1, 1, 1)
+    assert intervals.interquartile_mean(alike, seen=np.zeros(1)).low < 0.6
+    assert intervals.interquartile_mean(np.ones((1, 13))) == (1, 1, 1)
 
 
 def test_the_percentile_bootstrap_would_fail_that():
@@ -70,29 +70,27 @@ def test_the_percentile_bootstrap_would_fail_that():
 
 def test_a_real_lead_is_found():
     samples = np.random.default_rng(0).normal(size=(50, 2, 1, 10))
-    assert np.mean([statistics.difference(a + 2, b).low > 0 for a, b in samples]) > 0.8
+    assert np.mean([intervals.difference(a + 2, b).low > 0 for a, b in samples]) > 0.8
 
 
 def test_the_interval_of_a_mean_covers():
     samples = np.random.default_rng(0).normal(3, 2, (500, 5))
-    assert (
-        0.92 <= np.mean([low < 3 < high for _, low, high in map(statistics.mean, samples)]) < 0.98
-    )
+    assert 0.92 <= np.mean([low < 3 < high for _, low, high in map(intervals.mean, samples)]) < 0.98
 
 
 def test_known_values():
-    assert statistics.interquartile_mean(np.array([[0, 0, 1, 2, 3, 10, 20, 100.0]])).value == 4
-    assert statistics.interquartile_mean(np.array([[0.0] * 4, [1.0] * 4])) == (0.5, 0.5, 0.5)
+    assert intervals.interquartile_mean(np.array([[0, 0, 1, 2, 3, 10, 20, 100.0]])).value == 4
+    assert intervals.interquartile_mean(np.array([[0.0] * 4, [1.0] * 4])) == (0.5, 0.5, 0.5)
     noise = np.array([[5.0, -40, 90]])  # shared by both, so it cancels
-    assert statistics.difference(noise + 1, noise) == pytest.approx((1, 1, 1))
+    assert intervals.difference(noise + 1, noise) == pytest.approx((1, 1, 1))
     ours, theirs = np.array([[1, 3.0], [9, 9]]), np.array([[1, 2.0], [0, np.nan]])
-    assert statistics.probability_of_beating(ours, theirs) == (2.5 / 4 + 1) / 2
+    assert intervals.probability_of_beating(ours, theirs) == (2.5 / 4 + 1) / 2
 
 
 def test_failed_runs_are_left_out_but_not_a_whole_task():
-    value, low, _ = statistics.interquartile_mean(np.array([[2, np.nan]]))
+    value, low, _ = intervals.interquartile_mean(np.array([[2, np.nan]]))
     assert value == 2 and np.isnan(low)
-    assert np.isnan(statistics.interquartile_mean(np.array([[1, 2], [np.nan] * 2])).value)
+    assert np.isnan(intervals.interquartile_mean(np.array([[1, 2], [np.nan] * 2])).value)
 
 
 if __name__ == "__main__":

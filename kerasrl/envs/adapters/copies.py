@@ -34,6 +34,7 @@ class Step:
     real: np.ndarray | None = None  # false for a copy that spent the step on a reset
     executed: dict[int, Any] = dataclasses.field(default_factory=dict)  # actions an env replaced
     means: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)  # of a team's infos
+    cost: np.ndarray | None = None  # [E], if costs are counted and any copy told of one
 
     def end(self, copy: int, info: dict[str, Any]) -> None:
         """For copies that are stepped one by one."""
@@ -49,6 +50,7 @@ class Copies:
     sources: Sequence[Any]  # the env objects
     reports_success = reports_figures = False
     reported_figures: Iterable[str] = ()
+    can_count_costs = counts_costs = False
     is_endless = False  # whether `play` has found an episode that does not end
     keeps_score = False  # whether last infos hold `signals.RETURN`, even of episodes with no step
 
@@ -90,6 +92,9 @@ class Copies:
         self.read_figure_names(info)
         if signals.EXECUTED_ACTION in info:
             step.executed[copy] = snapshot(info[signals.EXECUTED_ACTION])
+        if self.counts_costs and signals.COST in info:
+            step.cost = np.zeros(self.count) if step.cost is None else step.cost
+            step.cost[copy] = one_number(info[signals.COST], '`info["cost"]`')
         if info.get(signals.DISCARD_STEP):
             step.real = np.ones(self.count, bool) if step.real is None else step.real
             step.real[copy] = False
@@ -231,6 +236,8 @@ class EnvList(Copies):
 
 class PlainCopies(EnvList):
     """Gymnasium envs."""
+
+    can_count_costs = True
 
     def __init__(self, envs: Sequence[Any], expected: Expected) -> None:
         spaces = envs[0].observation_space, envs[0].action_space

@@ -4,10 +4,11 @@ import warnings
 from collections.abc import Hashable, Iterable
 from typing import Self
 
+BASELINE = "baseline_return"
 # What a fit logs or tells callbacks besides episodes' figures, whatever the algorithm.
 OF_EVERY_FIT = frozenset(
     {"loss", "steps", "steps_per_second", "epoch", "copy", "info"}
-    | {"noise_scale", "priority_beta", "policy_lag", "worker_restarts"}
+    | {"noise_scale", "priority_beta", "policy_lag", "worker_restarts", BASELINE}
 )
 OF_EPISODES = frozenset({"return", "return_std", "episode_length"})
 _VALIDATED = (*OF_EPISODES, "success_rate", "hit_rate")

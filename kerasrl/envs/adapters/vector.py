@@ -22,6 +22,8 @@ _SIGNALS = ("is_success", signals.EXECUTED_ACTION, signals.DISCARD_STEP, signals
 
 
 class VectorCopies(Copies):
+    can_count_costs = True
+
     def __init__(self, env: VectorEnv, expected: Expected) -> None:
         self._env, self.sources, self.count = env, [env], env.num_envs
         self._inner = inner = env.unwrapped
@@ -69,6 +71,8 @@ class VectorCopies(Copies):
         step = Step(view, reward, terminated, truncated, ended, view, None if real.all() else real)
         if info and any(key in info or key in last_info for key in _SIGNALS):
             self._read_signals(info, last_info, done, real, step)
+        if self.counts_costs and (signals.COST in info or signals.COST in last_info):
+            step.cost = np.where(done, _costs(last_info), _costs(info))
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = done
         elif copies and self._mode is AutoresetMode.SAME_STEP:
@@ -168,6 +172,10 @@ def _method_of_all(env: VectorEnv) -> Callable[[], Any] | None:
     with watching(inner):  # a worker of the user's own may not answer such a question
         has_method = inner.worker is None and all(inner.call("has_wrapper_attr", METHOD))
     return functools.partial(inner.call, METHOD) if has_method else None
+
+
+def _costs(info: Info) -> np.ndarray:
+    return np.where(having(info, signals.COST), info.get(signals.COST, 0), 0).astype(float)
 
 
 def _is_batch(masks: object, shape: tuple[int, ...]) -> bool:

@@ -65,7 +65,7 @@ def _users_modules() -> list[types.ModuleType]:
     ]
 
 
-def _makers(env: str | Callable[[], Any], num_envs: int) -> list[Callable[[], gym.Env]]:
+def _makers(env: str | Callable[[], Any], num_envs: int) -> list[Any]:
     make, count = maker_of(env) if isinstance(env, str) else env, whole_number(num_envs, "num_envs")
     if not callable(make):
         raise TypeError(f"Pass an env id or a function that makes an env, not {env!r}.")

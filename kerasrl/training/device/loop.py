@@ -32,6 +32,7 @@ def needs_host(learner: Learner, copies: int) -> str | None:
     model, store, name = learner.model, learner.store, type(learner.model).__name__
     steps_between = store.n_step - 1 if isinstance(store, Replay) and store.steps_between else 0
     reasons = {f"`{option}`": True for option in learner.config.options()} | {
+        "`items`": getattr(learner.config, "items", False),
         "`run_eagerly`": model.run_eagerly,
         "a strategy with replicas": is_mirrored(model.distribute_strategy),
         f"{name}'s own way to store or to draw": not learner.is_plain,

@@ -9,6 +9,7 @@ from kerasrl.envs.adapters.copies import Copies, EnvList
 from kerasrl.envs.adapters.games import GameCopies, Turn
 from kerasrl.envs.adapters.metric_names import returns_of
 from kerasrl.envs.adapters.opponents import Fixed, Itself
+from kerasrl.envs.signals import EPISODE_COST
 from kerasrl.policies.players import RANDOM
 from kerasrl.policies.policy import groups_of
 from kerasrl.policies.runners import Runner
@@ -70,7 +71,7 @@ class Arena:
 
     def _returns(self, figures: Figures) -> list[float]:
         by_side = (np.nansum([figures[name] for name in side]) for side in self.sides)
-        return [figures["return"], *map(float, by_side)]
+        return [figures["return"], *map(float, by_side), figures.get(EPISODE_COST, 0.0)]
 
 
 class _Panel(Itself):

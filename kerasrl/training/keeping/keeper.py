@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from kerasrl.base.types import State
+from kerasrl.options.cost_limit import Price
 from kerasrl.rollouts.collector import new_seed
 from kerasrl.rollouts.playing import Trial
 from kerasrl.saving.kept import Record, Values, are_finite, digest, values_of
@@ -13,13 +14,14 @@ from kerasrl.spaces.columns import Arrays
 from kerasrl.training.interrupts import DeferredInterrupt
 from kerasrl.training.keeping.arena import Arena
 from kerasrl.training.keeping.play_off import LATEST, PlayOff
-from kerasrl.training.keeping.returns import FEWEST, Stretches, error, exceed, mean
+from kerasrl.training.keeping.returns import FEWEST, Stretches, error, exceed, mean, worth
 from kerasrl.training.learner import Learner
 
 _STRETCHES = 25
 _PROMISING, _NEWEST = 5, 2  # the snapshots that are held. The newest are not yet rated in full
 _CHANCE = 0.01  # that noise makes one snapshot's training returns beat the latest's
 _MOST_EPISODES = 1000
+_FINE = 5.0
 _LONGEST_CURVE = 200
 
 
@@ -60,6 +62,7 @@ class Keeper:
         self._search: _Search | None = None
         self._resumed: _Search | None = None
         self._is_seated = False
+        self._price = next((x for x in learner.inputs.extensions if isinstance(x, Price)), None)
 
     @property
     def is_playing(self) -> bool:
@@ -94,6 +97,9 @@ class Keeper:
             return self.settle()
         if self.is_playing:
             return
+        if self._price and steps >= search.next_snapshot:
+            # Well above what a unit of cost earns, so that no excess pays.
+            search.stretches.limit = [self._price.limit, _FINE * self._price.highest()]
         if steps >= search.next_snapshot:
             search.stretches.close(steps)
             search.next_stretch = ((steps - search.start + 1) * _STRETCHES - 1) // length + 1
@@ -107,6 +113,7 @@ class Keeper:
         if search.play_off and steps >= until:
             self._take_averages()
             latest = _Snapshot(steps, values_of(self._model), len(search.stretches.episodes))
+            search.play_off.limit = search.stretches.limit
             search.play_off.open(self._rivals(search, latest.weights), steps)
             search.snapshots.append(latest)
 
@@ -135,22 +142,24 @@ class Keeper:
         if play_off and play_off.alive:
             latest, spent = search.snapshots[LATEST], steps - play_off.begins
         if final := play_off and play_off.final():
-            best, scores, of_latest = search.snapshots[final[0]], final[1], final[2]
+            best, episodes, of_latest = search.snapshots[final[0]], final[1], final[2]
         else:
-            best, of_latest = self._best_in_training(search, latest), recent
-            scores = recent if best is latest else self._returns(search, best)
+            best, of_latest = self._best_in_training(search, latest), self._episodes(search, None)
+            episodes = of_latest if best is latest else self._episodes(search, best)
+        scores, costs = episodes[:, 0], episodes[:, -1]
         rating = mean(recent) if best is latest else self._rating(search, best)
         record = Record(
             step=best.step,
             is_latest=best is latest,
             score=mean(scores) if len(scores) else rating,
             error=error(scores),
-            latest_score=mean(of_latest),
+            latest_score=mean(of_latest[:, 0]),
             episodes=len(scores) if final else 0,
             steps_spent=spent,
             curve=(search.curve + self._curve(search, latest.step))[-_LONGEST_CURVE:],
             rating=rating,
             env=self._arena.name,
+            cost=[mean(costs), error(costs)] if self._price else None,
         )
         with DeferredInterrupt():
             if are_finite(best.weights):
@@ -191,13 +200,19 @@ class Keeper:
             places = sorted({*self._ranked(search)[:_PROMISING], *range(len(held))[-_NEWEST:]})
             search.snapshots = [held[place] for place in places]
 
-    def _returns(self, search: _Search, snapshot: _Snapshot) -> np.ndarray:
-        if snapshot.stretch is None or self._arena.is_self_play:
-            return np.zeros(0)
-        return search.stretches.around(snapshot.stretch)
+    def _episodes(self, search: _Search, snapshot: _Snapshot | None) -> np.ndarray:
+        """Those of training that speak for it. None stands for the latest weights."""
+        if self._arena.is_self_play or (snapshot and snapshot.stretch is None):
+            return np.zeros((0, 3))
+        if snapshot and snapshot.stretch is not None:
+            return search.stretches.around(snapshot.stretch)
+        return search.stretches.recent()
+
+    def _returns(self, search: _Search, snapshot: _Snapshot | None) -> np.ndarray:
+        return worth(self._episodes(search, snapshot), search.stretches.limit)
 
     def _recent(self, search: _Search) -> np.ndarray:
-        return np.zeros(0) if self._arena.is_self_play else search.stretches.recent()[:, 0]
+        return self._returns(search, None)
 
     def _curve(self, search: _Search, step: int) -> list[list[float]]:
         return [] if self._arena.is_self_play else search.stretches.curve(step)
@@ -241,7 +256,7 @@ class Keeper:
         return [i for i in ranked if digest(search.snapshots[i].weights) != own] or ranked
 
     def _plan(self, search: _Search) -> PlayOff | None:
-        returns, lengths = search.stretches.recent(least=10).T
+        returns, lengths = search.stretches.recent(least=10).T[:2]
         if not (search.snapshots and self._progress.updates and lengths.any()):
             return None
         at_once, room = self._arena.at_once, search.end - self._progress.steps - self._slack

@@ -28,6 +28,7 @@ class PlayOff:
     entrants: int  # besides the latest
     alive: list[int] = dataclasses.field(default_factory=list)
     scores: list[list[list[float]]] = dataclasses.field(default_factory=list)  # of each episode
+    limit: returns.Limit = None
     heat: int = 1
     cycle_began: int = 0  # when all had last played alike
 
@@ -57,23 +58,24 @@ class PlayOff:
         return self.alive[place], self.seed + len(self.scores[place])
 
     def note(self, scores: list[list[float]], steps: int) -> None:
-        """Each episode has the return, and in a team of several groups then each one's."""
+        """Each episode has the return, in a team of several groups each one's, and the cost."""
         self.scores[self._next()] += scores
         if not self._next():
             cycle, self.cycle_began = steps - self.cycle_began, steps
             self._move_on(steps, cycle)
 
     def final(self) -> tuple[int, np.ndarray, np.ndarray] | None:
-        """The winner, its returns and the latest's. None if too few were played to tell."""
+        """The winner, its episodes and the latest's. None if too few were played to tell."""
         if LATEST not in self.alive or (count := min(map(len, self.scores))) < 2:
             return None
         latest, rival = (np.array(each[:count]) for each in self.scores)
-        gains, *by_group = np.nan_to_num(rival - latest).T
+        gains = np.nan_to_num(returns.worth(rival, self.limit) - returns.worth(latest, self.limit))
+        by_group = np.nan_to_num(rival - latest).T[1:-1]
         # A team's return may be higher only because one side was weak.
         is_at_a_cost = any(returns.are_gains(-each, _CHANCE) for each in by_group)
         if returns.are_gains(gains, _CHANCE) and not is_at_a_cost:
-            return self.alive[1], rival[:, 0], latest[:, 0]
-        return LATEST, latest[:, 0], latest[:, 0]
+            return self.alive[1], rival, latest
+        return LATEST, latest, latest
 
     def _next(self) -> int:
         return int(np.argmin([len(each) for each in self.scores]))
@@ -82,7 +84,7 @@ class PlayOff:
         """The heats share the first half of the steps. One ends if another cycle would not fit."""
         each = (self.ends - self.begins) / 2 / max(_heats(self.entrants), 1)
         while self._is_in_heats() and steps + cycle > self.begins + self.heat * each:
-            means = [-np.mean([episode[0] for episode in own]) for own in self.scores]
+            means = [-returns.worth(np.array(own), self.limit).mean() for own in self.scores]
             best = np.argsort(means, kind="stable")[: math.ceil(len(means) / 2)]
             self.alive, self.scores = [self.alive[i] for i in best], [self.scores[i] for i in best]
             self.heat, cycle = self.heat + 1, cycle // 2

@@ -2,44 +2,49 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from kerasrl.envs.signals import EPISODE_COST
 from kerasrl.spaces.columns import Arrays
 
+Limit = Sequence[float] | None  # on the mean cost, and the fine for each unit beyond it
 FEWEST = 3  # episodes that say anything of a policy
 _MOST = 1000  # that are kept of a stretch
 
 
 @dataclasses.dataclass
 class Stretches:
-    """Each holds the episodes that ended in it, as rows of (return, length). The last is open."""
+    """Each holds the episodes that ended in it, as (return, length, cost). The last is open."""
 
-    episodes: list[np.ndarray] = dataclasses.field(default_factory=lambda: [np.zeros((0, 2))])
+    episodes: list[np.ndarray] = dataclasses.field(default_factory=lambda: [np.zeros((0, 3))])
     ends: list[int] = dataclasses.field(default_factory=list)
+    limit: Limit = None
 
     def add(self, figures: Arrays) -> None:
-        rows = np.stack([figures["return"], figures["episode_length"]], 1)
+        costs = figures.get(EPISODE_COST, np.zeros_like(figures["return"]))
+        rows = np.stack([figures["return"], figures["episode_length"], costs], 1)
         self.episodes[-1] = np.concatenate([self.episodes[-1], rows[~np.isnan(rows[:, 0])]])[
             -_MOST:
         ]
 
     def close(self, step: int) -> None:
-        self.episodes.append(np.zeros((0, 2)))
+        self.episodes.append(np.zeros((0, 3)))
         self.ends.append(step)
 
     def recent(self, least: int = FEWEST) -> np.ndarray:
         return _pooled(reversed(self.episodes), least)
 
     def around(self, stretch: int) -> np.ndarray:
-        """The returns just before it began or just after, whichever are worse.
+        """The episodes just before it began or just after, whichever are worse.
 
         A policy must be good on both sides, so there are none until an episode ends after it.
         """
-        before = _pooled(reversed(self.episodes[:stretch]), FEWEST)[:, 0]
-        after = _pooled(self.episodes[stretch:], FEWEST)[:, 0]
-        return before if mean(before) < mean(after) else after
+        before = _pooled(reversed(self.episodes[:stretch]), FEWEST)
+        after = _pooled(self.episodes[stretch:], FEWEST)
+        is_worse = mean(worth(before, self.limit)) < mean(worth(after, self.limit))
+        return before if is_worse else after
 
     def lengths_from(self, stretch: int) -> np.ndarray:
         return _pooled(self.episodes[stretch:], FEWEST)[:, 1]
@@ -51,6 +56,14 @@ class Stretches:
         """(end, mean, standard error, episodes) of each that has any. `step` ends the last."""
         returns = zip([*self.ends, step], (rows[:, 0] for rows in self.episodes), strict=True)
         return [[end, mean(each), error(each), len(each)] for end, each in returns if len(each)]
+
+
+def worth(episodes: np.ndarray, limit: Limit) -> np.ndarray:
+    """The returns of episodes, which have their costs last, less any fine."""
+    if not (limit and len(episodes)):
+        return episodes[:, 0]
+    (most, fine), costs = limit, episodes[:, -1]
+    return episodes[:, 0] - fine * max(mean(costs) - np.nan_to_num(error(costs)) - most, 0.0)
 
 
 def mean(returns: np.ndarray) -> float:
@@ -81,7 +94,7 @@ def _is_evident(gap: float, standard_error: float, freedom: int, chance: float) 
 
 
 def _pooled(stretches: Iterable[np.ndarray], least: int) -> np.ndarray:
-    rows = np.zeros((0, 2))
+    rows = np.zeros((0, 3))
     for each in stretches:
         if len(rows := np.concatenate([rows, each])) >= least:
             break

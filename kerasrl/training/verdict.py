@@ -1,0 +1,54 @@
+"""Whether an agent beats a baseline."""
+
+import dataclasses
+import math
+from typing import Literal
+
+import numpy as np
+
+from kerasrl.base import intervals
+from kerasrl.envs.signals import EPISODE_COST
+from kerasrl.rollouts.playing import Played
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """The agent's mean return less the baseline's, on the same episodes, with a 95% interval."""
+
+    difference: float
+    low: float
+    high: float
+    episodes: int
+    agent_return: float
+    baseline_return: float
+    costs: tuple[float, float] | None = None  # the agent's and the baseline's, under a limit
+
+    @property
+    def outcome(self) -> Literal["better", "worse", "too close to tell"]:
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "too close to tell"
+
+    def __str__(self) -> str:
+        said = f"The agent is {self.outcome} than the baseline"
+        if self.outcome == "too close to tell":
+            said = "The agent and the baseline are too close to tell apart"
+        costs = " Their mean costs are {:.4g} and {:.4g}.".format(*self.costs) if self.costs else ""
+        return (
+            f"{said}: {self.agent_return:.6g} against {self.baseline_return:.6g} on "
+            f"{self.episodes} shared episodes. The difference is {self.difference:+.4g}, with a "
+            f"95% interval of {self.low:+.4g} to {self.high:+.4g}.{costs}"
+        )
+
+    @classmethod
+    def of(cls, ours: list[Played], theirs: list[Played]) -> "Verdict":
+        def means(name: str) -> tuple[float, float]:
+            own, other = (np.mean([x.figures[name] for x in each]) for each in (ours, theirs))
+            return float(own), float(other)
+
+        a, b = (np.array([x.figures["return"] for x in each]) for each in (ours, theirs))
+        gaps = np.where(np.isclose(a, b, rtol=1e-6, atol=0), 0.0, a - b)  # rounding is no lead
+        value, low, high = intervals.mean(gaps)
+        if math.isnan(low):  # every episode shows the same
+            low = high = value
+        costs = means(EPISODE_COST) if EPISODE_COST in ours[0].figures else None
+        own, other = means("return")
+        return cls(value, low, high, len(gaps), own, other, costs)
