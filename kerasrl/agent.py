@@ -279,7 +279,7 @@ class Agent(keras.Model):
         initial_epoch: int = 0,
         opponent: opponents.Opponent = None,
         logs: object = None,
-        baseline: Playable | None = None,
+        baseline: "Playable | None" = None,
     ) -> keras.callbacks.History:
         """Trains for more `steps` or `minutes`. A further call goes on where this one stopped.
 

@@ -96,6 +96,7 @@ class Config(Settings):
     keyword_only: ClassVar[bool] = True
     game_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a turn-based game
     choice_defaults: ClassVar[Mapping[str, object]] = {}  # for one with only discrete actions
+    limit_defaults: ClassVar[Mapping[str, object]] = {}  # for one with choices and a `cost_limit`
     sends_gradients: ClassVar[bool] = False  # whether workers, if there are any, compute them
     seed: int | None = setting(None, "Fixes weights, noise, sampling and env resets.", low=0)
     num_envs: int | None = setting(None, "Copies that `fit` makes of an id or a function.", low=1)
@@ -279,6 +280,7 @@ class OffPolicyConfig(Config):
             "n_step_decay": self.n_step_decay,
             "prioritized": self.prioritized,
         }
+        is_limited = "cost_limit" in self.options()  # a price that lags makes the policy swing
         feed = functools.partial(
             ReplayFeed,
             batch_size=self.batch_size,
@@ -286,7 +288,7 @@ class OffPolicyConfig(Config):
             random_steps=self.random_steps,
             train_freq=self.train_freq,
             gradient_steps=self.gradient_steps,
-            statistics_every=250 if self.curiosity else 1000,
+            statistics_every=16 if is_limited else 250 if self.curiosity else 1000,
         )
         return StorePlan(columns, Replay, options, feed, on_policy=False)
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from kerasrl import ops
 from kerasrl.agent import Agent
-from kerasrl.base.types import Logs, Mask, Observation, Scalar, Tensors
+from kerasrl.base.types import Logs, Mask, Observation, Scalar, State, Tensors
 from kerasrl.config import (
     ClippedConfig,
     Ranges,
@@ -44,6 +44,11 @@ class PPO(Agent):
         items: str | bool = items_setting()
         cost_limit: float | None = cost_setting()
         imitation: Imitation | None = imitation_setting()
+
+        def implied(self) -> State:
+            """Near the right price a step must be small, which standardising would undo."""
+            is_limited = self.cost_limit is not None
+            return super().implied() | ({"normalize_advantage": False} if is_limited else {})
 
     def build_networks(self, make: Builder) -> None:
         self.critic = make.critic(output_gain=1.0)

@@ -6,7 +6,8 @@ of the twin with the lower mean, as in SimbaV2 (arXiv:2502.15280). α moves when
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 import tensorflow as tf
 
@@ -35,6 +36,8 @@ class SAC(Agent):
     takes = "bounded"
 
     class Config(ExactSoftConfig):
+        # A learned α would hold the entropy at its target, where the limit may need more.
+        limit_defaults: ClassVar[Mapping[str, object]] = {"ent_coef": 0.02}
         anneal: float = 1.0
         body: BodyName = "normalized"
         normalize_rewards: bool = True

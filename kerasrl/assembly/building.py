@@ -108,7 +108,10 @@ class Assembly:
         `seed` is that of the first episode, which can then start from the reset that shows masks.
         """
         model = self.model
-        task = model.task if model.built else None
+        task, has_limit = (
+            model.task if model.built else None,
+            "cost_limit" in model.config.options(),
+        )
         expected = opening.Expected(model.config.action_masks, task, seed, model.config.limits)
         with self._opener.opened(env, num_envs, expected) as copies:
             if task is not None:
@@ -121,10 +124,12 @@ class Assembly:
                 is_game = isinstance(copies, GameCopies)
                 is_discrete = not (copies.task.agents or copies.task.actions.continuous_size)
                 for_task = dict(model.Config.choice_defaults if is_discrete else {})
+                if has_limit and copies.task.actions.discrete_size:
+                    for_task |= model.Config.limit_defaults
                 self.build_new(
                     copies.task, for_task | dict(model.Config.game_defaults if is_game else {})
                 )
-            copies.counts_costs = "cost_limit" in model.config.options()
+            copies.counts_costs = has_limit
             if copies.counts_costs and not copies.can_count_costs:
                 raise ValueError(
                     '`cost_limit` reads `info["cost"]`, and so needs a Gymnasium env or vector env.'

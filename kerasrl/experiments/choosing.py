@@ -39,7 +39,7 @@ def auto(
     algorithm: type[Agent] | None = None,
     *,
     minutes: float | None = None,
-    baseline: Playable | None = None,
+    baseline: "Playable | None" = None,
     **settings: Any,
 ) -> Agent:
     """A built, untrained agent or team that suits `env` and a budget of `steps` or `minutes`.
@@ -146,8 +146,8 @@ def _suitable(given: Situation) -> list[tuple[type[Agent], str]]:
     if task.actions.continuous_size:
         replaying = SAC, "for continuous actions"
     elif given.has_cost_limit:
-        replaying = SAC, "since a cost limit may need a random policy"
-    if given.has_cost_limit and given.is_ample:
+        replaying = SAC, "for the settings that were given"
+    if given.has_cost_limit and (given.is_ample or not task.actions.continuous_size):
         return [
             (PPO, "since the price of cost is best learned on the policy's own steps"),
             replaying,

@@ -31,6 +31,7 @@ SMALLEST_PHOTOGRAPH = 16  # pixels. Below that, an image is a board or a grid of
 SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many places
 NOISY = 0.65  # of the reward's variance, unexplained
 FEW_STEPS = 10  # in an episode, which is then no sample of a longer task
+LESSON = 150_000  # steps, by which a baseline has little more to teach
 FEW_VALUES = 4  # in an action
 LONG_WAIT = 30  # steps, well past what a few-step return spans
 
@@ -156,9 +157,10 @@ def _for_work(kind: type[Agent], given: Situation) -> Iterator[Rule]:
         if not found.is_box and found.options > found.rows + 1:
             yield "", {"max_items": found.options}
     if given.has_baseline:
-        yield "It first learns to act like the baseline.", {"imitation": Imitation()}
+        imitation = Imitation(fade=round(min(0.4, LESSON / given.steps), 6) or 1e-6)
+        yield "It first learns to act like the baseline.", {"imitation": imitation}
         if given.env.task and given.env.task.actions.continuous_size:
-            yield "", {"log_std_init": -1.5}  # wide noise would hide what it has been taught
+            yield "", {"log_std_init": -1.0}  # wide noise would hide what it has been taught
 
 
 def _for_time(kind: type[Agent], given: Situation, timing: Timing) -> Iterator[Rule]:
@@ -214,13 +216,14 @@ def _replay(kind: type[Agent], given: Situation) -> State:
 def _for_sac(given: Situation) -> State:
     values = given.env.task.actions.continuous_size if given.env.task else 0
     has_choices = given.env.task and given.env.task.actions.discrete_size
+    is_held = given.found.can_end_early and not given.has_cost_limit  # whose cost is that of `act`
     return {
         **({} if given.has_photographs else {"learning_rate": 2e-3}),
         **({} if has_choices else {"target_entropy": -values / 2}),
         # Pessimism explores little by itself, and noise that changes at every step cancels out.
-        **({"exploration": HeldSampling(longest=8)} if given.found.can_end_early else {}),
+        **({"exploration": HeldSampling(longest=8)} if is_held else {}),
         # With scaled rewards α has a scale too. One that rose would hold the policy too wide.
-        "max_ent_coef": Exponential(0.02, 0.0005),
+        "max_ent_coef": None if has_choices and given.has_cost_limit else Exponential(0.02, 0.0005),
         # Long returns give values a quick start, and after that hold it to its first way of acting.
         "n_step_decay": min(0.5, QUICK_START / given.steps),
     }

@@ -20,6 +20,7 @@ from kerasrl.updates.extension import Extension, Host
 
 # Rates are for a whole run, so that a short one and a long one take the same course.
 _INTEGRAL, _PROPORTIONAL, _SMOOTHING, _FORGETTING = 30.0, 0.5, 200.0, 10.0
+_CALMEST = 0.05
 _HIGHEST = 1000.0  # where no policy keeps the limit, reward no longer counts
 
 
@@ -66,16 +67,18 @@ class Price(Extension):
         ends = slots[store.read("terminated", slots) | store.read("truncated", slots)]
         self.waited.assign(0.0 if len(ends) else share)
         if len(ends):
-            self._steer(float(store.read(EPISODE_COST, ends).mean()), min(share, 1 / _INTEGRAL))
+            calm = max(1 - progress.fraction_of_fit, _CALMEST)  # or the last noise would decide
+            self._steer(float(store.read(EPISODE_COST, ends).mean()), calm * min(share, 0.03))
         return {"cost_price": float(self.price.numpy())}
 
     def has_seen_costs(self) -> bool:
         return any(each[1] for each in self.statistics.mean_and_variance())
 
-    def highest(self) -> float:
-        """The price, or if that is higher the one that relative prices are shares of."""
+    def terms(self) -> list[float]:
+        """For comparing policies: the limit, the settled price, and a fine well above it."""
         of_reward, of_cost = self._spreads()
-        return max(float(self.price.numpy()), of_reward / of_cost)
+        unit, settled = of_reward / of_cost, float(self.integral.numpy())
+        return [self.limit, unit * settled, 3 * unit * max(settled, 1)]
 
     def _spreads(self) -> tuple[float, float]:
         mean, variance = self.statistics.mean_and_variance()
@@ -88,9 +91,11 @@ class Price(Extension):
         excess = (cost - self.limit) / max(self.limit, of_cost / 10)
         smooth = self.excess.numpy() + min(_SMOOTHING * share, 1) * (excess - self.excess.numpy())
         # Clipping single episodes would aim at their median, and so only their mean is clipped.
-        error, before = np.clip(smooth, -1, 1), self.integral.numpy()
-        integral = np.clip(before + _INTEGRAL * share * error * (0.1 + before) / 2, 0, _HIGHEST)
-        relative = max(integral + _PROPORTIONAL * error * (0.1 + integral), 0.0)
+        error, before = np.clip(smooth, -1, 3), self.integral.numpy()
+        integral = np.clip(
+            before + _INTEGRAL * share * min(error, 1) * (1 + before) / 4, 0, _HIGHEST
+        )
+        relative = max(integral + _PROPORTIONAL * error * (1 + integral), 0.0)
         self.excess.assign(np.clip(smooth, -1, 10))
         self.integral.assign(integral)
         self.relative_price.assign(relative)

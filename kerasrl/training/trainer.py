@@ -69,7 +69,7 @@ class Trainer:
     @contextlib.contextmanager
     def against(
         self,
-        source: Playable | None,
+        source: "Playable | None",
         env: opening.Source,
         asked: Length,
         opponent: opponents.Opponent,

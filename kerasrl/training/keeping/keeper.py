@@ -21,7 +21,6 @@ _STRETCHES = 25
 _PROMISING, _NEWEST = 5, 2  # the snapshots that are held. The newest are not yet rated in full
 _CHANCE = 0.01  # that noise makes one snapshot's training returns beat the latest's
 _MOST_EPISODES = 1000
-_FINE = 5.0
 _LONGEST_CURVE = 200
 
 
@@ -98,8 +97,7 @@ class Keeper:
         if self.is_playing:
             return
         if self._price and steps >= search.next_snapshot:
-            # Well above what a unit of cost earns, so that no excess pays.
-            search.stretches.limit = [self._price.limit, _FINE * self._price.highest()]
+            search.stretches.limit = self._price.terms()
         if steps >= search.next_snapshot:
             search.stretches.close(steps)
             search.next_stretch = ((steps - search.start + 1) * _STRETCHES - 1) // length + 1

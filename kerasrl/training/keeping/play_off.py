@@ -73,6 +73,8 @@ class PlayOff:
         by_group = np.nan_to_num(rival - latest).T[1:-1]
         # A team's return may be higher only because one side was weak.
         is_at_a_cost = any(returns.are_gains(-each, _CHANCE) for each in by_group)
+        if self.limit:  # which the price has held the latest to, on far more episodes than these
+            is_at_a_cost |= rival[:, -1].mean() > max(latest[:, -1].mean(), 0.9 * self.limit[0])
         if returns.are_gains(gains, _CHANCE) and not is_at_a_cost:
             return self.alive[1], rival, latest
         return LATEST, latest, latest

@@ -9,7 +9,7 @@ import numpy as np
 from kerasrl.envs.signals import EPISODE_COST
 from kerasrl.spaces.columns import Arrays
 
-Limit = Sequence[float] | None  # on the mean cost, and the fine for each unit beyond it
+Limit = Sequence[float] | None  # on the mean cost, its price, and the fine for a unit beyond it
 FEWEST = 3  # episodes that say anything of a policy
 _MOST = 1000  # that are kept of a stretch
 
@@ -59,11 +59,15 @@ class Stretches:
 
 
 def worth(episodes: np.ndarray, limit: Limit) -> np.ndarray:
-    """The returns of episodes, which have their costs last, less any fine."""
+    """The returns of episodes, which have their costs last.
+
+    Under a limit, cost is paid for, so that no excess can win, and a clear excess is also fined.
+    """
     if not (limit and len(episodes)):
         return episodes[:, 0]
-    (most, fine), costs = limit, episodes[:, -1]
-    return episodes[:, 0] - fine * max(mean(costs) - np.nan_to_num(error(costs)) - most, 0.0)
+    (most, price, fine), costs = limit, episodes[:, -1]
+    excess = max(mean(costs) - 2 * np.nan_to_num(error(costs)) - most, 0.0)
+    return episodes[:, 0] - price * (costs - most) - fine * excess
 
 
 def mean(returns: np.ndarray) -> float:

@@ -1,0 +1,70 @@
+"""`tune`. Its search is tested on made-up scores, and once on real trainings."""
+
+import math
+
+import numpy as np
+import pytest
+
+import kerasrl
+from kerasrl.experiments import tuning
+from kerasrl.experiments.result import Comparison
+from kerasrl.experiments.runs import Outcome
+from tests.toys.work import Aim
+
+SMALL = {"algorithm": kerasrl.PPO, "verbose": 0}
+
+
+def scoring(monkeypatch, score):
+    """Runs score `score(settings)`, with noise of deviation 1."""
+    rng = np.random.default_rng(0)
+
+    def compare(candidates, env, steps, seeds, **_):
+        def outcome(factory):
+            make, own = factory.args
+            return Outcome({"return": score(make.keywords | own) + rng.normal()})
+
+        return Comparison({(n, s): outcome(each) for n, each in candidates.items() for s in seeds})
+
+    monkeypatch.setattr(tuning, "compare", compare)
+    monkeypatch.setattr(kerasrl.PPO, "fit", lambda *_, **__: None)
+
+
+def test_it_recovers_from_a_poor_start(monkeypatch):
+    scoring(monkeypatch, lambda given: -10 * abs(math.log(given["learning_rate"] / 2e-3)))
+    result = kerasrl.tune(Aim, 1000, learning_rate=1e-6, **SMALL)
+    assert result.found_gain and 1e-3 < result.agent.config.learning_rate < 4e-3
+    assert result.settings["learning_rate"] == result.agent.config.learning_rate
+    assert len(result.table) == 20 and result.table["return"].is_monotonic_decreasing
+    assert "A gain was found" in result._repr_html_()
+
+
+def test_luck_is_not_reported_as_a_gain(monkeypatch):
+    scoring(monkeypatch, lambda given: 0)
+    result = kerasrl.tune(Aim, 1000, space={"gamma": (0.5, 0.9), "n_epochs": [1, 2]}, **SMALL)
+    assert result.table["return"].max() > 1 and set(result.table["n_epochs"]) == {1, 2}
+    assert "No gain" in repr(result) and result.settings == {"algorithm": kerasrl.PPO}
+
+
+@pytest.mark.parametrize(
+    ("space", "said"),
+    [
+        ({"lr": [0.1]}, "Did you mean 'learning_rate'"),
+        ({"gamma": 0.9}, "a list of values"),
+        ({"gamma": (0.9, 2.0)}, "gamma"),
+        ({}, "is empty"),
+    ],
+)
+def test_a_bad_space_is_refused_before_any_training(space, said):
+    with pytest.raises((TypeError, ValueError), match=said):
+        kerasrl.tune(Aim, 1000, space=space, **SMALL)
+
+
+@pytest.mark.slow
+def test_real_trainings_and_a_second_call_that_repeats_none(tmp_path, monkeypatch):
+    how = {"trials": 1, "space": {"learning_rate": [0.01]}, "directory": tmp_path, "processes": 0}
+    first = kerasrl.tune(Aim, 1500, learning_rate=0.0, **how | SMALL)
+    assert first.found_gain and first.agent.progress.steps >= 1500
+    fits = []
+    monkeypatch.setattr(kerasrl.PPO, "fit", lambda *_, **__: fits.append(1))
+    assert kerasrl.tune(Aim, 1500, learning_rate=0.0, **how | SMALL).gain == first.gain
+    assert fits == [1]  # for its `agent`
