@@ -17,7 +17,7 @@ from kerasrl.evaluation.opening import opened
 from kerasrl.evaluation.scoring import Evaluation
 from kerasrl.experiments.candidates import Factory
 from kerasrl.experiments.origin import origin_of
-from kerasrl.experiments.tape import Tape, first_seed, is_scoring, reproduces
+from kerasrl.experiments.tape import Tape, first_seed, reproduces
 from kerasrl.policies.players import Playable
 from kerasrl.rollouts.playing import Trial, play
 from kerasrl.saving import files
@@ -85,7 +85,7 @@ class Run:
             with warnings.catch_warnings(action="ignore"):
                 # As in the run, so that the envs draw alike from the global generators.
                 for segment in tape:
-                    if not is_scoring(segment):
+                    if not segment["scores"]:
                         with seeded_globals(self.seed):
                             agent = self.candidate(self.seed)
                             with agent.open(
@@ -137,7 +137,7 @@ class Run:
         trial = Trial.checked(terms.episodes, seed, True, terms.max_episode_steps, terms.info_keys)
         with opened(policy, self.env, None, seed) as (player, envs):
             if isinstance(self.candidate, Factory):
-                tape.follow(envs, trial.info_keys)
+                tape.follow(envs, trial.info_keys, scores=True)
             played = play(player, envs, trial)
         if any(each.stands_in for each in played):  # the others met that episode
             raise RuntimeError("The simulator crashes again and again in one of its episodes.")

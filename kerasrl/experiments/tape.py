@@ -34,9 +34,9 @@ class Tape(Callback):
         self._earlier: list[State] = []
         self._current: _Recorder | None = None
 
-    def follow(self, copies: Copies, info_keys: Sequence[str] = ()) -> None:
+    def follow(self, copies: Copies, info_keys: Sequence[str] = (), scores: bool = False) -> None:
         self._earlier = self.get_state()["segments"]
-        self._current = _Recorder(copies, info_keys)
+        self._current = _Recorder(copies, info_keys, scores)
 
     @contextlib.contextmanager
     def attached(self, run: Run) -> Iterator[None]:
@@ -60,10 +60,6 @@ def first_seed(segment: State) -> int | None:
     return next((given[0] for name, given, _ in segment["calls"] if name == "reset"), None)
 
 
-def is_scoring(segment: State) -> bool:
-    return any(name == "play_once" for name, *_ in segment["calls"])
-
-
 def reproduces(segment: State, copies: Copies, info_keys: Sequence[str] = ()) -> bool:
     """Whether these envs answer as the recorded ones did. It stops at the first difference."""
     checksum, actions = _Checksum(copies, info_keys), _Stream(segment["actions"])
@@ -85,8 +81,9 @@ def reproduces(segment: State, copies: Copies, info_keys: Sequence[str] = ()) ->
 class _Recorder:
     """Stands between a collector and these very copies, whose class decides how a fit goes."""
 
-    def __init__(self, copies: Copies, info_keys: Sequence[str]) -> None:
+    def __init__(self, copies: Copies, info_keys: Sequence[str], scores: bool) -> None:
         self._count, self._checksum = copies.count, _Checksum(copies, info_keys)
+        self._scores = scores
         self._calls: list[list[Any]] = []  # a method's name, its arguments, and the checksum after
         self._actions, self._is_within = _Stream(), False
         self._moves: _Stream | None = None
@@ -99,6 +96,7 @@ class _Recorder:
     def segment(self) -> State:
         return {
             "count": self._count,
+            "scores": self._scores,
             "calls": [list(call) for call in self._calls],
             "actions": self._actions.get_state(),
             "moves": self._moves and self._moves.get_state(),
@@ -140,6 +138,8 @@ class _Checksum:
         self._add_arrays(step.next_view | flags | {"reward": step.reward})
         if step.view is not step.next_view:
             self._add_arrays(step.view)
+        if step.cost is not None:
+            self._add_arrays({"cost": step.cost})
         if step.real is not None:
             self._add_arrays({"real": step.real})
         for action in step.executed.values():

@@ -137,8 +137,9 @@ class Builder:
         body = self.body([context, *sizes[1:]], **options)
         if first is None:
             return ItemHead(items, body)
-        query = MLP([context, 2 * WIDTH, WIDTH], "relu", self.rng, copies=options.get("copies"))
-        scorer = MLP([WIDTH, WIDTH, each], "relu", self.rng, **options)
+        copies, gain = options.get("copies"), options.get("output_gain")
+        query = MLP([context, 2 * WIDTH, WIDTH], "relu", self.rng, copies=copies)
+        scorer = MLP([WIDTH, WIDTH, each], "relu", self.rng, copies=copies, output_gain=gain)
         place = (first + items.first) * each
         return ItemHead(items, body, query, scorer, place, self.config.ordered_items)
 

@@ -40,7 +40,7 @@ ELSEWHERE = {
     "budget": "tests/training/test_budget.py",
     "budget_minutes": "tests/training/test_minutes.py",
     "subprocesses": "tests/experiments/test_timed_auto.py",
-    "items": "tests/networks/test_items.py",
+    "items": "tests/spaces/test_items.py",
     "cost_limit": "tests/options/test_cost_limit.py",
     "imitation": "tests/training/test_baseline.py",
     "keep_best": "tests/training/test_keep_best.py",

@@ -36,7 +36,7 @@ class Paying(work.Aim):
     [
         (VALUE, 1e-5, "PPO", False),
         (spaces.Box(-1, 1, (8,)), 1e-5, "SAC", False),
-        (VALUE, 0.03, "SAC", True),
+        (VALUE, 0.1, "SAC", True),
         (CHOICE, 0.03, "DQN", True),
     ],
 )

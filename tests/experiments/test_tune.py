@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 
 import kerasrl
@@ -15,22 +14,23 @@ SMALL = {"algorithm": kerasrl.PPO, "verbose": 0}
 
 
 def scoring(monkeypatch, score):
-    """Runs score `score(settings)`, with noise of deviation 1."""
-    rng = np.random.default_rng(0)
+    """Runs score `score(settings, seed)`."""
 
     def compare(candidates, env, steps, seeds, **_):
-        def outcome(factory):
+        def outcome(factory, seed):
             make, own = factory.args
-            return Outcome({"return": score(make.keywords | own) + rng.normal()})
+            return Outcome({"return": score(make.keywords | own, seed)})
 
-        return Comparison({(n, s): outcome(each) for n, each in candidates.items() for s in seeds})
+        return Comparison(
+            {(n, s): outcome(each, s) for n, each in candidates.items() for s in seeds}
+        )
 
     monkeypatch.setattr(tuning, "compare", compare)
     monkeypatch.setattr(kerasrl.PPO, "fit", lambda *_, **__: None)
 
 
 def test_it_recovers_from_a_poor_start(monkeypatch):
-    scoring(monkeypatch, lambda given: -10 * abs(math.log(given["learning_rate"] / 2e-3)))
+    scoring(monkeypatch, lambda given, seed: seed - abs(math.log(given["learning_rate"] / 2e-3)))
     result = kerasrl.tune(Aim, 1000, learning_rate=1e-6, **SMALL)
     assert result.found_gain and 1e-3 < result.agent.config.learning_rate < 4e-3
     assert result.settings["learning_rate"] == result.agent.config.learning_rate
@@ -39,7 +39,11 @@ def test_it_recovers_from_a_poor_start(monkeypatch):
 
 
 def test_luck_is_not_reported_as_a_gain(monkeypatch):
-    scoring(monkeypatch, lambda given: 0)
+    def score(given, seed):
+        """Any other settings are lucky on the seeds of the search, and then on every other one."""
+        return ("gamma" in given) * (9 if seed < 3 else (-1) ** seed)
+
+    scoring(monkeypatch, score)
     result = kerasrl.tune(Aim, 1000, space={"gamma": (0.5, 0.9), "n_epochs": [1, 2]}, **SMALL)
     assert result.table["return"].max() > 1 and set(result.table["n_epochs"]) == {1, 2}
     assert "No gain" in repr(result) and result.settings == {"algorithm": kerasrl.PPO}

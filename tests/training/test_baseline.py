@@ -59,6 +59,7 @@ def test_on_logs_it_plays_the_validation_env():
 )
 def test_auto_learns_values_from_a_baseline_where_rewards_tell_nothing(name, steps):
     how = {"algorithm": getattr(kerasrl, name), "imitation": Imitation(fade=1.0), "gamma": 0.0}
+    how |= {"normalize_advantage": False} if name == "PPO" else {}  # which would magnify nothing
     agent = kerasrl.auto(
         Aim(prize=0), steps, seed=0, baseline=exact, normalize_rewards=False, **how
     )

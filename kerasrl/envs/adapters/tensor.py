@@ -132,6 +132,8 @@ class OneCopy(gym.Env):
 class TensorCopies(PlainCopies):
     """For whatever steps from Python, such as `evaluate`. A fit takes just the `env`."""
 
+    can_count_costs = False
+
     def __init__(self, env: TensorEnv, count: int, expected: Expected) -> None:
         self.env, functions = env, _OneRow(env)
         super().__init__([OneCopy(functions) for _ in range(count)], expected)

@@ -61,13 +61,15 @@ class Stretches:
 def worth(episodes: np.ndarray, limit: Limit) -> np.ndarray:
     """The returns of episodes, which have their costs last.
 
-    Under a limit, cost is paid for, so that no excess can win, and a clear excess is also fined.
+    Under a limit, an excess is paid for, so that it cannot win, and a clear one is also fined.
     """
     if not (limit and len(episodes)):
         return episodes[:, 0]
     (most, price, fine), costs = limit, episodes[:, -1]
-    excess = max(mean(costs) - 2 * np.nan_to_num(error(costs)) - most, 0.0)
-    return episodes[:, 0] - price * (costs - most) - fine * excess
+    excess = mean(costs) - most
+    clear = max(excess - 2 * np.nan_to_num(error(costs)), 0.0)
+    luck = costs - mean(costs)  # paying for that too takes noise out of a comparison
+    return episodes[:, 0] - price * (luck + max(excess, 0.0)) - fine * clear
 
 
 def mean(returns: np.ndarray) -> float:
