@@ -15,7 +15,7 @@ from kerasrl import heads, multiagent
 from kerasrl.base.settings import Settings
 from kerasrl.experiments import choosing
 from kerasrl.multiagent import parts
-from kerasrl.options import RND, Inheritance, Recurrent
+from kerasrl.options import RND, Imitation, Inheritance, Recurrent
 from tests.stored import cases, make_states, on_defaults
 from tests.stored.test_old_states import ARCHIVES, HERE, Stored, assert_acts, reading_all
 
@@ -49,6 +49,7 @@ OTHERS = {
     "goal_range": 0.3,
     "groups": {"red": {"hidden_units": (3,)}},
     "head": heads.Quantile(7),
+    "imitation": Imitation(),
     "inheritance": Inheritance(),
     "manager_hidden_units": (5,),
     "members": {"red": ["red_0", "red_1"]},
