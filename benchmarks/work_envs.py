@@ -1,4 +1,7 @@
-"""Decisions from work, in raw units, each with a sound rule of thumb and a trivial policy."""
+"""Decisions from work, in raw units, each with a sound rule of thumb and a trivial policy.
+
+A rule's constants are the best of a grid, on episodes that no result is reported on.
+"""
 
 import gymnasium as gym
 import numpy as np
@@ -14,9 +17,7 @@ class Dispatching(gym.Env):
 
     def __init__(self, first_jobs: tuple[int, int] = (8, 32)) -> None:
         self.first_jobs, self.action_space = first_jobs, spaces.Discrete(self.MOST)
-        job = spaces.Box(
-            -np.inf, np.inf, (4,)
-        )  # minutes, until due, fine, whether it needs a setup
+        job = spaces.Box(-np.inf, np.inf, (4,))  # minutes, until due, fine, needs a setup
         self.observation_space = spaces.Dict(
             jobs=spaces.Sequence(job, stack=True), left=spaces.Box(0, self.SHIFT, (1,))
         )
@@ -51,11 +52,11 @@ class Dispatching(gym.Env):
         return {"jobs": jobs, "left": np.float32([self.left])}, {"action_mask": mask}
 
     @classmethod
-    def rule(cls, observation: dict) -> int:
-        """Apparent tardiness cost with setups, with the best of a grid of its two constants."""
+    def rule(cls, observation: dict, ahead: float = 60, setup: float = 1.2) -> int:
+        """Apparent tardiness cost with setups."""
         minutes, due, fine, needs_setup = observation["jobs"].T
         slack = np.maximum(due - minutes, 0)
-        return int(np.argmax(np.log(fine / minutes) - slack / 90 - needs_setup * 0.8))
+        return int(np.argmax(np.log(fine / minutes) - slack / ahead - needs_setup * setup))
 
     @staticmethod
     def trivial(observation: dict) -> int:
@@ -99,12 +100,12 @@ class Packing(gym.Env):
         return {"vans": self.room.copy(), "parcel": parcel}, {"action_mask": mask}
 
     @classmethod
-    def rule(cls, observation: dict) -> int:
-        """Best fit, for a parcel that pays a floor price for its room."""
+    def rule(cls, observation: dict, floor: float = 200, last: float = 12) -> int:
+        """The most even fit, for a parcel that pays a floor price for its room."""
         size, (fee, left) = observation["parcel"][:2] / cls.ROOM, observation["parcel"][2:]
         spare = observation["vans"] / cls.ROOM - size
         fits = (observation["vans"] >= observation["parcel"][:2]).all(1)
-        if not fits.any() or fee < 200 * size.sum() * min(1.0, left / 12):
+        if not fits.any() or fee < floor * size.sum() * min(1.0, left / last):
             return cls.VANS
         return int(np.argmin(np.where(fits, abs(spare[:, 0] - spare[:, 1]), np.inf)))
 
@@ -155,14 +156,16 @@ class Ordering(gym.Env):
         return np.float32([self.stock, *self.coming[:2], *ahead])
 
     @classmethod
-    def rule(cls, observation: np.ndarray) -> dict:
+    def rule(
+        cls, observation: np.ndarray, air: float = 0.5, low: float = 4.6, high: float = 9.0
+    ) -> dict:
         """A reorder point and an order-up-to level in weeks of demand, and air when nearly out."""
         stock, soon, later, demand, left = observation
         position, mode, units = stock + soon + later, 0, 0.0
-        if stock + soon < 1.0 * demand and left > 1:
+        if stock + soon < air * demand and left > 1:
             mode, units = 2, 2 * demand - stock - soon
-        elif position < min(4.3, left - 1) * demand and left > 3:
-            mode, units = 1, min(7.0, left) * demand - position
+        elif position < min(low, left - 1) * demand and left > 3:
+            mode, units = 1, min(high, left) * demand - position
         return {"mode": mode, "units": np.float32([np.clip(units, 0, cls.MOST)])}
 
     @staticmethod
@@ -198,10 +201,10 @@ class Markdowns(gym.Env):
         return np.float32([*self.stock, *self.appeal, self.left])
 
     @classmethod
-    def rule(cls, observation: np.ndarray) -> np.ndarray:
+    def rule(cls, observation: np.ndarray, hope: float = 1.0) -> np.ndarray:
         """For each product alone, the price that earns most if it is kept to the end."""
         stock, appeal, left = observation[:3, None], observation[3:6, None], observation[6]
-        demand = left * appeal * np.exp((80 - cls.PRICES) / 45)
+        demand = hope * left * appeal * np.exp((80 - cls.PRICES) / 45)
         return np.argmax(cls.PRICES * np.minimum(stock, demand), 1)
 
     @staticmethod
