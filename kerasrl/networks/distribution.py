@@ -11,6 +11,7 @@ from kerasrl.ops import holding
 from kerasrl.spaces.actions import Actions, masked
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
+_EDGE = 1 - 1e-5
 
 
 class ActionDistribution:
@@ -89,12 +90,18 @@ class ActionDistribution:
         values, choices = self.actions.split(action)
         codes = [] if choices is None else self.actions.by_choice(choices)
         terms = [tf.reduce_sum(c * p, -1) for c, p in zip(codes, self._log_probs(), strict=True)]
-        if self.std is not None and self.squash:
-            values = tf.clip_by_value(values, -1 + 1e-6, 1 - 1e-6)
-            terms.append(self._log_density(tf.atanh(values)) - tf.math.log1p(-(values**2)))
-        elif self.std is not None:
-            terms.append(self._log_density(values))
+        if self.std is not None:
+            density = self._log_prob_after_tanh if self.squash else self._log_density
+            terms.append(density(values))
         return _total(terms)
+
+    def _log_prob_after_tanh(self, values: tf.Tensor) -> tf.Tensor:
+        """At a bound, float32 no longer tells which draw it was, so the whole tail counts."""
+        inside = tf.clip_by_value(values, -_EDGE, _EDGE)
+        draws = tf.atanh(inside)
+        tail = _log_normal_cdf(tf.sign(values) * (self.means - draws) / self.std)
+        density = self._log_density(draws) - tf.math.log1p(-(inside**2))
+        return tf.where(tf.abs(values) < _EDGE, density, tail)
 
     def imitation_loss(self, action: tf.Tensor) -> tf.Tensor:
         """[B]: the mean squared error of the values, plus the mean cross-entropy of the choices."""
@@ -193,6 +200,12 @@ def import_tfp() -> types.ModuleType:
 def log_tanh_slope(values: tf.Tensor) -> tf.Tensor:
     """log(1 − tanh²), in a form that cannot overflow."""
     return 2 * (math.log(2) - values - tf.nn.softplus(-2 * values))
+
+
+def _log_normal_cdf(z: tf.Tensor) -> tf.Tensor:
+    """Past −10, where float32 would soon underflow, it goes on as the density does."""
+    near = tf.maximum(z, -10.0)
+    return tf.math.log(tf.math.erfc(-near / math.sqrt(2)) / 2) - (z**2 - near**2) / 2
 
 
 def with_gumbel_noise(logits: tf.Tensor, seed: tf.Tensor | None) -> tf.Tensor:
