@@ -14,7 +14,7 @@ from benchmarks import keeping
 from benchmarks.work_envs import RULED, Dispatching, Ordering, Overtime
 from kerasrl.base import intervals
 
-MINUTES, EPISODES, FIRST_EPISODE = 1.5, 200, 10_000
+MINUTES, EPISODES, FIRST_EPISODE = 1, 200, 10_000
 Found = dict[str, float]
 
 
@@ -39,7 +39,7 @@ def trained(kind: type, with_baseline: bool, seed: int) -> Found:
 def more_items(seed: int) -> Found:
     """It trains on queues that begin with 8 to 16 jobs, and plays on those with 32."""
     few, many = (functools.partial(Dispatching, jobs) for jobs in ((8, 16), (32, 32)))
-    agent = kerasrl.auto(few, minutes=1, seed=seed, ordered_items=False)
+    agent = kerasrl.auto(few, minutes=MINUTES, seed=seed, ordered_items=False)
     agent.fit(few, verbose=0)
     return against_the_rule(agent, Dispatching, many)
 

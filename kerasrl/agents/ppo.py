@@ -19,6 +19,7 @@ from kerasrl.config import (
     cost_setting,
     imitation_setting,
     items_setting,
+    setting,
     typical_setting,
 )
 from kerasrl.networks import ActionDistribution, Actor, Builder, Network, run_together
@@ -41,6 +42,12 @@ class PPO(Agent):
         learning_rate: Rate = 5e-4
         anneal: float = 1.0
         typical_actions: Ranges | None = typical_setting()
+        values_by_option: bool = setting(
+            False,
+            "Each option of a choice has its own continuous values.",
+            needs="mixed",
+            shapes=True,
+        )
         items: str | bool = items_setting()
         cost_limit: float | None = cost_setting()
         imitation: Imitation | None = imitation_setting()
@@ -52,7 +59,7 @@ class PPO(Agent):
 
     def build_networks(self, make: Builder) -> None:
         self.critic = make.critic(output_gain=1.0)
-        self.actor = make.stochastic_actor()
+        self.actor = make.stochastic_actor(self.config.values_by_option)
         self.add_role("critic", self.critic)
         self.add_role("actor", self.actor)
 

@@ -8,12 +8,17 @@ from kerasrl.spaces import tree
 from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.task import Task
 
-_LACKING = {"choices": "there is no discrete choice", "values": "there is no continuous action"}
+_LACKING = {
+    "choices": "there is no discrete choice",
+    "values": "there is no continuous action",
+    "mixed": "no action has both a choice and values",
+}
 
 
 def chosen_in_vain(settings: Settings, actions: Sequence[Actions]) -> Iterator[tuple[str, str]]:
     """(name, why) for those that were chosen, in nested settings too."""
     has = {
+        "mixed": any(each.discrete_size and each.continuous_size for each in actions),
         "choices": any(each.discrete_size for each in actions),
         "values": any(each.continuous_size for each in actions),
     }

@@ -54,12 +54,10 @@ def _settings_for(heir: Mapping[str, object], given: Collection[str], source: ke
         raise TypeError("This agent cannot take over an actor. Use PPO, SAC, TD3 or their kin.")
     theirs, actor = source.config.values(), _actor_of(source, "source")
     changes = {name: theirs[name] for name in _OF_THE_POLICY} | {"squash": actor.squash}
-    changes["typical_actions"] = theirs.get("typical_actions")
-    if changes["typical_actions"] and "typical_actions" not in heir:
-        raise TypeError("The source has `typical_actions`, which only PPO and SAC can take over.")
-    changes["items"] = theirs.get("items", False)
-    if changes["items"] and "items" not in heir:
-        raise TypeError("The source has `items`, which only PPO and SAC can take over.")
+    for name, off in {"typical_actions": None, "items": False, "values_by_option": False}.items():
+        changes[name] = theirs.get(name, off)
+        if changes[name] and name not in heir:
+            raise TypeError(f"The source has `{name}`, which this heir lacks. Use PPO.")
     changes["encoder"] = None if theirs["encoder"] is None else clone(theirs["encoder"])
     changes["critic_hidden_units"] = heir.get("critic_hidden_units") or heir["hidden_units"]
     # A critic that is slow to reach the env's units misleads the actor, as does a high first α.
@@ -92,7 +90,7 @@ def _copy_policy(source: keras.Model, heir: keras.Model) -> None:
         weight.assign(value)
     kernel, bias = (weight.numpy() for weight in theirs[-2:])
     log_std = old.log_std.numpy() if old.spread == "learned" else _FIRST_LOG_STD
-    size, values = new.actions.size, new.actions.continuous_size
+    size, values = new.output_size(new.actions, None, new.by_option), new.actions.continuous_size
     if new.spread != "predicted":
         kernel, bias = kernel[:, :size], bias[:size]
     elif old.spread != "predicted":

@@ -24,14 +24,14 @@ def setting(
     low: float | None = None,
     above: float | None = None,
     high: float | None = None,
-    needs: Literal["choices", "values"] | None = None,
+    needs: Literal["choices", "values", "mixed"] | None = None,
     shapes: bool = False,
     meaning: bool = False,
     hidden: bool = False,
 ) -> Any:
     """Declares a field of a `Settings` class. `low` and `high` are inclusive, `above` is not.
 
-    `needs` says that it acts only on discrete choices, or only on continuous values.
+    `needs` says that it acts only on discrete choices, on continuous values, or on a mix.
 
     `shapes` says that it decides which weights there are, and `meaning` that the same weights would
     act differently under another value. `load_weights` takes both kinds from the file, unless they

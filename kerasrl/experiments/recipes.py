@@ -33,6 +33,7 @@ NOISY = 0.65  # of the reward's variance, unexplained
 FEW_STEPS = 10  # in an episode, which is then no sample of a longer task
 LESSON = 150_000  # steps, by which a baseline has little more to teach
 FEW_VALUES = 4  # in an action
+FEW_OPTIONS = 16  # each of which is then tried often enough to learn values of its own
 LONG_WAIT = 30  # steps, well past what a few-step return spans
 
 Rule = tuple[str, State]  # what was found, in words, and the settings that follow from it
@@ -156,10 +157,13 @@ def _for_work(kind: type[Agent], given: Situation) -> Iterator[Rule]:
         yield said, {"items": found.name}
         if not found.is_box and found.options > found.rows + 1:
             yield "", {"max_items": found.options}
+    actions = given.env.task and given.env.task.actions
+    if actions and actions.continuous_size and 0 < actions.discrete_size <= FEW_OPTIONS:
+        yield "The right quantity may depend on the choice.", {"values_by_option": True}
     if given.has_baseline:
         imitation = Imitation(fade=round(min(0.4, LESSON / given.steps), 6) or 1e-6)
         yield "It first learns to act like the baseline.", {"imitation": imitation}
-        if given.env.task and given.env.task.actions.continuous_size:
+        if actions and actions.continuous_size:
             yield "", {"log_std_init": -1.0}  # wide noise would hide what it has been taught
 
 

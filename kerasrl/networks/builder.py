@@ -61,7 +61,7 @@ class Builder:
         sizes = [
             features + extra_inputs,
             *self._hidden_units[0],
-            Actor.output_size(self.actions, spread),
+            Actor.output_size(self.actions, spread, options.get("by_option", False)),
         ]
         head = self._head(sizes, self.actions.continuous_size, 1, output_gain=output_gain)
         if (asked := getattr(self.config, "squash", None)) is not None:
@@ -72,10 +72,11 @@ class Builder:
         options["typical"] = Typical.of(self.config, self.actions)
         return Actor(encoder, head, self.actions, squash=squash, spread=spread, **options)
 
-    def stochastic_actor(self) -> Actor:
+    def stochastic_actor(self, by_option: bool = False) -> Actor:
         """The on-policy actor: unsquashed, with one log σ per action, near uniform at first."""
-        log_std = self.config.log_std_init
-        return self.actor(squash=False, spread="learned", output_gain=0.01, log_std=log_std)
+        is_mixed = bool(self.actions.continuous_size and self.actions.discrete_size)
+        options = {"log_std": self.config.log_std_init, "by_option": by_option and is_mixed}
+        return self.actor(squash=False, spread="learned", output_gain=0.01, **options)
 
     def sharing_hidden_layers(self) -> "Builder":
         """A builder whose networks are linear heads on one encoder and its dense layers."""

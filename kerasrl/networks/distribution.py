@@ -19,7 +19,7 @@ class ActionDistribution:
 
     `outputs` [..., A] holds the means, then the logits. With `squash`, continuous samples pass
     through tanh, and with `clip` they are cut at ±1. `log_std` may be None where only the mode
-    or the choices are used.
+    or the choices are used. With `shifts` [B, D, C], each chosen option moves the means by its row.
     """
 
     def __init__(
@@ -30,8 +30,9 @@ class ActionDistribution:
         mask: tf.Tensor | None = None,
         squash: bool = False,
         clip: bool = False,
+        shifts: tf.Tensor | None = None,
     ) -> None:
-        self.clip = clip
+        self.clip, self.shifts = clip, shifts
         self.actions, self.outputs, self.log_std, self.squash = actions, outputs, log_std, squash
         self.means, logits = actions.split(outputs)
         self.logits = None if logits is None else masked(logits, mask)
@@ -50,7 +51,7 @@ class ActionDistribution:
 
     def mode(self) -> tf.Tensor:
         choices = None if self.logits is None else self.actions.best_choices(self.logits)
-        return self.actions.join(self._squashed(self.means), choices)
+        return self.actions.join(self._squashed(self._shifted(self.means, choices)), choices)
 
     def choose(self, explore: bool, seed: tf.Tensor) -> tf.Tensor:
         return self.sample(seed) if explore else self.mode()
@@ -92,15 +93,15 @@ class ActionDistribution:
         terms = [tf.reduce_sum(c * p, -1) for c, p in zip(codes, self._log_probs(), strict=True)]
         if self.std is not None:
             density = self._log_prob_after_tanh if self.squash else self._log_density
-            terms.append(density(values))
+            terms.append(density(values, self._shifted(self.means, choices)))
         return _total(terms)
 
-    def _log_prob_after_tanh(self, values: tf.Tensor) -> tf.Tensor:
+    def _log_prob_after_tanh(self, values: tf.Tensor, means: tf.Tensor) -> tf.Tensor:
         """At a bound, float32 no longer tells which draw it was, so the whole tail counts."""
         inside = tf.clip_by_value(values, -_EDGE, _EDGE)
         draws = tf.atanh(inside)
-        tail = _log_normal_cdf(tf.sign(values) * (self.means - draws) / self.std)
-        density = self._log_density(draws) - tf.math.log1p(-(inside**2))
+        tail = _log_normal_cdf(tf.sign(values) * (means - draws) / self.std)
+        density = self._log_density(draws, means) - tf.math.log1p(-(inside**2))
         return tf.where(tf.abs(values) < _EDGE, density, tail)
 
     def imitation_loss(self, action: tf.Tensor) -> tf.Tensor:
@@ -108,7 +109,8 @@ class ActionDistribution:
         values, choices = self.actions.split(action)
         terms = []
         if values is not None:
-            terms.append(tf.reduce_mean(tf.square(self._squashed(self.means) - values), -1))
+            ours = self._squashed(self._shifted(self.means, choices))
+            terms.append(tf.reduce_mean(tf.square(ours - values), -1))
         if choices is not None:
             pairs = zip(self.actions.by_choice(choices), self._log_probs(), strict=True)
             log_prob = _total([tf.reduce_sum(code * log_p, -1) for code, log_p in pairs])
@@ -141,11 +143,16 @@ class ActionDistribution:
     def _log_probs(self) -> list[tf.Tensor]:
         return list(map(tf.nn.log_softmax, self._blocks))
 
-    def _log_density(self, values: tf.Tensor) -> tf.Tensor:
-        return -0.5 * tf.square((values - self.means) / self.std) - self.log_std - _HALF_LOG_TAU
+    def _shifted(self, values: tf.Tensor, choices: tf.Tensor | None) -> tf.Tensor:
+        if self.shifts is None:
+            return values
+        return values + tf.reduce_sum(self.shifts * tf.expand_dims(choices, -1), -2)
+
+    def _log_density(self, values: tf.Tensor, means: tf.Tensor) -> tf.Tensor:
+        return -0.5 * tf.square((values - means) / self.std) - self.log_std - _HALF_LOG_TAU
 
     def _squashed_log_density(self, values: tf.Tensor) -> tf.Tensor:
-        density = self._log_density(values)
+        density = self._log_density(values, self.means)
         return density - log_tanh_slope(values) if self.squash else density
 
     def _choice_entropies(self) -> list[tf.Tensor]:
@@ -176,7 +183,7 @@ class ActionDistribution:
         scores = with_gumbel_noise(self.logits, None if seed is None else tf.bitwise.invert(seed))
         hard = self.actions.best_choices(scores)
         if temperature is None:
-            return values, hard
+            return self._shifted(values, hard), hard
         blocks = self.actions.by_choice(scores / temperature)
         soft = self.actions.from_choices([tf.nn.softmax(block) for block in blocks])
         return values, tf.stop_gradient(hard) + (soft - tf.stop_gradient(soft))

@@ -58,6 +58,7 @@ class Actor(Network):
 
     `spread` is None for deterministic continuous actions, "learned" for one log σ per dimension
     that starts at `log_std`, or "predicted" for a log σ from the head, within `log_std_range`.
+    `by_option` gives each option of a choice its own continuous values.
     """
 
     def __init__(
@@ -73,11 +74,12 @@ class Actor(Network):
         copies: int | None = None,
         clip: bool = False,
         typical: Typical | None = None,
+        by_option: bool = False,
     ) -> None:
         typical = typical.before_tanh() if typical and squash else typical
-        super().__init__(encoder, head, [self.output_size(actions, spread)], typical)
+        super().__init__(encoder, head, [self.output_size(actions, spread, by_option)], typical)
         self.actions, self.squash, self.log_std_range = actions, squash, log_std_range
-        self.clip = clip
+        self.clip, self.by_option = clip, by_option
         self.spread = spread if actions.continuous_size else None
         if actions.start.any() and not typical:  # or every action would be clipped to the bound
             bias = head.output_bias.numpy()
@@ -88,8 +90,9 @@ class Actor(Network):
             self.log_std = add_weight(self, "log_std", start, autocast=False)
 
     @staticmethod
-    def output_size(actions: Actions, spread: str | None) -> int:
-        return actions.size + (actions.continuous_size if spread == "predicted" else 0)
+    def output_size(actions: Actions, spread: str | None, by_option: bool = False) -> int:
+        further = (spread == "predicted") + by_option * actions.discrete_size
+        return actions.size + further * actions.continuous_size
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None) -> ActionDistribution:
         """The distribution that this actor's outputs, or its target's, stand for."""
@@ -97,11 +100,16 @@ class Actor(Network):
         if self.spread == "predicted":
             outputs, log_std = tf.split(outputs, [self.actions.size, -1], axis=-1)
             log_std = tf.clip_by_value(log_std, *self.log_std_range)
+        shifts, actions = None, self.actions
+        if self.by_option:
+            outputs, shifts = tf.split(outputs, [actions.size, -1], axis=-1)
+            shifts = tf.reshape(shifts, [-1, actions.discrete_size, actions.continuous_size])
         if typical := self.typical():
+            shifts = None if shifts is None else typical.radius * shifts
             values, logits = self.actions.split(outputs)
             outputs = self.actions.join(typical.middle + typical.radius * values, logits)
             log_std = None if log_std is None else log_std + np.log(typical.radius)
-        return ActionDistribution(self.actions, outputs, log_std, mask, self.squash, self.clip)
+        return ActionDistribution(actions, outputs, log_std, mask, self.squash, self.clip, shifts)
 
     def policy(self, observation: Any, mask: Any, training: bool = False) -> ActionDistribution:
         return self.distribution(self(observation, training=training), mask)

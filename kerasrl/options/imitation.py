@@ -44,6 +44,11 @@ class Pupil(Extension):
         progress = self.host.tools.progress
         return not progress.updates or progress.fraction < self.option.fade
 
+    @property
+    def has_learned(self) -> bool:
+        """By now it is as like the baseline as it will be, and rewards begin to count."""
+        return self.host.tools.progress.fraction >= self.option.fade / 3
+
     def store_plan(self, plan: StorePlan) -> StorePlan:
         return plan.with_floats(**{ADVICE: (self.host.task.action_size,), ADVISED: ()})
 

@@ -128,6 +128,7 @@ _FORMAT_1: dict[str, State] = {
 _FORMAT_1["Config"] |= {"lossless_observations": False, "budget": None, "keep_best": False}
 _FORMAT_1["Config"] |= {"bootstrap_truncated": True, "budget_minutes": None, "subprocesses": False}
 _FORMAT_1["PPO.Config"] |= {"items": False, "cost_limit": None, "imitation": None}
+_FORMAT_1["PPO.Config"] |= {"values_by_option": False}
 _FORMAT_1["SAC.Config"] |= {"items": False, "cost_limit": None, "imitation": None}
 _FORMAT_1["DQN.Config"] |= {"items": False, "imitation": None}
 _FORMAT_1["BC.Config"] = _WIDE | {"items": False}

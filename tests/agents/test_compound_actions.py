@@ -3,9 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 
 import kerasrl
+from kerasrl.networks import ActionDistribution
+from kerasrl.spaces.actions import Actions
 from tests.tiny import fit, near, set_outputs, tiny
 from tests.toys.spaces import box
 
@@ -47,6 +50,34 @@ def test_sac_finds_the_best_option_with_its_own_best_value():
     option, value = agent.act(SEEN)
     assert (option, value) == (1, near([0.4], 0.1))
     assert agent.q_values(SEEN, action=(0, np.float32([0.4]))) == near(0.5 - 0.81, 0.1)
+
+
+def test_ppo_learns_each_options_own_value_and_exports_it(tmp_path):
+    best = np.array([-0.5, 0.6])
+    actions = spaces.Tuple([spaces.Discrete(2), box()])
+    env = OneStep(actions, lambda action: -abs(action[1][0] - best[action[0]]))
+    # The entropy bonus keeps both options in play.
+    agent = kerasrl.auto(env, 6000, 0, algorithm=kerasrl.PPO, ent_coef=0.1, learning_rate=3e-3)
+    assert agent.config.values_by_option
+    agent.fit(env, verbose=0)
+    options, values = agent.act(np.zeros((2000, 1), np.float32), deterministic=False)
+    assert [np.median(values[options == each]) for each in (0, 1)] == near(best, 0.15)
+    agent.export(tmp_path / "export")
+    for policy in (tmp_path / "export", kerasrl.PPO().warm_start(agent)):
+        assert kerasrl.evaluate(policy, env, 1).mean == near(agent.evaluate(env, 1)["return"])
+    with pytest.raises(ValueError, match="values depend on the choice"):
+        agent.distribution(SEEN)
+
+
+@pytest.mark.parametrize("mean", [-30.0, -9.0, -6.0, 0.0, 5.0, 12.0])
+def test_a_squashed_draws_ratio_is_one_on_average_even_at_a_bound(mean):
+    def policy(centre):
+        outputs, log_std = tf.fill([20_000, 1], centre), tf.constant([-1.6])
+        return ActionDistribution(Actions(box()), outputs, log_std, squash=True)
+
+    old, new = policy(mean), policy(mean + 0.1)
+    drawn = old.sample(tf.constant([0, 1]))
+    assert np.exp(new.log_prob(drawn) - old.log_prob(drawn)).mean() == near(1, 0.02)
 
 
 @pytest.mark.parametrize("name", ["SAC", "PPO"])

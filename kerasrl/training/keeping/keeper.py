@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasrl.base.types import State
 from kerasrl.options.cost_limit import Price
+from kerasrl.options.imitation import Pupil
 from kerasrl.rollouts.collector import new_seed
 from kerasrl.rollouts.playing import Trial
 from kerasrl.saving.kept import Record, Values, are_finite, digest, values_of
@@ -29,8 +30,8 @@ class _Snapshot:
     step: int
     weights: Values
     stretch: int | None  # the first after it. None for one that this fit has not trained with
-    is_earlier: bool = False  # whether an earlier fit kept it
-    rating: float = math.nan  # by that fit
+    has_place: bool = False  # in the play-off: an earlier fit's best, or the baseline's likeness
+    rating: float = math.nan  # by an earlier fit
 
 
 @dataclasses.dataclass
@@ -62,6 +63,7 @@ class Keeper:
         self._resumed: _Search | None = None
         self._is_seated = False
         self._price = next((x for x in learner.inputs.extensions if isinstance(x, Price)), None)
+        self._pupil = next((x for x in learner.inputs.extensions if isinstance(x, Pupil)), None)
 
     @property
     def is_playing(self) -> bool:
@@ -195,6 +197,9 @@ class Keeper:
         weights, held = values_of(self._model), search.snapshots
         if are_finite(weights) and not (held and digest(held[-1].weights) == digest(weights)):
             held.append(_Snapshot(self._progress.steps, weights, len(search.stretches.ends)))
+            # Noise in the actions costs it most, so its training returns would hide it.
+            if self._pupil and self._pupil.has_learned and not any(x.has_place for x in held):
+                held[-1].has_place = True
             places = sorted({*self._ranked(search)[:_PROMISING], *range(len(held))[-_NEWEST:]})
             search.snapshots = [held[place] for place in places]
 
@@ -231,7 +236,7 @@ class Keeper:
             return -math.inf if is_unrated else rating, is_spread, place
 
         ranked = sorted(range(len(search.snapshots)), key=promise, reverse=True)
-        return ranked[:1] + sorted(ranked[1:], key=lambda i: not search.snapshots[i].is_earlier)
+        return ranked[:1] + sorted(ranked[1:], key=lambda i: not search.snapshots[i].has_place)
 
     def _best_in_training(self, search: _Search, latest: _Snapshot) -> _Snapshot:
         ranked, recent = [search.snapshots[i] for i in self._ranked(search)], self._recent(search)
