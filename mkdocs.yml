@@ -14,6 +14,7 @@ nav:
   - index.md
   - A first policy:
       - auto.md
+      - decisions.md
       - training.md
       - algorithms.md
       - command-line.md
