@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import random
+import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -88,6 +89,12 @@ def auto(
             "The observation hides something, so this agent has a memory. Play it with "
             "`agent.player()`, or forbid the memory with `recurrent=False`."
         )
+    if baseline is not None and "imitation" not in {*agent.config.options(), *settings}:
+        warnings.warn(
+            f"{kind.__name__} will be compared with the baseline, but cannot learn from it here. "
+            "That takes PPO, SAC or DQN on a single-agent env.",
+            stacklevel=2,
+        )
     with agent.open(env):
         spent = int(1000 * stopwatch.seconds) if length.minutes else 0
     if found.steps or spent:
@@ -110,7 +117,7 @@ def choose(kind: type[Agent], why: str, given: Situation, users: State) -> Choic
             did = ", ".join(f"{name}={value!r}" for name, value in own.items())
             lines.append(f"- {said}" + f" ({did})" * bool(did))
         ours |= own
-    if users.get("recurrent") or users.get("encoder") or users.get("noisy"):
+    if users.get("recurrent") or users.get("encoder") or users.get("noisy", free.get("noisy")):
         ours.pop("items", None)
     if users.get("hindsight"):
         ours.pop("recurrent", None)
@@ -139,7 +146,8 @@ def _suitable(given: Situation) -> list[tuple[type[Agent], str]]:
     if given.is_board_game:
         return [(PPO, "for a board game")]
     if given.is_crowd:
-        return [(PQN if task.actions.single_choice else PPO, "for many copies")]
+        is_greedy = task.actions.single_choice and not given.has_baseline
+        return [(PQN if is_greedy else PPO, "for many copies"), (PPO, "for many copies")]
     if not task.actions.bounded:
         return [(PPO, "for unbounded actions")]
     replaying: tuple[type[Agent], str] = (DQN, "for choices")

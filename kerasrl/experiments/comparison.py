@@ -30,6 +30,10 @@ from kerasrl.saving import files
 from kerasrl.training.budget import Length
 
 
+class EveryRunFailed(RuntimeError):
+    pass
+
+
 def compare(
     candidates: Mapping[str, Playable],
     env: Source,
@@ -209,4 +213,6 @@ def _report(result: Comparison) -> None:
         warnings.warn(text, stacklevel=3)
     if all(outcome.error for outcome in outcomes.values()):
         first = next(iter(outcomes.values()))
-        raise RuntimeError(f"Every run failed. The first: {first.error}\n\n{first.traceback or ''}")
+        raise EveryRunFailed(
+            f"Every run failed. The first: {first.error}\n\n{first.traceback or ''}"
+        )

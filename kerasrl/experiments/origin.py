@@ -33,10 +33,16 @@ def origin_of(agent: Agent) -> Origin:
             unknown = f"its `{name}` holds code of your own"
     if "hindsight" in config.options():
         unknown = "hindsight calls the env's own functions"
+    if "imitation" in config.options() and assembly.baseline is not None:
+        unknown = "it learns from a baseline of your own"
+    if config.subprocesses:
+        unknown = "its env runs in subprocesses"
     if kind.__module__.partition(".")[0] not in _KNOWN or any(map(vars(agent).get, _HOOKS)):
         unknown = f"{kind.__name__} has code of your own"
     if config.budget_minutes and "auto" in assembly.origins:  # whose choice follows a clock
-        asked = {name: described[name] for name in (*sorted(config.given), "budget")}
+        names = *sorted(config.given), *vars(assembly.compilation), "budget"
+        asked = {name: described[name] for name in names}
+        asked["imitates"] = "imitation" in config.options()
         how_long = config.budget_minutes, assembly.chooses_class or kind.__name__
         return Origin(digest([identity.essential(asked), how_long]), unknown)
     layers = [each for each in keras.tree.flatten(values) if isinstance(each, keras.Layer)]

@@ -28,8 +28,9 @@ def around(chosen: Config, given: Mapping[str, object]) -> dict[str, Range]:
 
     times("learning_rate", 5.0)
     times("tau", 5.0, 1.0)
-    times("gradient_steps", 2)
-    times("rollout_steps", 4)
+    if not chosen.budget_minutes:  # or they follow the clock, and a second call would differ
+        times("gradient_steps", 2)
+        times("rollout_steps", 4)
     if 0 < chosen.gamma < 1:
         found[_HORIZON] = (1 - chosen.gamma) / 4, min((1 - chosen.gamma) * 4, 0.5)
         found |= {"n_step": [1, 3, 5, 10], "gae_lambda": [0.8, 0.9, 0.95, 0.98]}
@@ -50,7 +51,8 @@ def checked(space: Mapping[str, object], kind: type[Config]) -> dict[str, Range]
         if (isinstance(each, list) and each) or (
             isinstance(each, tuple) and are_ends and len(each) == 2 and each[0] < each[1]
         ):
-            found[name] = each
+            is_count = isinstance(kind.defaults()[name], int | None) or isinstance(each, list)
+            found[name] = each if is_count else (float(each[0]), float(each[1]))
         else:
             raise ValueError(
                 f"`space[{name!r}]` must be a list of values to try, or a (low, high) tuple, but "

@@ -18,8 +18,10 @@ from kerasrl.base.types import State
 from kerasrl.envs.adapters.opening import Source
 from kerasrl.experiments import search_space
 from kerasrl.experiments.choosing import auto
-from kerasrl.experiments.comparison import compare
+from kerasrl.experiments.comparison import EveryRunFailed, compare
 from kerasrl.experiments.result import Comparison
+from kerasrl.experiments.runs import Outcome
+from kerasrl.options.cost_limit import OVER_THE_LIMIT
 from kerasrl.saving import files
 from kerasrl.training.budget import Length
 
@@ -122,7 +124,8 @@ def tune(
         how |= {"minutes": minutes, "directory": directory}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"'(trial \d+|start)'")  # what poor settings say
-            return compare(candidates, env, steps, seeds=seeds, **how)
+            outcomes = compare(candidates, env, steps, seeds=seeds, **how).outcomes
+        return Comparison({key: _within_limit(each) for key, each in outcomes.items()})
 
     tried = _search(contest, ranges, trials, seed, verbose)
     best = sorted(tried, key=lambda row: np.nan_to_num(-row["return"], nan=np.inf))[:_FINALISTS]
@@ -145,6 +148,12 @@ def _agent(make: Callable[..., Agent], own: State, seed: int) -> Agent:
     return make(seed=seed, **own)
 
 
+def _within_limit(outcome: Outcome) -> Outcome:
+    """A return that was earned by breaking a cost limit counts as a failure."""
+    broken = [text for text in outcome.warnings if OVER_THE_LIMIT in text]
+    return dataclasses.replace(outcome, figures={}, error=broken[0]) if broken else outcome
+
+
 def _settings_of(row: State) -> State:
     return {name: value for name, value in row.items() if name not in ("trial", "return")}
 
@@ -164,7 +173,12 @@ def _search(
         batch = [study.ask() for _ in range(min(_AT_ONCE, count - len(rows)))]
         asked = {f"trial {trial.number}": trial for trial in batch}
         named = {name: search_space.drawn(trial, ranges) for name, trial in asked.items()}
-        scores = contest(named, range(seed, seed + 1)).scores
+        try:
+            scores = contest(named, range(seed, seed + 1)).scores
+        except EveryRunFailed:
+            if not rows:  # then the fault is hardly in the settings
+                raise
+            scores = dict.fromkeys(named, np.array([math.nan]))
         for name, trial in asked.items():
             score = float(scores[name][0])
             study.tell(trial, -math.inf if math.isnan(score) else score)

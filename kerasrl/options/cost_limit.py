@@ -22,6 +22,12 @@ from kerasrl.updates.extension import Extension, Host
 _INTEGRAL, _PROPORTIONAL, _SMOOTHING, _FORGETTING = 30.0, 0.5, 200.0, 10.0
 _CALMEST = 0.05
 _HIGHEST = 1000.0  # where no policy keeps the limit, reward no longer counts
+OVER_THE_LIMIT = "over the limit of"  # in the warning
+
+
+def is_over(limit: float, cost: float, error: float) -> bool:
+    """Whether a mean cost with that standard error is clearly beyond the limit."""
+    return bool(cost - 2 * np.nan_to_num(error) > 1.05 * limit)
 
 
 class CostLimit(Option):

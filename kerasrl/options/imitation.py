@@ -10,6 +10,7 @@ import tensorflow as tf
 from kerasrl import ops
 from kerasrl.base.settings import setting
 from kerasrl.base.types import Scalar
+from kerasrl.networks.dense import add_weight
 from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
 from kerasrl.policies.policy import Player, scalars
@@ -35,6 +36,10 @@ class Pupil(Extension):
         self.option = option
         self.teach(None)
 
+    def add_networks(self) -> None:
+        # A longer second fit moves the progress back, which must not begin the lessons anew.
+        self.is_over = add_weight(self, "is_over", 0.0, trainable=False, autocast=False)
+
     def teach(self, teacher: Player | None) -> None:
         """Called as a fit begins."""
         self._lesson = lambda lesson=(teacher, {}): lesson  # hidden from Keras's tracking
@@ -42,7 +47,8 @@ class Pupil(Extension):
     @property
     def needs_teacher(self) -> bool:
         progress = self.host.tools.progress
-        return not progress.updates or progress.fraction < self.option.fade
+        is_early = not progress.updates or progress.fraction < self.option.fade
+        return is_early and not self.is_over.numpy()
 
     @property
     def has_learned(self) -> bool:
@@ -60,6 +66,8 @@ class Pupil(Extension):
             advice = [self._advice(teacher, states, store, part) for part in parts]
             store.write(ADVICE, slots, np.concatenate(advice))
             store.write(ADVISED, slots, np.ones(len(slots)))
+        elif not (self.needs_teacher or self.is_over.numpy()):
+            self.is_over.assign(1.0)
         return {}
 
     def _advice(
@@ -80,4 +88,5 @@ class Pupil(Extension):
         falling = Exponential(option.weight, option.weight * _LAST_SHARE, option.fade)
         weight = tf.where(tools.clock.progress < option.fade, tools.scheduled(falling), 0.0)
         errors = tools.model.imitation_loss(batch, batch[ADVICE])
-        return weight * ops.mean(errors * batch[ADVISED], batch.weight)
+        advised = batch[ADVISED] * (1 - batch.columns.get("relabelled", 0.0))  # for the old goal
+        return weight * (1 - self.is_over) * ops.mean(errors * advised, batch.weight)

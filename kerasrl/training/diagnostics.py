@@ -15,6 +15,7 @@ from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.metric_names import returns_of
 from kerasrl.envs.signals import EPISODE_COST
+from kerasrl.options.cost_limit import OVER_THE_LIMIT, is_over
 from kerasrl.replay.storage import Storage
 from kerasrl.rollouts.endings import Endings, numbers_and_figures
 from kerasrl.rollouts.playing import time_limit
@@ -199,9 +200,9 @@ class Diagnostics:
     def _over_limit(self, logs: Mapping[str, float]) -> Cause | None:
         limit, record = self._config.values()["cost_limit"], self._kept.record
         cost, error = record.cost if record and record.cost else (logs[EPISODE_COST], 0.0)
-        if not cost - 2 * np.nan_to_num(error) > 1.05 * limit:
+        if not is_over(limit, cost, error):
             return None
-        finding = f"The mean cost of an episode is {cost:.4g}, over the limit of {limit:g}."
+        finding = f"The mean cost of an episode is {cost:.4g}, {OVER_THE_LIMIT} {limit:g}."
         return Cause("cost", f"{finding} It may be that no policy can keep to that.", "steps")
 
     def _values_too_large(self, logs: Mapping[str, float]) -> Cause | None:

@@ -189,10 +189,18 @@ class Trainer:
 
     def _seat_teacher(self, copies: Copies) -> None:
         for pupil in (each for each in self._model.extensions if isinstance(each, Pupil)):
-            pupil.teach(self._baseline and self._baseline.player(copies))
+            baseline = self._baseline
+            pupil.teach(baseline.player(copies) if baseline and baseline.can_teach else None)
             self._stack.callback(pupil.teach, None)
-            if pupil.needs_teacher and not self._baseline:
+            if pupil.needs_teacher and not baseline:
                 warn_unused("imitation", "`fit` has no `baseline` to learn from")
+            elif pupil.needs_teacher and baseline and not baseline.can_teach:
+                warnings.warn(
+                    "The baseline gives other actions when shown the same observations again, so "
+                    "the agent does not learn from it. For that, make it a function of the "
+                    "observation alone, with no state, chance or reading of the env.",
+                    stacklevel=4,
+                )
 
     def _budget(self, asked: Length, epochs: int | None, resumes: bool) -> Budget:
         config, progress = self._model.config, self._model.progress

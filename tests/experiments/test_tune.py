@@ -8,6 +8,7 @@ import kerasrl
 from kerasrl.experiments import tuning
 from kerasrl.experiments.result import Comparison
 from kerasrl.experiments.runs import Outcome
+from kerasrl.options.cost_limit import OVER_THE_LIMIT
 from tests.toys.work import Aim
 
 SMALL = {"algorithm": kerasrl.PPO, "verbose": 0}
@@ -19,7 +20,11 @@ def scoring(monkeypatch, score):
     def compare(candidates, env, steps, seeds, **_):
         def outcome(factory, seed):
             make, own = factory.args
-            return Outcome({"return": score(make.keywords | own, seed)})
+            given = make.keywords | own
+            is_over = given.get("cost_limit") and given.get("gae_lambda", 0) > 0.5
+            return Outcome(
+                {"return": score(given, seed)}, warnings=[OVER_THE_LIMIT] * bool(is_over)
+            )
 
         return Comparison(
             {(n, s): outcome(each, s) for n, each in candidates.items() for s in seeds}
@@ -47,6 +52,12 @@ def test_luck_is_not_reported_as_a_gain(monkeypatch):
     result = kerasrl.tune(Aim, 1000, space={"gamma": (0.5, 0.9), "n_epochs": [1, 2]}, **SMALL)
     assert result.table["return"].max() > 1 and set(result.table["n_epochs"]) == {1, 2}
     assert "No gain" in repr(result) and result.settings == {"algorithm": kerasrl.PPO}
+
+
+def test_the_winner_keeps_to_a_cost_limit(monkeypatch):
+    scoring(monkeypatch, lambda given, seed: seed + given.get("gae_lambda", -1))
+    result = kerasrl.tune(Aim, 1000, space={"gae_lambda": (0, 1)}, cost_limit=1, **SMALL)
+    assert 0.3 < result.settings["gae_lambda"] <= 0.5
 
 
 @pytest.mark.parametrize(

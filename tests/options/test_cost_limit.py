@@ -9,7 +9,17 @@ from gymnasium.vector import AutoresetMode
 import kerasrl
 from benchmarks.work_envs import Overtime
 from kerasrl.callbacks import Checkpoint
-from tests.tiny import assert_same_run, at_epoch_end, collect, fit, near, stored, tiny, transitions
+from tests.tiny import (
+    assert_same_run,
+    at_epoch_end,
+    collect,
+    fit,
+    near,
+    set_outputs,
+    stored,
+    tiny,
+    transitions,
+)
 from tests.toys.envs import Counter
 from tests.toys.work import Tempting
 
@@ -45,6 +55,27 @@ def test_costs_are_stored_and_summed_as_rewards_are(mode):
     assert 0 < cost.mean() < 1 and cost == near(stored(agent, "reward"))
     assert stored(agent, "episode_cost")[episode == 0] == near(cost[episode == 0].cumsum())
     assert transitions(agent)["cost"] == near(transitions(agent)["reward"])
+
+
+def test_a_whole_cost_in_one_copy_does_not_round_the_others():
+    class Priced(Tempting):
+        def step(self, action):
+            return *super().step(action)[:4], {"cost": 0.5 if action == 0 else 0}
+
+    agent = collect("SAC", lambda: gym.vector.SyncVectorEnv([Priced] * 3), 60, cost_limit=1.0)
+    assert stored(agent, "cost") == near(stored(agent, "reward") / 2)
+
+
+def test_a_baseline_that_breaks_the_limit_is_not_the_better():
+    agent = tiny("PPO", Tempting(), cost_limit=0.3, learning_rate=0.0)
+    set_outputs(agent.actor, [-9, 9])
+    verdict = agent.fit(Tempting(), 16, baseline=lambda _: 0, verbose=0).verdict
+    assert (verdict.difference, verdict.outcome) == (-1, "better")
+    assert "Only the agent keeps to the limit" in str(verdict)
+
+
+def test_many_copies_get_an_agent_that_takes_a_limit():
+    assert type(kerasrl.auto(Tempting, 1000, num_envs=256, cost_limit=1)) is kerasrl.PPO
 
 
 def test_a_slack_limit_has_no_price_and_leaves_the_best_action_sure():

@@ -70,6 +70,7 @@ def test_what_the_spaces_suggest(seen, actions, expected):
 def test_auto_takes_the_suggestion_unless_it_is_told_not_to():
     assert kerasrl.auto(Pick, 1000).config.items == "jobs"
     assert not kerasrl.auto(Pick, 1000, items=False).config.items
+    assert not kerasrl.auto(Pick, 1000, algorithm=kerasrl.Rainbow).config.items
     assert kerasrl.auto(lambda: Pick(most=40), 1000).config.max_items == 40
 
 

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import kerasrl
+from kerasrl.experiments.origin import origin_of
 from kerasrl.options import Imitation
 from kerasrl.rollouts.playing import Played
 from kerasrl.training.verdict import Verdict
-from tests.tiny import assert_same_run, busy, fit, near, tiny
+from tests.tiny import assert_same_run, busy, fit, near, stored, tiny
 from tests.toys.work import Aim, Pick
 
 
@@ -81,8 +82,39 @@ def test_dqn_learns_choices_from_a_baseline_too():
     assert kerasrl.evaluate(agent, Pick).mean > 0.8  # at random, 0.24
 
 
+@pytest.mark.filterwarnings("ignore::kerasrl.TrainingWarning")
+def test_a_rule_that_reads_the_env_teaches_nothing():
+    env, agent = Aim(), busy("SAC", imitation=Imitation(fade=1.0))
+    with pytest.warns(UserWarning, match="does not learn from it"):
+        agent.fit(env, 12, baseline=lambda _: env.target, verbose=0)
+    assert not stored(agent, "advised").any()
+
+
+@pytest.mark.filterwarnings("ignore::kerasrl.TrainingWarning")
+def test_a_longer_second_fit_does_not_begin_the_lessons_anew():
+    agent = busy("SAC", imitation=Imitation(fade=0.5))
+    for steps in (16, 48):
+        agent.fit(Aim(), steps, baseline=exact, verbose=0)
+    assert stored(agent, "advised")[:16].any() and not stored(agent, "advised")[16:].any()
+
+
+@pytest.mark.filterwarnings("ignore::kerasrl.TrainingWarning", "ignore:.*were stopped at 1,000")
+def test_an_endless_env_is_judged_on_short_episodes():
+    class Endless(Aim):
+        def step(self, action):
+            return self.target, 1.0, False, False, {}
+
+    assert tiny("PPO").fit(Endless, 16, baseline=exact, verbose=0).verdict.agent_return == 1000
+
+
+def test_what_learns_from_a_rule_is_not_taken_for_a_stored_run():
+    assert "baseline" in origin_of(kerasrl.auto(Aim, 1000, baseline=exact)).unknown
+
+
 def test_auto_imitates_only_where_it_has_a_baseline():
     assert kerasrl.auto(Aim, 1000, baseline=exact).config.imitation
     assert not kerasrl.auto(Aim, 1000).config.imitation
+    with pytest.warns(UserWarning, match="cannot learn from it"):
+        kerasrl.auto(Aim, 1000, algorithm=kerasrl.TD3, baseline=exact)
     with pytest.warns(UserWarning, match="no `baseline` to learn from"):
         fit(busy("PPO", imitation=Imitation()), Aim(), 16)

@@ -117,12 +117,20 @@ def test_a_second_fit_anneals_over_its_own_time(clock):
     assert seen == near([0.75, 0.5, 0.25, 0], 0.01)
 
 
-def test_the_best_policy_is_played_off_within_the_time(clock):
+@pytest.mark.parametrize("epochs", [1, 100])
+def test_the_best_policy_is_played_off_within_the_time(clock, epochs):
     agent = tiny("DQN", keep_best=True)
-    fit(agent, Slow(clock), None, minutes=10)
+    fit(
+        agent,
+        Slow(clock),
+        None,
+        at_epoch_end(lambda *_: clock.pass_(0.3)),
+        minutes=10,
+        epochs=epochs,
+    )
     record = agent._assembly.kept.record
     assert 600 <= clock.now < 601 and record.episodes and len(record.curve) > 20
-    assert 0 < record.steps_spent <= 0.09 * 4800
+    assert 80 <= record.steps_spent <= 0.09 * 4800  # it plans for 16 episodes at the least
 
 
 def test_a_tensor_env_stays_on_its_device(clock):

@@ -60,6 +60,12 @@ def integer_parts(space: gym.Space, path: Path = ()) -> list[tuple[Path, np.dtyp
     return [(path, space.dtype)] if space.dtype is not None and space.dtype.kind in "iub" else []
 
 
+def _with_float_cost(info: dict[str, Any]) -> dict[str, Any]:
+    """A vector env casts every copy's value to the type of the first one's."""
+    is_whole = isinstance(info, dict) and isinstance(info.get("cost"), int | np.integer | np.bool_)
+    return info | {"cost": float(info["cost"])} if is_whole else info
+
+
 class SnapshotEnv:
     """Stands for one env inside a Gymnasium vector env.
 
@@ -74,7 +80,7 @@ class SnapshotEnv:
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self._env.reset(**options)
-        return observation, self._with_losses(observation, info)
+        return observation, self._with_losses(observation, _with_float_cost(info))
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._env.step(action)
@@ -82,7 +88,7 @@ class SnapshotEnv:
             observation, info = snapshot((observation, info))
         if self._integers:
             info = self._with_losses(observation, info)
-        return observation, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, _with_float_cost(info)
 
     def _with_losses(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
         losses = []

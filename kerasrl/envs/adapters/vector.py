@@ -133,7 +133,7 @@ class VectorCopies(Copies):
         if self._is_async:
             with watching(inner):
                 return method(*args, **options)
-        if not self._wraps_copies:
+        if not (self._wraps_copies or (self.counts_costs and type(inner) is SyncVectorEnv)):
             return method(*args, **options)
         own = inner.envs
         if own != self._wrapped:  # at first, or if a callback has replaced one

@@ -78,9 +78,10 @@ class Keeper:
     def begin(self, end: int) -> None:
         """Called as each epoch begins."""
         if self._search is None and self._progress.steps < end:
-            self._search, self._resumed = self._resumed or self._new_search(end), None
-        if (search := self._search) and search.end != end:  # the run has been extended
-            search.end, search.is_planned, search.play_off = end, False, None
+            self._search = search = self._resumed or self._new_search(end)
+            self._resumed = None
+            if search.end != end:  # the run has been extended
+                search.end, search.is_planned, search.play_off = end, False, None
 
     def add(self, figures: Arrays) -> None:
         """Of training episodes that have ended."""
