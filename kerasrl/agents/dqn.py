@@ -56,6 +56,7 @@ class DQN(Agent):
         batch_size: int = 128
         train_freq: int = 4
         n_step: int = 3
+        n_step_decay: float | None = 0.5  # wide gaps take longer to unlearn
         tau: float = 0.1
         exploration: Noise | None = EXPLORATION
         target_update_interval: int = setting(
@@ -111,8 +112,9 @@ class DQN(Agent):
 
         The gradient stays that of the wide outputs, which makes this advantage learning.
         """
-        wide, scale = self.wide_outputs(network, observation, **options), self.config.gap_scale
-        if scale == 1 or not isinstance(self.config.head, heads.Mean):
+        wide = self.wide_outputs(network, observation, **options)
+        scale = self.config.gap_scale / len(self.actions.choice_sizes)  # a mean widens them already
+        if scale <= 1 or not isinstance(self.config.head, heads.Mean):
             return wide
         blocks = self.actions.by_choice(tf.squeeze(wide, -1))
         gaps = self.actions.from_choices([tf.reduce_max(b, -1, keepdims=True) - b for b in blocks])
@@ -163,6 +165,7 @@ class Rainbow(DQN):
         body: BodyName = "plain"
         noisy: bool = True
         anneal: float = 0.5  # a distribution needs more of the run at the full rate
+        n_step_decay: float | None = 0.8
         tau: float = 0.02
         prioritized: bool | Prioritized = Prioritized(alpha=0.5)
         hidden_units: tuple[int, ...] = (128,)

@@ -98,7 +98,8 @@ class LivePlot(keras.callbacks.Callback):
             names = {name: label for name, label in names.items() if name in last}
             for name in names:
                 points = [(x, logs.get(name, math.nan)) for x, logs in self._points]
-                ax.plot(*zip(*points, strict=True), "--" if name == BASELINE else ".-")
+                style = {"linestyle": "--"} if name == BASELINE else {"marker": "."}
+                ax.plot(*zip(*points, strict=True), **style)
             ax.set_xlabel("steps" if "steps" in last else "epoch")
             ax.set_ylabel(metric, parse_math=False)
             if len(names) > 1:

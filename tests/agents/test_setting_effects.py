@@ -65,6 +65,7 @@ OTHER = {
     "max_ent_coef": 1e-3,
     "typical_actions": [(0, 1)],
     "td_lambda": 0.1,
+    "gap_scale": 3.0,
     "huber_delta": 1e-3,
     "inheritance": kerasrl.options.Inheritance(),
     "mixer": "sum",

@@ -38,7 +38,7 @@ def test_dqn_loss_and_gradient(double, delta, loss, step):
 
 def test_gaps_are_learned_wide_and_read_narrow():
     agent = dqn([1, 11], [5, -15], head=heads.Mean(None), gap_scale=10)  # Q = (10, 11), Q′ = (5, 3)
-    assert agent.q_values(Recurring.state)[0] == near([10, 11])
+    assert agent.q_values(Recurring.state) == near([10, 11])
     agent.train_on_batch(rows(agent, action=[1, 0], reward=4, discount=0.5))
     assert bias(agent.q_network) == near([1 + (4 + 0.5 * 5 - 10), 11])
 

@@ -40,6 +40,7 @@ AGENTS = {kind.Config: kind for kind in OURS.values() if issubclass(kind, kerasr
 OTHERS = {
     "bound": 1.0,
     "convolutions": ((3, 2, 1),),
+    "cost_limit": 0.3,
     "critic_hidden_units": (5,),
     "curiosity": RND(),
     "deviation": 0.01,
@@ -102,7 +103,7 @@ def other_values(kind):
     for name, default in kind.defaults().items():
         if default is dataclasses.MISSING:
             return {}
-        if name in ("action_masks", "hindsight", "max_items"):  # which say what env it can take
+        if name in ("action_masks", "hindsight", "items", "max_items"):  # they ask for certain envs
             continue
         trial = found | {name: other_value(kind, name, default)}
         try:
@@ -164,7 +165,8 @@ def test_every_setting_that_belongs_to_the_weights_gets_another_default(changes,
 
     marked = {declared(kind, name) for kind in KINDS for name in kind.marked("shapes", "meaning")}
     changed = {declared(kind, name) for kind in KINDS for name in changes[kind]}
-    assert marked - changed == {"Neighbours.distances"}  # a function of one env's observations
+    for_one_env = {f"{name}.Config.items" for name in ("BC", "DQN", "PPO", "SAC")}
+    assert marked - changed == {"Neighbours.distances", *for_one_env}
     change_defaults()
     config = multiagent.COMA().config
     assert (config.body, config.hidden_units, config.given) == ("normalized", (9, 9), ())

@@ -220,8 +220,8 @@ def test_noise_seldom_replaces_the_latest_and_hardly_flatters_the_score():
 
 def test_a_team_does_not_gain_at_the_cost_of_one_side():
     rng = np.random.default_rng(0)
-    assert played_off(rng, [(2, 6, -2), (0, 0, 0)])[0] == LATEST
-    assert played_off(rng, [(2, 2, 2), (0, 0, 0)])[0] == 0
+    assert played_off(rng, [(2, 6, -2, 0), (0, 0, 0, 0)])[0] == LATEST  # team, sides, cost
+    assert played_off(rng, [(2, 2, 2, 0), (0, 0, 0, 0)])[0] == 0
 
 
 def test_a_team_keeps_its_best():
