@@ -254,6 +254,7 @@ class OffPolicyConfig(Config):
     log_share: float = setting(0.5, "Of each batch, where `fit` has `logs`.", above=0, high=1)
     train_freq: int = setting(1, "Steps between rounds of updates, over all copies.", low=1)
     gradient_steps: int = setting(1, "Updates per round.", low=1)
+    overlap: bool = setting(False, "A round of updates runs while the next steps are collected.")
     n_step: int = setting(1, "Rewards summed before bootstrapping, at first.", low=1)
     n_step_decay: float | None = setting(
         0.8, "The progress by which `n_step` has fallen to 1. None: it stays.", above=0, high=1

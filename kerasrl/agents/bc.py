@@ -32,7 +32,7 @@ class BC(Agent):
             yield (
                 "BC takes no env steps",
                 "learning_starts random_steps log_share train_freq gradient_steps budget keep_best"
-                " budget_minutes subprocesses",
+                " budget_minutes subprocesses overlap",
             )
 
     def build_networks(self, make: Builder) -> None:

@@ -169,6 +169,8 @@ def _for_work(kind: type[Agent], given: Situation) -> Iterator[Rule]:
 
 def _for_time(kind: type[Agent], given: Situation, timing: Timing) -> Iterator[Rule]:
     yield "", {"budget": timing.most_steps, "budget_minutes": timing.minutes}
+    if timing.costs.cores > 1 and not (given.env.is_table or given.env.is_game):
+        yield "", {"overlap": True}
     if given.env.task is None or given.env.is_table or given.env.is_game:
         return
     step, update = timing.costs.step, timing.costs.update(timing.task)

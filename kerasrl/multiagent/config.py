@@ -32,6 +32,7 @@ class TeamConfig(CriticConfig):
             "learning_starts",
             "train_freq",
             "gradient_steps",
+            "overlap",
             "n_step",
             "n_step_decay",
             "anneal",

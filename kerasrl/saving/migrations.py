@@ -55,7 +55,8 @@ _FORMAT_1: dict[str, State] = {
     | {"ordered_items": False, "recurrent": False, "curiosity": None, "anneal": 0.0},
     "CriticConfig": {"critic_hidden_units": None, "share_encoder": True, "huber_delta": None}
     | {"squash": None, "inheritance": None},
-    "OffPolicyConfig": {"random_steps": None, "log_share": 0.5, "n_step_decay": None},
+    "OffPolicyConfig": {"random_steps": None, "log_share": 0.5, "n_step_decay": None}
+    | {"overlap": False},
     "PolicyGradientConfig": {"activation": "tanh", "normalize_rewards": True},
     "EntropyConfig": {"ent_coef": "auto", "max_ent_coef": None},
     "SoftConfig": _WIDE | {"log_std_range": (-20.0, 2.0)},
@@ -182,6 +183,7 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
         "progress": {"restarted_at": 0, "milliseconds": 0} | state["progress"],
         "head_start": 0,
         "kept": {},
+        "drawn": [],
         "rates_at_start": state.get("rates_at_start", {}),
         "diagnostics": _diagnostics(state["health"]) if "health" in state else {},
         "callbacks": {"StockSupport": state["monitors"]} | pool,

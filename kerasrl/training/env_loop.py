@@ -24,7 +24,7 @@ from kerasrl.training.budget import Budget
 from kerasrl.training.keeping.keeper import Keeper
 from kerasrl.training.learner import Learner
 from kerasrl.training.loop import Loop
-from kerasrl.updates.update import CompiledUpdate
+from kerasrl.updates.update import CompiledUpdate, Outcome
 
 _LONG_EPISODE = 2000
 
@@ -231,11 +231,11 @@ class EnvLoop(Loop):
             self._round()
         return endings
 
-    def _collect(self, count: int) -> list[Endings]:
+    def _collect(self, count: int, outlasts_interrupt: bool = False) -> list[Endings]:
         collector, endings = self.collector, []
         try:
             self.interrupt.is_waiting = True
-            while collector.pending < count and not self.interrupt.requested:
+            while collector.pending < count and (outlasts_interrupt or not self.interrupt.requested):
                 endings += collector.advance(count - collector.pending)
         except PolicyDiverged as error:
             self._on_diverged_policy(error)
@@ -281,18 +281,26 @@ class EnvLoop(Loop):
             self.means.add({name: (value, 1) for name, value in logs.items()})
             progress.observed_at = progress.steps
         self._inputs.scaled.keep_up(self.store)
+        self._learn_round()
+        self.feed.end_round()
+        self.report_progress()
+
+    def _learn_round(self) -> None:
         for blocks in self.feed.passes():
             for block in blocks:
-                update = self._by_batch_size.get(block["weight"].shape[1])
-                update = update or self._compiled_for({k: rows[0] for k, rows in block.items()})
-                outcome = self.learn(update, block)
+                outcome = self.learn(self._update_for(block), block)
                 if outcome.halted or self.diverged or self.budget.is_out_of_time():
                     break
+        self._act_with(outcome)
+
+    def _act_with(self, outcome: Outcome) -> None:
         self.collector.use("explore")  # whose weights these are, even during `random_steps`
         self.collector.load(outcome.weights)
         self._acting_stamp = self._watch.stamp()
-        self.feed.end_round()
-        self.report_progress()
+
+    def _update_for(self, block: Arrays) -> CompiledUpdate:
+        update = self._by_batch_size.get(block["weight"].shape[1])
+        return update or self._compiled_for({name: rows[0] for name, rows in block.items()})
 
     def _compiled_for(self, example: Arrays) -> CompiledUpdate:
         length = self.feed.block_length(example)

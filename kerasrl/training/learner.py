@@ -17,6 +17,7 @@ from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.saving.kept import Kept
 from kerasrl.saving.restoring import all_variables
+from kerasrl.spaces.columns import Arrays
 from kerasrl.training.diagnostics import Diagnostics
 from kerasrl.training.surveyed import Surveyed
 from kerasrl.training.verdict import Verdict
@@ -47,6 +48,7 @@ class Learner:
         gamma = float(np.max(self.store.gamma))
         self.diagnostics = Diagnostics(self.model, kept, inputs.scaled, gamma)
         self.fetch_rows: Callable[[], None] | None = None  # while a fit keeps them on the device
+        self.drawn: list[Arrays] = []  # with `overlap`: the batches of the round to come
         self.logs_stored: dict[bytes, range] = {}  # by digest: the rows that `fill_replay` made
         self.logs_seen: set[bytes] = set()  # digests of `fit(logs=...)`
 
@@ -63,6 +65,7 @@ class Learner:
             "replay": self.whole_store().get_state(),
             "diagnostics": self.diagnostics.get_state(),
             "kept": self.kept.get_state(),
+            "drawn": self.drawn,
         }
 
     def set_state(self, state: State) -> None:
@@ -76,6 +79,7 @@ class Learner:
                 variable.assign(value)
         self.diagnostics.set_state(state["diagnostics"])
         self.kept.set_state(state["kept"])
+        self.drawn = state["drawn"]
 
 
 class Trainee(Protocol):

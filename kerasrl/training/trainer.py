@@ -39,6 +39,7 @@ from kerasrl.training.keras_loop import enter_keras, placeholders
 from kerasrl.training.learner import Trainee
 from kerasrl.training.loop import Loop
 from kerasrl.training.offline import DatasetLoop, LogsLoop, Pace
+from kerasrl.training.overlap import OverlappedLoop, needs_turns
 from kerasrl.training.run import Run
 from kerasrl.training.timed import TimedBudget
 from kerasrl.training.validation import Validation
@@ -302,6 +303,11 @@ class Trainer:
                 _warn_of_fallback(reason, "storing and drawing there, as for a Gymnasium env")
             else:
                 kind = DeviceLoop
+        if getattr(learner.config, "overlap", False):
+            if not (reason := needs_turns(learner, collector)):
+                kind = OverlappedLoop
+            elif "overlap" in learner.config.chosen():
+                warn_unused("overlap", reason)
         make_feed = functools.partial(learner.plan.feed, learner.store, progress, copies.count)
         return kind(learner, callbacks, collector), make_feed
 
@@ -319,8 +325,8 @@ class Trainer:
             raise ValueError(
                 "Leave out `SelfPlay` and `opponent`: with `workers`, each plays its latest self."
             )
-        if "subprocesses" in self._model.config.chosen():
-            warn_unused("subprocesses", "`workers` step the copies")
+        for name in sorted({"subprocesses", "overlap"} & self._model.config.chosen().keys()):
+            warn_unused(name, "`workers` step the envs")
         trainee = self._trainee
         copies = self._stack.enter_context(trainee.open(env))  # which only show the spaces
         if isinstance(copies, TensorCopies):

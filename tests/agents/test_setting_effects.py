@@ -40,6 +40,7 @@ ELSEWHERE = {
     "budget": "tests/training/test_budget.py",
     "budget_minutes": "tests/training/test_minutes.py",
     "subprocesses": "tests/experiments/test_timed_auto.py",
+    "overlap": "tests/training/test_overlap.py",
     "items": "tests/spaces/test_items.py",
     "cost_limit": "tests/options/test_cost_limit.py",
     "imitation": "tests/training/test_baseline.py",
