@@ -40,7 +40,9 @@ docs: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed-dev $(PEERS)/.installed
 	$(BIN)/python benchmarks/speed.py --peers-python $(PEERS)/bin/python
-	$(BIN)/python benchmarks/solve.py --peers-python $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.solve auto
+	$(BIN)/python -m benchmarks.solve peers --peers-python $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.solve table
 	$(BIN)/python benchmarks/costs.py
 
 $(BIN)/python:

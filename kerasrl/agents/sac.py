@@ -82,7 +82,7 @@ class SAC(Agent):
         return self.soft.mean_value(self.mean_q, observation, mask)
 
     def bootstrap(self, batch: Batch) -> tuple[tf.Tensor, Batch]:
-        """For the target r + γ E[min Q′(s′, a′) − α log π(a′|s′)]: the next step's outputs [B, Z],
+        """For the target r + γ E[Q′(s′, a′) − α log π(a′|s′)]: the next step's outputs [B, Z],
         and the batch with any entropy that they leave out added to its rewards."""
         soft, head = self.soft, self.config.critic_head
         following = batch.next_observation
@@ -115,7 +115,7 @@ class SAC(Agent):
         return self.config.critic_head.value(self.critic(*inputs))
 
     def actor_loss(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        """E[α log π(a|s) − min Q(s, a)], and the entropy of each row."""
+        """E[α log π(a|s) − Q(s, a)], and the entropy of each row."""
         policy = self.actor.policy(batch.observation, batch.mask, training=True)
         value, entropy = self.soft.value(self.mean_q, batch.observation, policy)
         return -ops.mean(value, batch.weight), entropy

@@ -187,7 +187,7 @@ class SoftPolicy(Entropy):
     def value(
         self, critic: Critics, observation: Observation, policy: ActionDistribution
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """E[min Q − α log π] under `policy`, and its entropy. Both are [B] and differentiable."""
+        """E[Q − α log π] under `policy`, and its entropy. Both are [B] and differentiable."""
         if not self.exact:
             action, log_prob = self.sample(policy)
             q = ops.judged(lambda a: self.of_twins(critic(observation, a)), action)

@@ -81,6 +81,19 @@ def test_the_skill_is_added_to_the_last_reward_only(leader):
         assert last == approx(1 + 2 * skills.get(leader, np.mean(list(skills.values()))))
 
 
+def test_short_episodes_are_scored_with_the_ones_before():
+    def last_skill(**options):
+        env = Coordination(Silent(), "x", **options)
+        env.unwrapped.length = 25
+        for episode in coupled(500).T.reshape(20, 25, 2):
+            env.reset(seed=0)
+            for x, y in np.float32(episode)[..., None]:
+                infos = env.step({"x": x, "y": y})[-1]
+        return infos["y"]
+
+    assert last_skill() == last_skill(episodes=10) != last_skill(episodes=1)
+
+
 def test_a_signal_replaces_the_actions():
     env = Coordination(Silent(), "x", reward=1.0, signal=lambda seen, action: seen)
     assert abs(list(play(env))[-1][0] - 1) < 0.2  # the observations are noise

@@ -15,6 +15,7 @@ from kerasrl.multiagent.envs.cross_mapping import cross_map
 from kerasrl.multiagent.envs.wrapper import TeamWrapper
 
 _Series = dict[Any, dict[int, np.ndarray]]  # by agent, then step
+_ENOUGH = 250  # steps
 
 
 class Coordination(TeamWrapper):
@@ -27,8 +28,8 @@ class Coordination(TeamWrapper):
         signal: From an agent's observation and action to the numbers to follow. None: the action,
             with choices one-hot.
         dimensions, lag: As for `cross_map`.
-        episodes: An episode's steps are estimated from those of this many, the latest. Short
-            episodes need several, or the skill is mostly noise.
+        episodes: An episode's steps are estimated from those of this many, the latest. None: of
+            as many as hold 250 steps, since with fewer the skill is mostly noise.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Coordination(TeamWrapper):
         signal: Callable[[Any, Any], Any] | None = None,
         dimensions: int = 2,
         lag: int = 1,
-        episodes: int = 1,
+        episodes: int | None = None,
     ) -> None:
         super().__init__(env)
         agents = self.env.possible_agents
@@ -57,7 +58,8 @@ class Coordination(TeamWrapper):
         self.signal: Callable[[Any, Any], Any] | None = signal
         self.dimensions: int = whole_number(dimensions, "dimensions")
         self.lag: int = whole_number(lag, "lag")
-        self._earlier: deque[_Series] = deque(maxlen=whole_number(episodes, "episodes") - 1)
+        self._episodes = None if episodes is None else whole_number(episodes, "episodes")
+        self._earlier: deque[tuple[int, _Series]] = deque(maxlen=self._episodes or _ENOUGH)
 
     def reset(self, seed: int | None = None, options: Any = None) -> Any:
         self._seen, infos = self.env.reset(seed=seed, options=options)
@@ -76,7 +78,7 @@ class Coordination(TeamWrapper):
         self._seen, rewards, terminations, truncations, infos = self.env.step(actions)
         if not self.env.agents:
             skill = self._skill()
-            self._earlier.append(self._series)
+            self._earlier.appendleft((self._time, self._series))
             rewards = dict(rewards) | {a: rewards.get(a, 0) + self.bonus * skill for a in actions}
             infos = self.with_figures(infos, actions, {"coordination": skill})
         return self._seen, rewards, terminations, truncations, infos
@@ -87,11 +89,15 @@ class Coordination(TeamWrapper):
         skills = [self._of_pair(*pair) for pair in chosen if _stretches(self._series, *pair)]
         return float(np.mean(skills)) if skills else 0.0
 
+    def _library(self) -> list[_Series]:
+        """The earlier episodes in which neighbours are sought too, the oldest first."""
+        steps = np.cumsum([self._time, *(length for length, _ in self._earlier)])
+        count = self._episodes - 1 if self._episodes else int((steps < _ENOUGH).sum())
+        return [series for _, series in itertools.islice(self._earlier, count)][::-1]
+
     def _of_pair(self, driver: Any, driven: Any) -> float:
         own = _stretches(self._series, driver, driven)
-        every = [
-            each for series in self._earlier for each in _stretches(series, driver, driven)
-        ] + own
+        every = [each for one in self._library() for each in _stretches(one, driver, driven)] + own
         cause, effect = map(np.concatenate, zip(*every, strict=True))
         lengths = [len(x) for x, _ in every]
         return cross_map(cause, effect, self.dimensions, self.lag, lengths=lengths, last=len(own))
