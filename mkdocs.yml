@@ -13,6 +13,7 @@ validation:
 nav:
   - index.md
   - A first policy:
+      - install.md
       - auto.md
       - decisions.md
       - training.md

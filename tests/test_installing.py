@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 FIRST_EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[0]
 IS_INSTALLED = """
 import pathlib, sys
+assert history.verdict.outcome == "better" and history.verdict.agent_return > 400
 assert pathlib.Path(kerasrl.__file__).is_relative_to(sys.prefix)
 assert pathlib.Path(kerasrl.__file__).with_name("py.typed").exists()
 """
@@ -31,6 +32,5 @@ def test_an_empty_environment_runs_the_readmes_example(source, tmp_path):
         run(sys.executable, "-m", "build", "--outdir", "dist", "clone")
         (package,) = (tmp_path / "dist").glob("*.whl")
     run("env/bin/python", "-m", "pip", "install", "-q", "--no-compile", package)
-    printed = run("env/bin/python", "-c", FIRST_EXAMPLE + IS_INSTALLED).stdout
-    assert float(printed.splitlines()[-1]) > -400  # random play gets about -1,200
+    run("env/bin/python", "-c", FIRST_EXAMPLE + IS_INSTALLED)
     assert (tmp_path / "policy/saved_model.pb").exists()

@@ -235,7 +235,9 @@ class EnvLoop(Loop):
         collector, endings = self.collector, []
         try:
             self.interrupt.is_waiting = True
-            while collector.pending < count and (outlasts_interrupt or not self.interrupt.requested):
+            while collector.pending < count and (
+                outlasts_interrupt or not self.interrupt.requested
+            ):
                 endings += collector.advance(count - collector.pending)
         except PolicyDiverged as error:
             self._on_diverged_policy(error)
