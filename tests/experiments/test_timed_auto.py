@@ -10,7 +10,7 @@ import kerasrl
 from kerasrl.experiments.timing import Costs
 from kerasrl_cli.__main__ import main
 from tests.experiments.test_auto import CHOICE, VALUE, making
-from tests.tiny import fit, stored, tiny
+from tests.tiny import assert_same_run, fit, stored, tiny
 from tests.toys import work
 
 
@@ -56,6 +56,17 @@ def test_an_env_object_stays_in_the_process_and_the_summary_says_why(costing, ca
     agent = kerasrl.auto(making(VALUE)(), minutes=1)
     agent.summary()
     assert not agent.config.subprocesses and "From an id or a function" in capsys.readouterr().out
+
+
+def test_a_timed_choice_can_be_repeated_in_steps(costing):
+    costing(5e-4)
+    chosen = kerasrl.auto(lambda: Paying(CHOICE), minutes=0.05, seed=0)
+    settings = chosen.config.values() | {"budget": 900, "budget_minutes": None}
+    runs = [type(chosen)(**settings) for _ in range(2)]
+    for each in runs:
+        each.fit(lambda: Paying(CHOICE), verbose=0)
+    assert runs[0].config.overlap and runs[0].progress.updates
+    assert_same_run(*runs)
 
 
 def test_with_steps_alone_nothing_is_timed(monkeypatch):
