@@ -12,7 +12,8 @@ from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters import opening, opponents
 from kerasrl.evaluation.opening import opened
 from kerasrl.policies.players import Playable
-from kerasrl.rollouts.playing import Played, Trial, by_figure, play
+from kerasrl.rollouts.endings import Figures
+from kerasrl.rollouts.playing import Played, Trial, by_figure, play, score
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,9 +71,10 @@ def evaluate(
     """Plays whole episodes. The result has `returns`, `mean`, `interval`, `lengths` and `info`.
 
     Args:
-        policy: An agent or team; the path of a `.keras` file or a SavedModel export, or the loaded
-            export; a function of `(observation)` or `(observation, mask)`; or "random". For a
-            PettingZoo env, also a dict of the last three by agent or group.
+        policy: An agent or team; the path of a `.keras` file or of a SavedModel, `.onnx` or
+            `.tflite` export; a loaded SavedModel; a function of `(observation)` or
+            `(observation, mask)`; or "random". For a PettingZoo env, also a dict of exports,
+            functions and "random" by agent or group.
         env: Whatever `fit` takes.
         episodes: How many to play.
         seed: Episode i starts from `seed + i`, whatever the policy.
@@ -86,3 +88,10 @@ def evaluate(
     with opened(policy, env, num_envs, seed) as (player, envs):
         opponents.seat(opponent, envs)
         return Evaluation.of(play(player, envs, trial), trial.info_keys)
+
+
+def scores(policy: Playable, env: opening.Source, episodes: int, seed: int) -> Figures:
+    """What `Agent.evaluate` returns, for any policy."""
+    with opened(policy, env, None, seed) as (player, envs):
+        opponents.seat(None, envs)
+        return score(player, envs, Trial.checked(episodes, seed))

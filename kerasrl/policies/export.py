@@ -18,11 +18,14 @@ import tensorflow as tf
 from kerasrl.base import replicas
 from kerasrl.base.extras import require
 from kerasrl.base.types import Nest, Tensors
+from kerasrl.policies.policy import groups_of
 from kerasrl.saving import files
 from kerasrl.spaces import keys, precision, tree
+from kerasrl.spaces.task import Task
 
 FORMATS = ("tf_saved_model", "litert", "onnx")
-_BY_SUFFIX = {".tflite": "litert", ".onnx": "onnx"}
+BY_SUFFIX = {".tflite": "litert", ".onnx": "onnx"}
+NEXT_STATE = "next_state"  # the output, in LiteRT and ONNX
 
 
 Served = tuple[Nest, tf.Tensor | None]  # the action, and any next state
@@ -44,15 +47,43 @@ class Serving(NamedTuple):
             action, state = self.served(observation, {"state": state}, mask)
             return {"action": action, "state": state}
 
-        first, *masks = self.inputs
+        masks = self.inputs[1:]
         if self.state_size:
-            specs = [first, tf.TensorSpec((None, self.state_size), name="state"), *masks]
+            specs = with_state(self.inputs, self.state_size)
             return serve if masks else lambda observation, state: serve(
                 observation, state, None
             ), specs
         if masks:
             return lambda observation, mask: serve(observation, None, mask), self.inputs
         return lambda observation: serve(observation, None, None), self.inputs
+
+
+def with_state(inputs: list[Nest], state_size: int) -> list[Nest]:
+    """An export's arguments: the observation, any state, and any mask."""
+    first, *masks = inputs
+    return [first, *[tf.TensorSpec((None, state_size), name="state")] * bool(state_size), *masks]
+
+
+def inputs_of(task: Task) -> list[Nest]:
+    """`Serving.inputs`, for a policy that plays all of an env and uses its masks."""
+    if not task.agents:
+        return task.signature()
+    ours = {a: group.task.signature(a) for group in groups_of(task) for a in group.agents}
+    return [{a: own[i] for a, own in ours.items() if len(own) > i} for i in (0, 1)]
+
+
+def actions_of(task: Task) -> Nest:
+    """The `TensorSpec`s of the actions that such a policy's export gives."""
+    if task.agents:
+        by_agent = {a: actions_of(group.task) for group in groups_of(task) for a in group.agents}
+        return keys.with_text_keys(by_agent)
+    specs = [tf.TensorSpec((None, *space.shape), space.dtype) for _, space in task.actions.leaves]
+    return keys.with_text_keys(tree.assemble(task.action_space, specs))
+
+
+def how_to_fit(task: Task) -> str:
+    advice = " For one member's export, pass {agent: policy}." * bool(task.agents)
+    return f"Use the env and wrappers that it trained with.{advice}"
 
 
 def write(
@@ -67,7 +98,7 @@ def write(
     if format is None:
         if str(path).endswith((".keras", ".h5")):
             raise ValueError(f"An export holds only the policy. To write {path}, use `save`.")
-        format = _BY_SUFFIX.get(Path(path).suffix.lower(), "tf_saved_model")
+        format = BY_SUFFIX.get(Path(path).suffix.lower(), "tf_saved_model")
     if format not in FORMATS:
         raise ValueError(f"`format` must be one of {FORMATS}, but got {format!r}.")
 
@@ -83,8 +114,8 @@ def write(
     unnamed = [tf.TensorSpec(spec.shape, spec.dtype) for spec in wanted]
     traced = tf.function(by_text, autograph=False).get_concrete_function(*nested(unnamed))
     weights = [(weight, weight.numpy()) for weight in replicas.read_by(traced, all_weights)]
-    outputs = _flat_outputs(traced.structured_outputs, bool(state_size), format)
-    names = _input_names([spec.name for spec in wanted], list(outputs), format)
+    outputs = flat_outputs(traced.structured_outputs, bool(state_size), format)
+    names = input_names([spec.name for spec in wanted], list(outputs), format)
     specs = [tf.TensorSpec(s.shape, s.dtype, name) for s, name in zip(wanted, names, strict=True)]
 
     @functools.wraps(serve)
@@ -101,7 +132,7 @@ def write(
 
     def flat(*inputs: tf.Tensor) -> Tensors:
         """Runtimes outside Python take and give flat, named tensors."""
-        return _flat_outputs(module.serve(*nested(inputs)), bool(state_size), format)
+        return flat_outputs(module.serve(*nested(inputs)), bool(state_size), format)
 
     if format == "tf_saved_model":
         _write_saved_model(module, flat, specs, Path(path).expanduser())
@@ -109,17 +140,17 @@ def write(
         _convert(flat, specs, path, format)
 
 
-def _input_names(wanted: list[str], outputs: list[str], format: str) -> list[str]:
+def input_names(wanted: list[str], outputs: list[str], format: str) -> list[str]:
     """Each runtime has its own rules for them."""
     if format == "onnx":  # where inputs and outputs share one set of names
         return keys.distinct([name.replace(":", "_") for name in wanted], reserved=outputs)
     return keys.distinct([_as_argument(name) for name in wanted], str.lower)
 
 
-def _flat_outputs(outputs: Nest, has_state: bool, format: str) -> Tensors:
+def flat_outputs(outputs: Nest, has_state: bool, format: str) -> Tensors:
     """`outputs` is the action, or with a memory {"action", "state"}."""
     action = tree.pick(outputs, ("action",) * has_state)
-    state = "state" if format == "tf_saved_model" else "next_state"
+    state = "state" if format == "tf_saved_model" else NEXT_STATE
     paths, values = zip(*keras.tree.flatten_with_path(action)[::-1], strict=True)
     names = keys.distinct(["_".join(["action", *map(keys.text, path)]) for path in paths])
     flat = dict(zip(names, values, strict=True))

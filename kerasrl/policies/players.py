@@ -15,10 +15,12 @@ from gymnasium import registry, spaces
 from kerasrl.base.progress import Progress
 from kerasrl.base.settings import refuse_unknown
 from kerasrl.base.types import Mode, Nest
+from kerasrl.policies import export, flat_files
+from kerasrl.policies.flat_files import FlatFile, Nested
 from kerasrl.policies.policy import Group, Player, Run, groups_of
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.saving.files import PathLike
-from kerasrl.spaces import keys, tree
+from kerasrl.spaces import keys, padding, tree
 from kerasrl.spaces.columns import Arrays, Column
 from kerasrl.spaces.task import Task
 
@@ -49,7 +51,9 @@ class Export(Protocol):
     serve: tf.types.experimental.PolymorphicFunction
 
 
-Playable: TypeAlias = "Trained | Export | PathLike | Callable[..., object] | Mapping[str, Playable]"
+Playable: TypeAlias = (
+    "Trained | Export | FlatFile | PathLike | Callable[..., object] | Mapping[str, Playable]"
+)
 
 
 def as_policy(
@@ -63,7 +67,7 @@ def as_policy(
     """The best actions of an agent, a path, an export, a function, a dict by agent, or "random".
 
     Args:
-        source: Only an agent, an export or a function can do without a `task`.
+        source: Only an agent, a SavedModel or a function can do without a `task`.
         task: What it is to play, and is checked against.
         masks: When a function is given the mask.
         rng: For random play.
@@ -74,7 +78,7 @@ def as_policy(
         player: Player = AgentPlayer(source, task)
     elif isinstance(source, EpisodePlayer):  # whose own state stays out of it
         player = AgentPlayer(source.agent, task, source.deterministic)
-    elif isinstance(source, Export):
+    elif isinstance(source, Export | FlatFile):
         player = ExportPlayer(source, task)
     elif callable(source):
         player = FunctionPlayer(source, task, masks)
@@ -101,7 +105,7 @@ def loaded(source: object) -> Playable:
         return {k: v if isinstance(v, EpisodePlayer) else loaded(v) for k, v in source.items()}
     if isinstance(source, str | os.PathLike):
         return RANDOM if source == RANDOM else _from_file(Path(source).expanduser())
-    if isinstance(source, type) or not (callable(source) or isinstance(source, Export)):
+    if isinstance(source, type) or not (callable(source) or isinstance(source, Export | FlatFile)):
         raise TypeError(
             "A policy is an agent, a saved or exported one, a function of the observation, or "
             f'"{RANDOM}", but got {source!r:.100}.'
@@ -109,21 +113,29 @@ def loaded(source: object) -> Playable:
     return source
 
 
-def _from_file(path: Path) -> Trained | Export:
+def _from_file(path: Path) -> Trained | Export | FlatFile:
     if not path.exists():
         hint = " That is an env's id: give the policy first." * (str(path) in registry)
         raise FileNotFoundError(f"There is no saved policy at {path}.{hint}")
     found = None
     if (path / "saved_model.pb").is_file():
-        found = tf.saved_model.load(str(path))
+        with flat_files.opening(path):
+            found = tf.saved_model.load(str(path))
+    elif is_export(path):
+        return FlatFile(path)
     elif path.suffix == ".keras":
         found = keras.saving.load_model(path)
     if not isinstance(found, Trained | Export):
         raise ValueError(
-            f"{path} is neither an agent's `.keras` file nor its SavedModel export. Wrap any other "
-            "model in a function from observation to action."
+            f"{path} is neither an agent's `.keras` file nor its SavedModel, `.onnx` or `.tflite` "
+            "export. Wrap any other model in a function from observation to action."
         )
     return found
+
+
+def is_export(path: Path) -> bool:
+    is_flat = path.is_file() and path.suffix.lower() in export.BY_SUFFIX
+    return is_flat or (path / "saved_model.pb").is_file()
 
 
 class ActorPlayer(Player):
@@ -237,26 +249,26 @@ def _names_mask(function: Callable[..., object], has_masks: bool) -> bool:
 
 
 class ExportPlayer(Player):
-    def __init__(self, export: Export, task: Task | None) -> None:
+    def __init__(self, source: Export | FlatFile, task: Task | None) -> None:
         super().__init__(task)
-        self._export, specs = export, export.serve.input_signature
-        self._size = export.initial_state(1).shape[1] if hasattr(export, "initial_state") else 0
+        self._serve, specs, self._size, action_types = _nested(source, task)
         self._seen, self._masks = specs[0], specs[2 if self._size else 1 :]
         if task is not None:
-            self._require_fitting(task)
+            self._padded = task.with_limits(padding.limits_of(self._seen))
+            self._require_fitting(self._padded, action_types)
 
-    def _require_fitting(self, task: Task) -> None:
-        if task.agents:
-            ours = {agent: group.task.signature() for agent, group in _group_by_agent(task).items()}
-            offered = [{a: own[i] for a, own in ours.items() if len(own) > i} for i in (0, 1)]
-        else:
-            offered = task.signature()
+    def _require_fitting(self, task: Task, action_types: list[tf.DType]) -> None:
+        offered = export.inputs_of(task)
         needs, has = _shapes([self._seen, *self._masks]), _shapes(offered[: 1 + len(self._masks)])
         if needs != has:
-            advice = " For one member's export, pass {agent: policy}." * bool(task.agents)
             raise ValueError(
-                f"The export takes {needs}, but this env gives {has}. Use the env and wrappers "
-                f"that it trained with.{advice}"
+                f"The export takes {needs}, but this env gives {has}. {export.how_to_fit(task)}"
+            )
+        taken = [spec.dtype for spec in tf.nest.flatten(export.actions_of(task))]
+        if [each.is_floating for each in action_types] != [each.is_floating for each in taken]:
+            raise ValueError(
+                f"The export's actions are {', '.join(each.name for each in action_types)}, but "
+                f"this env takes {task.action_space}. {export.how_to_fit(task)}"
             )
 
     def initial_state(self) -> Nest:
@@ -270,21 +282,36 @@ class ExportPlayer(Player):
             observation = _of_all(self._seen, observation, 0)
             mask = _of_all(self._masks[0], mask, 1) if self._masks else None
         else:
-            observation = self.task.pad(observation)
+            observation = self._padded.pad(observation)
         inputs = [_batch_of_one(self._seen, observation)]
         inputs += [np.asarray(state)[None]] if self._size else []
         inputs += [_batch_of_one(spec, mask) for spec in self._masks]
-        served = tf.nest.map_structure(lambda part: part.numpy()[0], self._export.serve(*inputs))
+        served = tf.nest.map_structure(lambda part: np.asarray(part)[0], self._serve(*inputs))
         return (served["action"], served["state"]) if self._size else (served, None)
+
+
+def _nested(source: Export | FlatFile, task: Task | None) -> Nested:
+    if isinstance(source, FlatFile):
+        if task is None:
+            raise ValueError(
+                f"{source.path} can be scored or be a baseline, but cannot play here. Give the "
+                "agent's `.keras` file or its SavedModel export."
+            )
+        return source.nested(task)
+    size = source.initial_state(1).shape[1] if hasattr(source, "initial_state") else 0
+    results = source.serve.get_concrete_function().structured_outputs
+    types = [part.dtype for part in tf.nest.flatten(results["action"] if size else results)]
+    # The lambda keeps the loaded object alive, and with it any variables.
+    return Nested(lambda *inputs: source.serve(*inputs), source.serve.input_signature, size, types)
 
 
 def _shapes(specs: Sequence[Nest]) -> Nest:
     return tf.nest.map_structure(lambda s: str(s.shape[1:]), keys.with_text_keys(tuple(specs)))
 
 
-def _of_all(specs: Mapping[str, Nest], present: Nest, fill: int) -> Nest:
+def _of_all(specs: Nest, present: Nest, fill: int) -> Nest:
     """A team's export takes every member, present or not."""
-    assert isinstance(present, Mapping)
+    assert isinstance(specs, Mapping) and isinstance(present, Mapping)
     blank = tf.nest.map_structure(lambda spec: np.full(spec.shape[1:], fill), specs)
     return blank | {str(agent): own for agent, own in present.items() if str(agent) in specs}
 
