@@ -75,19 +75,23 @@ class Agent(keras.Model):
     extensions: Sequence[Extension] = ()
     state_size = 0  # of the memory that `choose_with_state` carries
 
+    learn = habits.Absent("Train with `agent.fit(env, steps)`.")
+
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         register(cls)
         habits.show_settings(cls, cls.Config)
 
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
+        # `PPO("MlpPolicy", env=env)` would fail before it reached `__init__`.
+        habits.refuse_policy_name(cls.__name__, args, kwargs)
+        return super().__new__(cls, *args, **kwargs)
+
     def __init__(
         self, env: opening.Source = None, *more: object, name: str | None = None, **settings: Any
     ) -> None:
         if more:
-            raise TypeError(
-                f"{type(self).__name__} takes an env, and then settings by name. There is no "
-                '"MlpPolicy" to choose: the networks follow from the spaces.'
-            )
+            raise TypeError(f"{type(self).__name__} takes an env, and then settings by name.")
         refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
         devices.prepare()
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
@@ -431,6 +435,7 @@ class Agent(keras.Model):
         rows = () if batch_size is None else (whole_number(batch_size, "batch_size"),)
         return np.zeros((*rows, self.state_size), np.float32) if self.state_size else None
 
+    @habits.explained
     def predict(
         self, x: Nest, batch_size: int = 1024, verbose: int | str = 0, *, mask: Nest = None
     ) -> Nest:

@@ -3,8 +3,8 @@
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar, cast
 
 from kerasrl.base.settings import Settings, refuse_unknown
 
@@ -19,17 +19,37 @@ _INSTEAD = {
     "verbose": "It prints nothing.",
     "return_dict": "It always returns a dict.",
 }
+_ACT = (
+    "In place of Stable-Baselines3's `predict`, use `action = agent.act(observation)`. It takes "
+    "`deterministic`, which is True by default. `agent.player()` also carries any recurrent state."
+)
+_INSTEAD_IN = {"predict": dict.fromkeys(("deterministic", "state", "episode_start"), _ACT)}
+_POLICY_NAMES = "MlpPolicy", "CnnPolicy", "MultiInputPolicy"
+
+
+class Absent:
+    """Another library's method. Reading it says what to write, and `hasattr` stays false."""
+
+    def __init__(self, instead: str) -> None:
+        self._instead = instead
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(f"{owner.__name__} has no `{self._name}`. {self._instead}")
 
 
 def explained(method: Method) -> Method:
     """Gives an agent's method a better error for a keyword that it does not take."""
     known = list(inspect.signature(method).parameters)[1:]
+    hints = _INSTEAD | _INSTEAD_IN.get(method.__name__, {})
 
     @functools.wraps(method)
     def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
         owner = f"`{method.__name__}`"
         for name in (name for name in kwargs if name not in known):
-            instead = _INSTEAD.get(name)
+            instead = hints.get(name)
             if name in self.Config.defaults():
                 instead = f"It is a setting: `{type(self).__name__}({name}=...)`."
             if instead:
@@ -38,6 +58,19 @@ def explained(method: Method) -> Method:
         return method(self, *args, **kwargs)
 
     return cast(Method, checked)
+
+
+def refuse_policy_name(
+    algorithm: str, args: Sequence[object], kwargs: Mapping[str, object]
+) -> None:
+    """For the arguments of an agent's class."""
+    for given in (*args[:1], kwargs.get("policy")):
+        if isinstance(given, str) and given in _POLICY_NAMES:
+            raise TypeError(
+                f'{algorithm} takes an env, and then settings by name. There is no "{given}" to '
+                f"choose: the networks follow from the spaces. Write `agent = {algorithm}()`, and "
+                "then `agent.fit(env, steps)`."
+            )
 
 
 def refuse_bare_data(source: object) -> None:

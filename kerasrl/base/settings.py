@@ -60,6 +60,8 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str], owner: str, kind:
         if name not in known:
             close = difflib.get_close_matches(_OTHER_NAMES.get(name, str(name)), known, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(known)}."
+            if name == "policy_kwargs" and "hidden_units" in known:
+                hint = _POLICY_KWARGS
             raise TypeError(f"{owner} has no {kind} {name!r}. {hint}")
 
 
@@ -90,6 +92,10 @@ _OTHER_NAMES = {
     "action_noise": "exploration",
     "discount": "gamma",
 }
+_POLICY_KWARGS = (
+    "Give each as a setting of its own: `hidden_units` for `net_arch`, `activation` for "
+    "`activation_fn`, and `encoder` for `features_extractor_class`."
+)
 _MISMATCH: Any = object()
 
 

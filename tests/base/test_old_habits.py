@@ -87,11 +87,35 @@ def test_an_agent_that_has_seen_no_env_says_so(tmp_path):
         (lambda agent: agent.evaluate(Counter(), verbose=0), "prints nothing"),
         (lambda agent: agent.compile(loss="mse"), "in its `train_step`"),
         (lambda agent: kerasrl.PPO("MlpPolicy", Counter()), "settings by name"),
+        (lambda agent: kerasrl.PPO("CnnPolicy", env=Counter()), 'no "CnnPolicy" to choose'),
+        (lambda agent: kerasrl.PPO(policy="MlpPolicy"), 'no "MlpPolicy" to choose'),
+        (lambda agent: kerasrl.PPO(Counter(), 0.1), "settings by name"),
+        (lambda agent: kerasrl.SAC(policy_kwargs={}), "`hidden_units` for `net_arch`"),
+        (lambda agent: agent.predict([0, 0], deterministic=True), r"agent.act\(observation\)"),
     ],
 )
 def test_an_argument_from_another_library_is_explained(use, message):
     with pytest.raises((TypeError, ValueError), match=message):
         use(kerasrl.PPO())
+
+
+def test_learn_points_to_fit_and_is_no_attribute():
+    agent = kerasrl.PPO()
+    with pytest.raises(AttributeError, match=r"PPO has no `learn`.*agent.fit\(env, steps\)"):
+        agent.learn(total_timesteps=100)
+    assert not hasattr(agent, "learn") and not hasattr(kerasrl.PPO, "learn")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("Unheard-v0", gym.error.NameNotFound), ("unheard/Maze-v0", gym.error.NamespaceNotFound)],
+)
+def test_an_unknown_env_id_points_to_its_module(name, kind):
+    with pytest.raises(kind, match=f"`module:{name}`"):
+        kerasrl.PPO(name)
+    with pytest.raises(kind) as caught:
+        kerasrl.PPO(f"math:{name}")
+    assert "module:" not in str(caught.value)
 
 
 @pytest.mark.parametrize("env", [None, Counter])

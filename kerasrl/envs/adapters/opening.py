@@ -152,7 +152,15 @@ def _require_complete(env: gym.Env) -> None:
 
 def _make(env: Any) -> Any:
     if isinstance(env, str):
-        return gym.make(env)
+        try:
+            return gym.make(env)
+        except (gym.error.NameNotFound, gym.error.NamespaceNotFound) as error:
+            if ":" in env:
+                raise
+            raise type(error)(
+                f"{error} If another package registers this env, name its module first, as "
+                f"`module:{env}`. For example: `minigrid:MiniGrid-Empty-5x5-v0`."
+            ) from None
     if isinstance(env, types.ModuleType) and hasattr(env, "env"):
         name = env.__name__.rpartition(".")[2]
         raise TypeError(
