@@ -5,13 +5,17 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-_ENV = "a Gymnasium id, or module:function for a function that makes an env"
+_ENV = "a Gymnasium id, module:id for one that a package registers, or module:function"
+_POLICY = (
+    "a .keras, .onnx or .tflite file, the directory of a run or a SavedModel, module:function for "
+    "a rule, or random"
+)
 _CODES = """exit codes:
   0    done
   1    the run or a check failed
   2    the command, a setting or a file is wrong
-  3    evaluate: the return is below --at-least
-  130  interrupted; the same train command resumes"""
+  3    evaluate: the return is below --at-least; train --fail-if-worse: the baseline won
+  130  interrupted; the same train or tune command resumes"""
 
 
 def parser() -> argparse.ArgumentParser:
@@ -33,18 +37,21 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument("--out", required=True, help="the directory of this run")
     train.add_argument("--steps", type=float, help="in all; a larger number extends the run")
     train.add_argument("--minutes", type=float, help="likewise; with both, the first ends the run")
-    train.add_argument("--seed", type=int, help="default: 0")
-    train.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="a setting, such as gamma=0.98 or 'learning_rate=Linear(3e-4, 0)'; may be repeated",
-    )
     train.add_argument("--num-envs", type=int, help="copies of the env, in each worker if any")
     train.add_argument("--workers", type=int, help="Ray processes")
     train.add_argument(
         "--checkpoint-every", type=float, default=50_000, metavar="STEPS", help="default: 50000"
+    )
+    train.add_argument(
+        "--validate",
+        nargs="?",
+        const=True,
+        metavar="ENV",
+        help="after each epoch, log the val_ metrics of this env; by default the training env",
+    )
+    train.add_argument("--validation-episodes", type=int, metavar="N", help="default: 10")
+    train.add_argument(
+        "--fail-if-worse", action="store_true", help="exit with 3 if the baseline is the better"
     )
 
     compare = command("compare", "Train or score several agents on each seed, and print a table.")
@@ -53,26 +60,48 @@ def parser() -> argparse.ArgumentParser:
         "candidates",
         nargs="+",
         metavar="CANDIDATE",
-        help="to train: auto, PPO or 'PPO(gamma=0.98)'. To score: random, a .keras file, the "
-        "directory of a run or an export, or module:function for a rule",
+        help=f"to train: auto, PPO or 'PPO(gamma=0.98)'. To score: {_POLICY}",
     )
     compare.add_argument("--steps", type=float, help="of each training")
     compare.add_argument("--minutes", type=float, help="of each training")
     compare.add_argument("--seeds", type=int, default=5, help="default: 5")
     compare.add_argument("--episodes", type=int, default=20, help="that score a run; default: 20")
     compare.add_argument("--out", help="a directory, so that the same command does what remains")
-    compare.add_argument(
-        "--no-verify",
-        dest="verify",
-        action="store_false",
-        help="use stored runs and other processes without checking that the env is the same",
-    )
-    compare.add_argument("--processes", type=int, help="default: one for each core")
 
-    evaluate = command("evaluate", "Print a saved agent's scores, as JSON.")
+    tune = command("tune", "Search around auto's hyperparameters. The same command continues.")
+    tune.add_argument("env", help=_ENV)
+    tune.add_argument("--out", required=True, help="the directory of this search")
+    tune.add_argument("--steps", type=float, help="of each training")
+    tune.add_argument("--minutes", type=float, help="of each training")
+    tune.add_argument(
+        "--trials", type=int, default=20, help="default: 20; it trains 17 more times besides"
+    )
+    tune.add_argument(
+        "--space",
+        action="append",
+        default=[],
+        metavar="NAME=RANGE",
+        help="what to vary in place of the usual: two ends, such as gamma=0.9,0.999, or a list, "
+        "such as 'n_step=[1,3,5]'; may be repeated",
+    )
+    tune.add_argument("--episodes", type=int, default=20, help="that score a run; default: 20")
+
+    for each in (train, tune):
+        _add_agent_flags(each)
+    for each in (compare, tune):
+        each.add_argument(
+            "--no-verify",
+            dest="verify",
+            action="store_false",
+            help="use stored runs and other processes without checking that the env is the same",
+        )
+        each.add_argument("--processes", type=int, help="default: one for each core")
+
+    evaluate = command("evaluate", "Print the scores of an agent or an export, as JSON.")
     record = command("record", "Save an agent's play as a video or a Minari dataset.")
     export = command("export", "Write a saved agent's policy, for use without kerasrl.")
-    for each in (evaluate, record, export):
+    evaluate.add_argument("agent", help=_POLICY)
+    for each in (record, export):
         each.add_argument("agent", help="a .keras file, or the directory of a run")
     for each, episodes in ((evaluate, 10), (record, 1)):
         each.add_argument("env", help=_ENV)
@@ -88,6 +117,28 @@ def parser() -> argparse.ArgumentParser:
     command("presets", "List the presets.")
     command("check", "Print the versions and devices, and train briefly on each path.")
     return top
+
+
+def _add_agent_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--algorithm", help="such as SAC, in place of the one that auto chooses")
+    command.add_argument("--seed", type=int, help="default: 0")
+    command.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting, such as gamma=0.98 or 'learning_rate=Linear(3e-4, 0)'; may be repeated",
+    )
+    command.add_argument(
+        "--baseline",
+        metavar="POLICY",
+        help=f"to compare with, which auto also learns from: {_POLICY}",
+    )
+    command.add_argument(
+        "--keep-best",
+        action=argparse.BooleanOptionalAction,
+        help="end with the best policy and not the last, as auto does by default",
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

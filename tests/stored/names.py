@@ -9,7 +9,7 @@ from kerasrl.multiagent import Team, parts
 from kerasrl.multiagent.site import Site
 from kerasrl.multiagent.team import GroupLearner
 from kerasrl.spaces.actions import Actions
-from kerasrl_cli import commands
+from kerasrl_cli import reading
 from kerasrl_cli.__main__ import parser
 
 METHODS = {
@@ -72,7 +72,7 @@ def meaning_of(line):
     found = vars(options).copy()
     # These two get their defaults after parsing, so that a command can tell if they were given.
     if found.get("seed", 0) is None:
-        found["seed"] = commands._settings(options)["seed"]
+        found["seed"] = reading.settings(options)["seed"]
     if found.get("episodes", 0) is None:
         found["episodes"] = options.default_episodes
     return {name: value for name, value in found.items() if name != "default_episodes"}
