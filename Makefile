@@ -39,10 +39,14 @@ docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict
 
 benchmark: $(VENV)/.installed-dev $(PEERS)/.installed
+	$(BIN)/python -m pip install -q -e ".[benchmarks]"
 	$(BIN)/python benchmarks/speed.py --peers-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.solve auto
 	$(BIN)/python -m benchmarks.solve peers --peers-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.solve table
+	$(BIN)/python -m benchmarks.features kerasrl
+	$(PEERS)/bin/python -m benchmarks.features peers
+	$(BIN)/python -m benchmarks.features table
 	$(BIN)/python benchmarks/costs.py
 
 $(BIN)/python:
@@ -67,4 +71,5 @@ $(OLDEST)/.installed: setup.cfg tests/floors.py | $(VENV)/.installed-dev
 $(PEERS)/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/python -m pip install -q -r $<
+	$(PEERS)/bin/python -m pip install -q --no-deps "d3rlpy>=2.8,<2.9"
 	touch $@
