@@ -24,6 +24,7 @@ BREAKS = {
     "kerasrl.evaluate: max_episode_steps was 30000 by default",
     "Agent.evaluate: max_episode_steps was 30000 by default",
     "kerasrl.watch: max_episode_steps was 1000 by default",
+    "kerasrl.multiagent.Coordination: episodes was 1 by default",
 }
 
 

@@ -91,8 +91,8 @@ class Coordination(TeamWrapper):
 
     def _library(self) -> list[_Series]:
         """The earlier episodes in which neighbours are sought too, the oldest first."""
-        steps = np.cumsum([self._time, *(length for length, _ in self._earlier)])
-        count = self._episodes - 1 if self._episodes else int((steps < _ENOUGH).sum())
+        steps = itertools.accumulate((length for length, _ in self._earlier), initial=self._time)
+        count = self._episodes - 1 if self._episodes else sum(each < _ENOUGH for each in steps)
         return [series for _, series in itertools.islice(self._earlier, count)][::-1]
 
     def _of_pair(self, driver: Any, driven: Any) -> float:
