@@ -52,7 +52,9 @@ from kerasrl.updates.optimizers import Request
 from kerasrl.updates.rewards import RewardScale
 from kerasrl.updates.tools import UpdateTools
 
-_OPTIONS_ARE_FOR = "it is for flat, single agents that learn from their own play"
+_OPTIONS_ARE_FOR = (
+    "that option is for non-hierarchical, single agents that learn from their own experience"
+)
 
 
 class Agent(keras.Model):
@@ -91,7 +93,10 @@ class Agent(keras.Model):
         self, env: opening.Source = None, *more: object, name: str | None = None, **settings: Any
     ) -> None:
         if more:
-            raise TypeError(f"{type(self).__name__} takes an env, and then settings by name.")
+            raise TypeError(
+                f"{type(self).__name__} takes an env, followed by hyperparameters as keyword "
+                "arguments."
+            )
         refuse_unknown(settings, self.Config.defaults(), type(self).__name__, "setting")
         devices.prepare()
         super().__init__(name=name or type(self).__name__.lower(), autocast=False)
@@ -127,7 +132,7 @@ class Agent(keras.Model):
         raise NotImplementedError
 
     def train_step(self, batch: Batch) -> Logs:
-        """One update. Returns figures to log, with a "loss" among them.
+        """One update. Returns metrics to log, with a "loss" among them.
 
         Two keys are not logged: "td_error" [B] sets replay priorities, and a true "halt" ends the
         epochs over a rollout.
@@ -150,7 +155,7 @@ class Agent(keras.Model):
         return None
 
     def value_of(self, observation: Observation, mask: Mask) -> tf.Tensor | None:
-        """For `value`, likewise. By default that of the best action."""
+        """For `value`, likewise. By default that of the greedy action."""
         if type(self).q_of is Agent.q_of:
             return None
         return self.q_of(observation, self.choose_action(observation, mask, explore=False))
@@ -167,11 +172,11 @@ class Agent(keras.Model):
     def refusal(self, actions: Actions) -> str | None:
         """Why the algorithm cannot take these actions, if it cannot."""
         if self.takes == "bounded" and not actions.bounded:
-            return "tanh needs finite bounds"
+            return "its tanh output needs finite action bounds"
         if self.takes == "choices" and actions.continuous_size:
-            return "it needs discrete choices"
+            return "it needs discrete actions"
         if self.takes == "one choice" and not actions.single_choice:
-            return "it needs a single discrete choice"
+            return "it needs a single discrete action"
         return None
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
@@ -285,31 +290,33 @@ class Agent(keras.Model):
         logs: object = None,
         baseline: "Playable | None" = None,
     ) -> keras.callbacks.History:
-        """Trains for more `steps` or `minutes`. A further call goes on where this one stopped.
+        """Trains for `steps` or `minutes`. A second call continues training.
 
         Args:
-            env: An env, an env id, a function that makes an env, a vector env or a `TensorEnv`. It
-                may also be a `tf.data.Dataset` of batches, such as `agent.replay.as_dataset(256)`,
-                or logs that `fill_replay` takes, which are stored and then drawn from.
-            steps: Transitions over all copies. The overshoot is less than `num_envs`. By default,
-                what is left of the agent's `budget`.
+            env: An env, an env id, a function that makes an env, a vectorized env or a `TensorEnv`.
+                It may also be a `tf.data.Dataset` of batches, such as
+                `agent.replay.as_dataset(256)`, or offline data that `fill_replay` takes, which is
+                stored and then sampled from.
+            steps: Transitions over all parallel envs. The overshoot is less than `num_envs`. By
+                default, what is left of the agent's `budget`.
             minutes: The time to train for, without validation. With `steps` or `steps_per_epoch`
                 too, the first to run out ends the fit.
             epochs: Reporting periods, 20 by default (1 for a dataset with no `minutes`).
-            num_envs: Copies to make of an id, a function or a tensor env, or a table's rows per
-                step. By default, the setting of that name.
+            num_envs: Parallel envs to make from an id, a function or a tensor env, or a table's
+                rows per step. By default, the setting of that name.
             validation_data: Whatever `env` may be, or a dict of several by name.
             callbacks: Keras or kerasrl callbacks. One of the same kind replaces a default.
             verbose: 0 is silent, 1 shows a progress bar, and 2 a line per epoch.
-            workers: Ray processes that each step `num_envs` copies: a count, or
+            workers: Ray processes that each step `num_envs` envs: a count, or
                 `kerasrl.distributed.Workers`.
             validation_episodes: Episodes per validation env and epoch.
             info_keys: Numbers in an episode's last `info` to log.
-            steps_per_epoch: For a dataset: updates per epoch. For logs, one pass by default.
+            steps_per_epoch: For a dataset: updates per epoch. For offline data, one pass by
+                default.
             initial_epoch: For a dataset: as in Keras.
-            opponent: For a turn-based game, one that stays fixed, as in `evaluate`. By default the
-                agent plays itself, and is validated against random play.
-            logs: Logged episodes, which make up `log_share` of every batch.
+            opponent: For a turn-based game, a fixed opponent, as in `evaluate`. By default the
+                agent learns by self-play, and is validated against random play.
+            logs: Offline data, such as demonstrations, which makes up `log_share` of every batch.
             baseline: A rule of thumb, or any policy that `kerasrl.evaluate` takes. It is logged as
                 `baseline_return`, and the History's `verdict` says whether the agent beats it.
         """
@@ -337,7 +344,7 @@ class Agent(keras.Model):
         habits.refuse_bare_data(env)
         if not self.learns_from_play:
             raise TypeError(
-                f"{type(self).__name__} learns from logged episodes. Pass a Minari dataset or "
+                f"{type(self).__name__} learns from offline data. Pass a Minari dataset or "
                 "`kerasrl.data.Episodes` to `fit`, and any env as `validation_data`."
             )
         habits.refuse_on_env(steps_per_epoch, initial_epoch)
@@ -362,7 +369,7 @@ class Agent(keras.Model):
 
         Episode i starts from `seed + i`. Without a seed, one agent always plays the same ones.
         A table is scored on all of its rows, and also gives `hit_rate`. A turn-based game is played
-        from each seat in turn against `opponent`: "random" (the default), an agent, or a function
+        as each player in turn against `opponent`: "random" (the default), an agent, or a function
         of the observation. It also gives `win_rate`, `draw_rate` and `loss_rate`.
         """
         trial = playing.Trial.checked(episodes, seed, deterministic, max_episode_steps, info_keys)
@@ -380,8 +387,8 @@ class Agent(keras.Model):
     ) -> Nest:
         """The action for one raw observation, or the actions for a batch, ready for the env.
 
-        An agent with memory takes its `state`, at first `initial_state()`, and returns
-        `(action, state)`. `mask` is `info["action_mask"]`, if it trained with such masks.
+        A recurrent or frame-stacking agent takes its `state`, at first `initial_state()`, and
+        returns `(action, state)`. `mask` is `info["action_mask"]`, if it trained with such masks.
         `player()` carries the state for you.
         """
         self.require_built()
@@ -405,13 +412,13 @@ class Agent(keras.Model):
     def q_values(
         self, observation: Nest, state: Nest = None, *, action: Nest = None, mask: Nest = None
     ) -> np.ndarray:
-        """As `value`, for each option of a discrete choice (−inf if masked), or for `action`."""
+        """The Q-value of each discrete action (−inf if masked), or of `action`. See `value`."""
         return self._inspect(observation, state, mask).q_values(action)
 
     def action_probabilities(
         self, observation: Nest, state: Nest = None, *, mask: Nest = None
     ) -> np.ndarray:
-        """Of each option of each discrete choice, laid out as a mask is."""
+        """The probability of each option of each discrete action, laid out like a mask."""
         return self._inspect(observation, state, mask).action_probabilities()
 
     def distribution(self, observation: Nest, state: Nest = None, *, mask: Nest = None) -> Any:
@@ -430,7 +437,7 @@ class Agent(keras.Model):
         return self
 
     def initial_state(self, batch_size: int | None = None) -> np.ndarray | None:
-        """The state in which an episode begins, or None for an agent without memory."""
+        """The recurrent state or frame stack at an episode's start, or None if there is none."""
         self.require_built()
         rows = () if batch_size is None else (whole_number(batch_size, "batch_size"),)
         return np.zeros((*rows, self.state_size), np.float32) if self.state_size else None
@@ -439,7 +446,7 @@ class Agent(keras.Model):
     def predict(
         self, x: Nest, batch_size: int = 1024, verbose: int | str = 0, *, mask: Nest = None
     ) -> Nest:
-        """The best actions for a batch of observations, or for every row of a `LabelledRows`."""
+        """Deterministic actions for a batch of observations, or every row of a `LabelledRows`."""
         self.require_built()
         if verbose in (1, 2):
             warn_unused("verbose", "`predict` prints nothing")
@@ -451,7 +458,7 @@ class Agent(keras.Model):
         return self.policy.predict(x, mask, whole_number(batch_size, "batch_size"))
 
     def call(self, observation: Nest, mask: Nest = None) -> Nest:
-        """The best actions for a batch, as tensors."""
+        """The deterministic actions for a batch, as tensors."""
         self.require_built()
         return self.policy.serve(observation, mask)
 
@@ -463,12 +470,12 @@ class Agent(keras.Model):
     def fill_replay(self, logs: object) -> int:
         """Stores a Minari dataset or `kerasrl.data.Episodes`, and returns its number of steps.
 
-        Logs that the replay still holds are not stored twice.
+        Data that the replay buffer still holds is not stored twice.
         """
         if not isinstance(self.config, configs.OffPolicyConfig) or self.task_type is not Task:
             raise TypeError(
-                f"{type(self).__name__} cannot learn from logged episodes. Use BC, TD3BC, or "
-                "another off-policy single agent such as SAC or DQN."
+                f"{type(self).__name__} cannot learn from offline data. Use BC, TD3BC, or another "
+                "off-policy single agent such as SAC or DQN."
             )
         task = self.task if self.built else filling.task_of(logs, self.config.action_masks)
         parts = filling.checked(logs, task, self.config.buffer_size)
@@ -476,7 +483,8 @@ class Agent(keras.Model):
             self._assembly.build_new(task)
         if self.state_size:
             raise ValueError(
-                "This agent has a memory, and logs do not hold its states. Use one without."
+                "This agent has a recurrent state or frame stack, which offline data does not "
+                "hold. Use an agent without one."
             )
         with DeferredInterrupt():
             return filling.fill(self._assembly.learner, parts)
@@ -514,8 +522,8 @@ class Agent(keras.Model):
         """Optional: an agent compiles itself with Adam and its settings.
 
         Args:
-            optimizer: A Keras optimizer, which keeps its own rate and is copied for each role; an
-                optimizer's name or a Keras schedule; or a dict of these by role.
+            optimizer: A Keras optimizer, which keeps its own learning rate and is copied for each
+                role; an optimizer's name or a Keras schedule; or a dict of these by role.
             jit_compile: Whether to use XLA. "auto" does on a GPU, and for dense networks, if
                 XLA can compile them.
             run_eagerly: Runs `train_step` as plain Python, for a debugger.
@@ -538,7 +546,7 @@ class Agent(keras.Model):
         export.write(self.policy.serving(), self.weights, filepath, format)
 
     def save(self, filepath: files.PathLike, overwrite: bool = True, **kwargs: object) -> None:
-        """Writes a `.keras` file with everything but the replay. The write is atomic."""
+        """Writes a `.keras` file with everything but the replay buffer. The write is atomic."""
         self.require_built()
         save = functools.partial(super().save, overwrite=overwrite, **kwargs)
         saved.write(self, save, filepath, overwrite, ".keras")
@@ -553,7 +561,7 @@ class Agent(keras.Model):
     def load_weights(
         self, filepath: files.PathLike, skip_mismatch: bool = False, **kwargs: object
     ) -> None:
-        """As in Keras, but the learning rates stay, and a refusal changes nothing.
+        """As in Keras, but it keeps the learning rates, and a failed load changes nothing.
 
         Settings that shape the weights or give them their meaning come from the file, unless the
         agent was given them.
@@ -589,7 +597,7 @@ class Agent(keras.Model):
         """Lists the networks by role, what `kerasrl.auto` chose, and how the last fit ended."""
         self.require_built()
         for name in (name for name, value in keras_options.items() if value):
-            warn_unused(name, "an agent's summary has one form")
+            warn_unused(name, "an agent's summary has a fixed format")
         reason = self._assembly.reason
         choice = f"\n{reason}\n{self!r}"
         kept = f"\n{record}" if (record := self._assembly.kept.record) else ""
@@ -656,7 +664,7 @@ class Agent(keras.Model):
         noise = getattr(self.config, "exploration", None)
         if noise is not None and not noise.changes_choices and self.is_greedy:
             raise ValueError(
-                f"{type(noise).__name__} noise cannot change a discrete choice, so this agent "
+                f"{type(noise).__name__} noise cannot change a discrete action, so this agent "
                 "would never explore. Use `exploration=kerasrl.exploration.EpsilonGreedy(...)`."
             )
         if reason := self.refusal(actions):

@@ -1,4 +1,4 @@
-"""The settings that agents share. An algorithm's `Config` extends these."""
+"""The hyperparameters that agents share. An algorithm's `Config` extends these."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -51,7 +51,7 @@ _OPTIONS = ("recurrent", "hindsight", "curiosity", "inheritance", "imitation")  
 
 def huber_setting() -> float | None:
     return setting(
-        None, "A critic's errors beyond this count linearly. None: all are squared.", above=0
+        None, "The Huber loss threshold for a critic's errors. None: the squared loss.", above=0
     )
 
 
@@ -60,13 +60,18 @@ def delay_setting(default: int = 1) -> int:
 
 
 def gumbel_setting() -> float:
-    return setting(1.0, "Softens the gradient of sampled choices.", above=0, needs="choices")
+    return setting(
+        1.0,
+        "The Gumbel-softmax temperature, for the gradient of sampled discrete actions.",
+        above=0,
+        needs="choices",
+    )
 
 
 def typical_setting() -> Ranges | None:
     return setting(
         None,
-        "(low, high) of each continuous action's useful values, where the bounds are far wider.",
+        "The useful (low, high) range of each continuous action, if its bounds are far wider.",
         needs="values",
         meaning=True,
     )
@@ -75,59 +80,73 @@ def typical_setting() -> Ranges | None:
 def items_setting() -> str | bool:
     return setting(
         False,
-        "The observation's part whose items a choice picks from. True: the only such part.",
+        "The part of the observation whose items a discrete action picks from. True: the only such "
+        "part.",
         shapes=True,
     )
 
 
 def cost_setting() -> float | None:
     return setting(
-        None, 'The most for the mean total of `info["cost"]` in an episode.', low=0, shapes=True
+        None, 'The limit on the mean total of `info["cost"]` in an episode.', low=0, shapes=True
     )
 
 
 def imitation_setting() -> Imitation | None:
-    return setting(None, "At first it also learns to act as `fit`'s `baseline` does.", shapes=True)
+    return setting(None, "Adds a fading loss for imitating `fit`'s `baseline`.", shapes=True)
 
 
 class Config(Settings):
-    """Settings of every agent."""
+    """Hyperparameters of every agent."""
 
     keyword_only: ClassVar[bool] = True
     game_defaults: ClassVar[Mapping[str, object]] = {}  # for an agent built from a turn-based game
     choice_defaults: ClassVar[Mapping[str, object]] = {}  # for one with only discrete actions
     limit_defaults: ClassVar[Mapping[str, object]] = {}  # for one with choices and a `cost_limit`
     sends_gradients: ClassVar[bool] = False  # whether workers, if there are any, compute them
-    seed: int | None = setting(None, "Fixes weights, noise, sampling and env resets.", low=0)
-    num_envs: int | None = setting(None, "Copies that `fit` makes of an id or a function.", low=1)
-    subprocesses: bool = setting(False, "Each of those copies steps in a process of its own.")
-    budget: int | None = setting(
-        None, "The steps of all fits together, which schedules then run over.", low=1
+    seed: int | None = setting(None, "Seeds the weights, noise, sampling and env resets.", low=0)
+    num_envs: int | None = setting(
+        None, "Parallel envs that `fit` makes from an id or a function.", low=1
     )
-    budget_minutes: float | None = setting(None, "Likewise, their time.", above=0)
+    subprocesses: bool = setting(False, "Step each parallel env in its own process.")
+    budget: int | None = setting(
+        None, "The total steps over all calls of `fit`, which schedules then span.", low=1
+    )
+    budget_minutes: float | None = setting(
+        None, "The total minutes over all calls of `fit`.", above=0
+    )
     keep_best: bool = setting(False, "A fit ends with its best policy. See `callbacks.KeepBest`.")
-    gamma: float = setting(0.99, "The discount per step.", low=0, high=1)
+    gamma: float = setting(0.99, "The discount factor.", low=0, high=1)
     bootstrap_truncated: bool = setting(
-        True, "Values look past a time limit. False: the limit ends the task."
+        True, "Bootstrap the value at a time limit. False: treat it as a termination."
     )
     learning_rate: Rate = setting(3e-4, "A number, or a kerasrl or Keras schedule.", low=0)
     anneal: float = setting(
-        0.0, "The last share of a fit or `budget`, over which plain rates fall to 0.", low=0, high=1
+        0.0,
+        "The final fraction of a fit or `budget`, over which constant learning rates decay to 0.",
+        low=0,
+        high=1,
     )
     weight_decay: float = setting(0.0, "Decoupled weight decay.", low=0)
-    max_grad_norm: float | None = setting(None, "Clips each role's gradient norm.", above=0)
+    max_grad_norm: float | None = setting(
+        None, "Clips the gradient norm of each role, such as the actor.", above=0
+    )
     hidden_units: tuple[int, ...] = setting(
-        (64, 64), "The sizes of the dense layers.", low=1, shapes=True
+        (64, 64), "The sizes of the hidden layers.", low=1, shapes=True
     )
     body: BodyName = setting(
-        "plain", "Those layers as they are, with LayerNorm, or as SimBa's blocks.", meaning=True
+        "plain",
+        "The kind of hidden layer: dense, dense with LayerNorm, or SimBa's residual blocks.",
+        meaning=True,
     )
     unit_norm: bool = setting(
-        False, "Each hidden unit's incoming weights keep the norm 1.", meaning=True
+        False, "Rescale each hidden unit's incoming weights to norm 1.", meaning=True
     )
-    activation: str = setting("relu", "The name of their Keras activation.", meaning=True)
+    activation: str = setting(
+        "relu", "The name of the hidden layers' Keras activation.", meaning=True
+    )
     encoder: keras.Layer | None = setting(
-        None, "A Keras model from observations to features.", shapes=True
+        None, "A feature extractor: a Keras model from observations to features.", shapes=True
     )
     normalize_observations: bool | tuple[str | int, ...] = setting(
         True,
@@ -136,37 +155,45 @@ class Config(Settings):
     )
     lossless_observations: bool = setting(
         True,
-        "False: round them to float32 first, clip them to ±10, and leave float images unscaled.",
+        "False: round observations to float32 first, clip them to ±10, and leave float images "
+        "unscaled.",
         shapes=True,
         meaning=True,
     )
     smallest_image: int = setting(
-        5, "A grid with a shorter side is read as plain numbers.", low=5, meaning=True
+        5,
+        "An image with a side shorter than this is flattened, and gets no CNN.",
+        low=5,
+        meaning=True,
     )
     convolutions: tuple[tuple[int, int, int], ...] | None = setting(
         None,
-        "An image's layers, as (filters, kernel, stride). None: by its size.",
+        "The CNN's layers, as (filters, kernel, stride). None: chosen by the image's size.",
         low=1,
         meaning=True,
     )
     max_items: int = setting(
-        32, "The most items of a Sequence, or nodes of a Graph.", low=1, high=2**16
+        32, "The maximum number of items in a Sequence, or nodes in a Graph.", low=1, high=2**16
     )
-    max_edges: int | None = setting(None, "Of a Graph. None: 4 × `max_items`.", low=1, high=2**20)
+    max_edges: int | None = setting(
+        None, "The maximum number of edges in a Graph. None: 4 × `max_items`.", low=1, high=2**20
+    )
     ordered_items: bool = setting(
-        True, "See the order of a Sequence. False: read it as a set.", shapes=True
+        True, "Use the order of a Sequence. False: treat it as a set.", shapes=True
     )
     normalize_rewards: bool = setting(
-        False, "Divide rewards by the size of the return.", meaning=True
+        False, "Divide rewards by the running scale of the return.", meaning=True
     )
     action_masks: bool = setting(
-        True, "Honour masks in the info, the observation or `action_masks()`."
+        True, "Use action masks from the info, the observation or `action_masks()`."
     )
     recurrent: bool | Recurrent | FrameStack = setting(
-        False, "Give the agent a memory.", shapes=True
+        False,
+        "A recurrent policy: True or `Recurrent(...)`. Or `FrameStack()` for frame stacking.",
+        shapes=True,
     )
     curiosity: Curiosity | None = setting(
-        None, "A bonus for novelty: `RND()` or `ICM()`.", shapes=True
+        None, "An intrinsic reward for novelty: `RND()` or `ICM()`.", shapes=True
     )
 
     @property
@@ -184,7 +211,9 @@ class Config(Settings):
         others = {"an `encoder`": self.encoder, "`noisy` layers": getattr(self, "noisy", False)}
         others["a recurrent cell"] = isinstance(self.recurrent, Recurrent)
         if found := [what for what, is_on in others.items() if is_on]:
-            raise ValueError(f"`items` has networks of its own, which cannot have {found[0]}.")
+            raise ValueError(
+                f"`items` uses its own networks, which cannot be combined with {found[0]}."
+            )
         return items.named(name, task.observation_space, task.actions)
 
     def implied(self) -> State:
@@ -220,12 +249,12 @@ class Config(Settings):
 
 
 class CriticConfig(Config):
-    """Settings of an agent with a critic beside its actor."""
+    """Hyperparameters of an agent with a critic beside its actor."""
 
-    critic_learning_rate: Rate | None = setting(None, "None: as `learning_rate`.", low=0)
-    critic_weight_decay: float | None = setting(None, "None: as `weight_decay`.", low=0)
+    critic_learning_rate: Rate | None = setting(None, "None: the same as `learning_rate`.", low=0)
+    critic_weight_decay: float | None = setting(None, "None: the same as `weight_decay`.", low=0)
     critic_hidden_units: tuple[int, ...] | None = setting(
-        None, "None: as `hidden_units`.", low=1, shapes=True
+        None, "None: the same as `hidden_units`.", low=1, shapes=True
     )
     share_encoder: bool = setting(
         True, "Actor and critic use one encoder, not a copy each.", shapes=True
@@ -233,7 +262,7 @@ class CriticConfig(Config):
     huber_delta: float | None = huber_setting()
     squash: bool | None = setting(
         None,
-        "Actions pass through tanh, and are not clipped. None: as usual.",
+        "Squash actions with tanh instead of clipping them. None: the algorithm's default.",
         needs="values",
         meaning=True,
     )
@@ -243,26 +272,36 @@ class CriticConfig(Config):
 
 
 class OffPolicyConfig(Config):
-    """An agent with these settings learns from a replay buffer."""
+    """Hyperparameters of an off-policy agent, which learns from a replay buffer."""
 
     batch_size: int = setting(256, "Transitions per update.", low=1)
-    buffer_size: int = setting(1_000_000, "The most transitions that replay keeps.", low=1)
+    buffer_size: int = setting(1_000_000, "The replay buffer's capacity, in transitions.", low=1)
     learning_starts: int = setting(1000, "Steps before the first update.", low=0)
     random_steps: int | None = setting(
-        None, "Steps of uniformly random actions, first. None: as `learning_starts`.", low=0
+        None, "Warm-up steps of uniformly random actions. None: `learning_starts`.", low=0
     )
-    log_share: float = setting(0.5, "Of each batch, where `fit` has `logs`.", above=0, high=1)
-    train_freq: int = setting(1, "Steps between rounds of updates, over all copies.", low=1)
+    log_share: float = setting(
+        0.5,
+        "The fraction of each batch that comes from the offline data in `fit(logs=...)`.",
+        above=0,
+        high=1,
+    )
+    train_freq: int = setting(1, "Steps between rounds of updates, over all parallel envs.", low=1)
     gradient_steps: int = setting(1, "Updates per round.", low=1)
     overlap: bool = setting(False, "A round of updates runs while the next steps are collected.")
-    n_step: int = setting(1, "Rewards summed before bootstrapping, at first.", low=1)
+    n_step: int = setting(1, "The initial length of n-step returns.", low=1)
     n_step_decay: float | None = setting(
-        0.8, "The progress by which `n_step` has fallen to 1. None: it stays.", above=0, high=1
+        0.8,
+        "The fraction of the run by which `n_step` has fallen to 1. None: it stays constant.",
+        above=0,
+        high=1,
     )
-    prioritized: bool | Prioritized = setting(False, "Replay large errors more often.")
-    tau: float = setting(0.005, "How far a target moves toward its network.", above=0, high=1)
-    exploration: Noise | None = setting(None, "Noise on actions, from `kerasrl.exploration`.")
-    hindsight: bool | Hindsight = setting(False, "Also replay steps with goals that were reached.")
+    prioritized: bool | Prioritized = setting(False, "Prioritized experience replay.")
+    tau: float = setting(
+        0.005, "The soft (Polyak) update coefficient of the target networks.", above=0, high=1
+    )
+    exploration: Noise | None = setting(None, "Exploration noise, from `kerasrl.exploration`.")
+    hindsight: bool | Hindsight = setting(False, "Hindsight experience replay (HER).")
 
     def implied(self) -> State:
         """The later steps of a relabelled return were aimed at another goal."""
@@ -295,10 +334,12 @@ class OffPolicyConfig(Config):
 
 
 class OnPolicyConfig(Config):
-    """An agent with these settings learns from its latest rollout, then drops it."""
+    """Hyperparameters of an on-policy agent, which learns from its latest rollout only."""
 
-    rollout_steps: int | None = setting(None, "Steps per copy. None: 1,024 in all.", low=1)
-    batch_size: int | None = setting(None, "Rows per update. None: the whole rollout.", low=1)
+    rollout_steps: int | None = setting(
+        None, "Steps per parallel env in a rollout. None: 1,024 over all envs.", low=1
+    )
+    batch_size: int | None = setting(None, "The minibatch size. None: the whole rollout.", low=1)
     n_epochs: int = setting(1, "Passes over each rollout.", low=1)
 
     def check(self) -> None:
@@ -322,7 +363,7 @@ class OnPolicyConfig(Config):
 
 
 class PolicyGradientConfig(CriticConfig, OnPolicyConfig):
-    """Settings of an on-policy agent with a stochastic actor."""
+    """Hyperparameters of an on-policy agent with a stochastic actor."""
 
     # Without entropy, self-play soon repeats one game, and forgets the rest.
     game_defaults: ClassVar[Mapping[str, object]] = {"ent_coef": 0.1}
@@ -332,22 +373,30 @@ class PolicyGradientConfig(CriticConfig, OnPolicyConfig):
     ent_coef: float | Schedule = setting(0.0, "The weight of the entropy bonus.", low=0)
     vf_coef: float = setting(1.0, "The weight of the critic's loss, ½ error².", low=0)
     log_std_init: float = setting(
-        -0.5, "The first log σ, where the action bounds are ±1.", needs="values"
+        -0.5, "The initial log σ, with the action bounds scaled to ±1.", needs="values"
     )
 
 
 class AdvantageConfig(PolicyGradientConfig):
-    """Settings of an agent that estimates advantages over a rollout."""
+    """Hyperparameters of an agent that estimates advantages over a rollout."""
 
-    gae_lambda: float = setting(0.95, "1 is the n-step return; 0 is one-step TD.", low=0, high=1)
+    gae_lambda: float = setting(
+        0.95, "GAE's λ. 1 is the n-step return; 0 is one-step TD.", low=0, high=1
+    )
     normalize_advantage: bool = setting(True, "Standardise advantages in each minibatch.")
 
 
 class ClippedConfig(AdvantageConfig):
-    """Settings of an agent with PPO's objective."""
+    """Hyperparameters of an agent with PPO's objective."""
 
     batch_size: int | None = 64
     n_epochs: int = 10
-    clip_range: float | Schedule = setting(0.2, "How far probability ratios may move.", low=0)
-    clip_range_vf: float | Schedule | None = setting(None, "How far values may move.", low=0)
-    target_kl: float | None = setting(None, "A round stops once KL passes 1.5 times this.", above=0)
+    clip_range: float | Schedule = setting(
+        0.2, "Probability ratios are clipped to 1 ± this.", low=0
+    )
+    clip_range_vf: float | Schedule | None = setting(
+        None, "The clipping range of the value function.", low=0
+    )
+    target_kl: float | None = setting(
+        None, "A round of updates stops once the KL divergence exceeds 1.5 times this.", above=0
+    )

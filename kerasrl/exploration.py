@@ -47,7 +47,7 @@ class Noise(Settings):
 
     changes_choices: ClassVar[bool] = False
     persists: ClassVar[bool] = False  # whether `offset` reads `previous`
-    scale: float | Schedule = setting(0.1, "The deviation of the noise.", low=0)
+    scale: float | Schedule = setting(0.1, "The standard deviation of the noise.", low=0)
 
     def memory(self, mode: Mode) -> tuple[str, ...]:
         """The arrays, shaped as the action, that each env copy carries within an episode."""
@@ -89,7 +89,7 @@ class Noise(Settings):
 class Gaussian(Noise):
     """Independent normal noise, optionally clipped to ±`clip`."""
 
-    clip: float | None = setting(None, "The largest offset.", above=0)
+    clip: float | None = setting(None, "The noise is clipped to ± this.", above=0)
 
     def offset(
         self,
@@ -104,7 +104,7 @@ class Gaussian(Noise):
 
 
 class OrnsteinUhlenbeck(Noise):
-    """Noise that persists: x ← (1 − θ)x + σε, per env copy, from zero in each episode."""
+    """Correlated noise: x ← (1 − θ)x + σε, per parallel env, from zero in each episode."""
 
     persists: ClassVar[bool] = True
     theta: float = setting(0.15, "How fast the noise returns to zero.", low=0, high=1)
@@ -166,10 +166,10 @@ class PriorPull(Noise):
 
 
 class EpsilonGreedy(Noise):
-    """With probability `scale`, a uniformly random legal action. Each copy has its own coin."""
+    """With probability `scale`, a uniformly random legal action. Each env draws separately."""
 
     changes_choices: ClassVar[bool] = True
-    scale: float | Schedule = setting(0.1, "ε, the chance of a random action.", low=0, high=1)
+    scale: float | Schedule = setting(0.1, "ε, the probability of a random action.", low=0, high=1)
 
     def explore(self, step: Step, choose: Choose) -> Explored:
         action = choose()
@@ -185,7 +185,9 @@ class _Held(Noise):
     Each env copy has a run of its own, which ends with its episode.
     """
 
-    longest: int = setting(100, "The most steps that one draw is kept.", low=1, high=10_000)
+    longest: int = setting(
+        100, "The most steps for which one random draw is repeated.", low=1, high=10_000
+    )
 
     def memory(self, mode: Mode) -> tuple[str, ...]:
         return () if mode == "best" else ("noise", "noise_steps")
@@ -211,11 +213,13 @@ class _Held(Noise):
 class HeldEpsilonGreedy(_Held):
     """εz-greedy (Dabney et al., arXiv:2006.01782): a random action is repeated for some steps.
 
-    A run also ends once its action is illegal.
+    A repeat also ends once its action is illegal.
     """
 
     changes_choices: ClassVar[bool] = True
-    scale: float | Schedule = setting(0.1, "ε, the chance that a run starts.", low=0, high=1)
+    scale: float | Schedule = setting(
+        0.1, "ε, the probability of starting to repeat a random action.", low=0, high=1
+    )
 
     def explore(self, step: Step, choose: Choose) -> Explored:
         action, goes_on = choose(), _repeatable(step)
@@ -228,7 +232,7 @@ class HeldEpsilonGreedy(_Held):
 
 
 class HeldGaussian(_Held):
-    """Normal noise that is kept for some steps."""
+    """Gaussian noise that is repeated for some steps."""
 
     def explore(self, step: Step, choose: Choose) -> Explored:
         values, choices = step.actions.split(choose())
@@ -239,12 +243,12 @@ class HeldGaussian(_Held):
 
 
 class HeldSampling(_Held):
-    """For SAC and its kin, as in FlashSAC (arXiv:2604.04539): the ξ of tanh(μ + σξ) is kept.
+    """For SAC and its variants, as in FlashSAC (arXiv:2604.04539): the ξ of tanh(μ + σξ) repeats.
 
     Updates still draw a new ξ for each row.
     """
 
-    scale: float | Schedule = setting(1.0, "The deviation of ξ.", low=0)
+    scale: float | Schedule = setting(1.0, "The standard deviation of ξ.", low=0)
     longest: int = 16
 
     def explore(self, step: Step, choose: Choose) -> Explored:
@@ -255,8 +259,8 @@ class HeldSampling(_Held):
             action = choose()
         if untaken:
             raise ValueError(
-                "HeldSampling keeps a policy's own noise, and this policy has none. Use "
-                "`exploration=kerasrl.exploration.HeldGaussian(...)`."
+                "HeldSampling repeats a stochastic policy's own noise, but this policy has none. "
+                "Use `exploration=kerasrl.exploration.HeldGaussian(...)`."
             )
         return action, carried
 

@@ -32,7 +32,7 @@ class Mean(Head):
     """One Q-value, with the squared loss."""
 
     huber_delta: float | None = setting(
-        None, "Errors beyond this count linearly, as for a median.", above=0
+        None, "The Huber loss threshold. Larger errors count linearly.", above=0
     )
 
     @property
@@ -54,8 +54,8 @@ class Categorical(Head):
     """
 
     low: float = setting(-10.0, "The lowest return, after any reward normalisation.", meaning=True)
-    high: float = setting(10.0, "The highest.", meaning=True)
-    atoms: int = setting(51, "The points of the support.", low=2, shapes=True)
+    high: float = setting(10.0, "The highest return.", meaning=True)
+    atoms: int = setting(51, "The number of atoms in the support.", low=2, shapes=True)
 
     def check(self) -> None:
         if self.low >= self.high:
@@ -84,8 +84,8 @@ class Categorical(Head):
 class Quantile(Head):
     """Evenly spaced quantiles, which need no bounds (Dabney et al., arXiv:1710.10044)."""
 
-    quantiles: int = setting(32, "How many.", low=1, shapes=True)
-    huber_delta: float = setting(1.0, "Errors below this are squared.", above=0)
+    quantiles: int = setting(32, "The number of quantiles.", low=1, shapes=True)
+    huber_delta: float = setting(1.0, "The threshold of the quantile Huber loss.", above=0)
 
     @property
     def size(self) -> int:

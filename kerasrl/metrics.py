@@ -1,4 +1,4 @@
-"""Keras metrics for scorers."""
+"""Keras metrics for models that score rows of tabular data."""
 
 from kerasrl.data.hit_rate import HitRate
 

@@ -1,4 +1,4 @@
-"""Named settings for well-known tasks."""
+"""Named hyperparameters for well-known tasks."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class Preset:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def agent(self, **changes: Any) -> Agent:
-        """A new agent with these settings, and any `changes` to them."""
+        """A new agent with these hyperparameters, and any `changes` to them."""
         return self.algorithm(**{**self.settings, **changes})
 
 

@@ -25,7 +25,7 @@ def parser() -> argparse.ArgumentParser:
         epilog=_CODES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    top.add_argument("--traceback", action="store_true", help="show where an error was raised")
+    top.add_argument("--traceback", action="store_true", help="show the traceback of an error")
     commands = top.add_subparsers(dest="command", required=True)
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
@@ -35,10 +35,18 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument("agent", help="auto, an algorithm such as PPO, or a preset")
     train.add_argument("env", nargs="?", help=f"{_ENV}; a preset has its own")
     train.add_argument("--out", required=True, help="the directory of this run")
-    train.add_argument("--steps", type=float, help="in all; a larger number extends the run")
-    train.add_argument("--minutes", type=float, help="likewise; with both, the first ends the run")
-    train.add_argument("--num-envs", type=int, help="copies of the env, in each worker if any")
-    train.add_argument("--workers", type=int, help="Ray processes")
+    train.add_argument(
+        "--steps", type=float, help="the total env steps; a larger number extends the run"
+    )
+    train.add_argument(
+        "--minutes",
+        type=float,
+        help="the total training time; with --steps too, the first to run out ends the run",
+    )
+    train.add_argument(
+        "--num-envs", type=int, help="the number of parallel envs, per worker if there are workers"
+    )
+    train.add_argument("--workers", type=int, help="the number of Ray workers")
     train.add_argument(
         "--checkpoint-every", type=float, default=50_000, metavar="STEPS", help="default: 50000"
     )
@@ -51,7 +59,9 @@ def parser() -> argparse.ArgumentParser:
     )
     train.add_argument("--validation-episodes", type=int, metavar="N", help="default: 10")
     train.add_argument(
-        "--fail-if-worse", action="store_true", help="exit with 3 if the baseline is the better"
+        "--fail-if-worse",
+        action="store_true",
+        help="exit with 3 if the agent is worse than the baseline",
     )
 
     compare = command("compare", "Train or score several agents on each seed, and print a table.")
@@ -62,29 +72,35 @@ def parser() -> argparse.ArgumentParser:
         metavar="CANDIDATE",
         help=f"to train: auto, PPO or 'PPO(gamma=0.98)'. To score: {_POLICY}",
     )
-    compare.add_argument("--steps", type=float, help="of each training")
-    compare.add_argument("--minutes", type=float, help="of each training")
+    compare.add_argument("--steps", type=float, help="env steps for each run")
+    compare.add_argument("--minutes", type=float, help="training time for each run")
     compare.add_argument("--seeds", type=int, default=5, help="default: 5")
-    compare.add_argument("--episodes", type=int, default=20, help="that score a run; default: 20")
-    compare.add_argument("--out", help="a directory, so that the same command does what remains")
+    compare.add_argument(
+        "--episodes", type=int, default=20, help="evaluation episodes for each run; default: 20"
+    )
+    compare.add_argument("--out", help="a directory for the runs, so that the same command resumes")
 
     tune = command("tune", "Search around auto's hyperparameters. The same command continues.")
     tune.add_argument("env", help=_ENV)
     tune.add_argument("--out", required=True, help="the directory of this search")
-    tune.add_argument("--steps", type=float, help="of each training")
-    tune.add_argument("--minutes", type=float, help="of each training")
+    tune.add_argument("--steps", type=float, help="env steps for each run")
+    tune.add_argument("--minutes", type=float, help="training time for each run")
     tune.add_argument(
-        "--trials", type=int, default=20, help="default: 20; it trains 17 more times besides"
+        "--trials", type=int, default=20, help="default: 20; 17 more runs check the result"
     )
     tune.add_argument(
         "--space",
         action="append",
         default=[],
         metavar="NAME=RANGE",
-        help="what to vary in place of the usual: two ends, such as gamma=0.9,0.999, or a list, "
-        "such as 'n_step=[1,3,5]'; may be repeated",
+        help=(
+            "a hyperparameter to search, in place of the default ones: a range, such as "
+            "gamma=0.9,0.999, or a list, such as 'n_step=[1,3,5]'; may be repeated"
+        ),
     )
-    tune.add_argument("--episodes", type=int, default=20, help="that score a run; default: 20")
+    tune.add_argument(
+        "--episodes", type=int, default=20, help="evaluation episodes for each run; default: 20"
+    )
 
     for each in (train, tune):
         _add_agent_flags(each)
@@ -107,32 +123,46 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("env", help=_ENV)
         each.add_argument("--episodes", type=int, help=f"default: {episodes}")
         each.set_defaults(default_episodes=episodes)
-        each.add_argument("--seed", type=int, default=0, help="of the first episode")
-        each.add_argument("--explore", action="store_true", help="act as in training")
-    evaluate.add_argument("--at-least", type=float, metavar="RETURN", help="or exit with 3")
+        each.add_argument("--seed", type=int, default=0, help="the seed of the first episode")
+        each.add_argument(
+            "--explore",
+            action="store_true",
+            help="explore as in training, instead of acting deterministically",
+        )
+    evaluate.add_argument(
+        "--at-least",
+        type=float,
+        metavar="RETURN",
+        help="exit with 3 if the mean return is below this",
+    )
     target = record.add_mutually_exclusive_group(required=True)
     target.add_argument("--video", metavar="FILE", help="an .mp4 or .gif file")
     target.add_argument("--minari", metavar="ID", help="a new local dataset, such as mine/a-v0")
     export.add_argument("path", help="a .tflite or .onnx file, or a directory for a SavedModel")
     command("presets", "List the presets.")
-    command("check", "Print the versions and devices, and train briefly on each path.")
+    command("check", "Print the versions and devices, and train briefly to test the installation.")
     return top
 
 
 def _add_agent_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--algorithm", help="such as SAC, in place of the one that auto chooses")
+    command.add_argument(
+        "--algorithm", help="an algorithm such as SAC, in place of the one that auto chooses"
+    )
     command.add_argument("--seed", type=int, help="default: 0")
     command.add_argument(
         "--set",
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="a setting, such as gamma=0.98 or 'learning_rate=Linear(3e-4, 0)'; may be repeated",
+        help=(
+            "a hyperparameter, such as gamma=0.98 or 'learning_rate=Linear(3e-4, 0)'; may be "
+            "repeated"
+        ),
     )
     command.add_argument(
         "--baseline",
         metavar="POLICY",
-        help=f"to compare with, which auto also learns from: {_POLICY}",
+        help=f"a policy to compare with, which auto also learns from: {_POLICY}",
     )
     command.add_argument(
         "--keep-best",

@@ -109,7 +109,7 @@ def tune(options: Namespace) -> None:
         if out.is_file():
             raise ValueError(f"`--out` takes a directory, but {out} is a file.")
         if (options.steps, options.minutes) == (None, None):
-            raise ValueError("Say how long each training is, with --steps or --minutes.")
+            raise ValueError("Say how long each run trains, with --steps or --minutes.")
         env, settings = reading.env(options.env), reading.settings(options)
         asked = {name: getattr(options, name) for name in ("steps", "minutes", "episodes")}
         asked |= {
@@ -155,8 +155,8 @@ def evaluate(options: Namespace) -> int:
         how, policy = _episodes(options), loaded(reading.policy(options.agent))
         if options.explore and not isinstance(policy, kerasrl.Agent):
             raise ValueError(
-                f"`--explore` needs an agent, and {options.agent} has only one way to act. Leave "
-                "it out, or give a .keras file or the directory of a run."
+                f"`--explore` needs an agent, and {options.agent} cannot explore. Leave it out, or "
+                "give a .keras file or the directory of a run."
             )
         env = reading.env(options.env)
         with opened(policy, env, None, how["seed"]) as (_, copies):

@@ -58,7 +58,7 @@ class Claim(keras.callbacks.Callback):
         is_known = self.resumes and self._note.exists()
         if is_known and (earlier := self._note.read_text("utf-8-sig").strip()) != env:
             raise ValueError(
-                f"{out} holds a run on {earlier}. Use another --out, or to go on with {env}, "
+                f"{out} holds a run on {earlier}. Use another --out, or to continue with {env}, "
                 f"delete {self._note}."
             )
 

@@ -133,10 +133,12 @@ def candidate(text: str) -> Any:
     if name.lower() in kinds:
         call = _parsed(f"f({rest}" if rest else "f()", text)
         if not isinstance(call, ast.Call) or call.args:
-            raise ValueError(f"Cannot read {text}. Give settings by name, as in 'PPO(gamma=0.98)'.")
+            raise ValueError(
+                f"Cannot read {text}. Give hyperparameters by name, as in 'PPO(gamma=0.98)'."
+            )
         settings = {str(each.arg): _value(each.value) for each in call.keywords}
         if name.lower() == "auto" and settings:
-            raise ValueError("On the command line, `compare` takes `auto` with no settings.")
+            raise ValueError("On the command line, `compare` takes `auto` with no hyperparameters.")
         return kerasrl.auto if name.lower() == "auto" else kinds[name.lower()](**settings)
     if name.isidentifier() and not path.exists():
         refuse_unknown([name.lower()], [*kinds, RANDOM], "kerasrl", "algorithm, file or function")
@@ -169,8 +171,8 @@ def agent(name: str) -> kerasrl.Agent:
         raise FileNotFoundError(f"There is no {path}. If its run was stopped, finish it first.")
     if path.is_file() and not _is_whole(path):
         raise ValueError(
-            f"{path} is damaged, or is no .keras file. Copy or save it again; for a run, the same "
-            "train command writes it anew."
+            f"{path} is damaged, or is not a .keras file. Copy or save it again; for a run, the "
+            "same train command writes it anew."
         )
     found = keras.saving.load_model(path)
     if not isinstance(found, kerasrl.Agent):

@@ -26,7 +26,8 @@ class A2C(Agent):
         normalize_advantage: bool = False
         critic: Literal["separate", "shared", "none"] = setting(
             "separate",
-            "Its own hidden layers, the actor's, or no critic and a value of zero.",
+            "Whether the critic has its own hidden layers, shares the actor's, or is left out, "
+            "with a value of zero.",
             shapes=True,
         )
 
@@ -35,7 +36,7 @@ class A2C(Agent):
             if self.critic == "none":
                 yield "there is no critic", f"{OF_A_CRITIC} gae_lambda"
             if self.critic == "shared":
-                yield "the critic has the actor's layers", "critic_hidden_units share_encoder"
+                yield "the critic shares the actor's layers", "critic_hidden_units share_encoder"
 
     def build_networks(self, make: Builder) -> None:
         if self.config.critic == "shared":

@@ -8,7 +8,7 @@ from kerasrl.agents.a2c import A2C
 
 
 class A3C(A2C):
-    """For `fit(..., workers=N)`. Without workers no gradient can be stale, and it is A2C."""
+    """Asynchronous A2C, for `fit(..., workers=N)`. Without workers it is the same as A2C."""
 
     class Config(A2C.Config):
         sends_gradients = True

@@ -14,14 +14,16 @@ from kerasrl.ops.batch import Batch
 
 
 class ActorCritic(Agent):
-    """The TD error trains the critic, and tells the actor whether its action was good."""
+    """One-step actor-critic: the TD error trains the critic, and is the actor's advantage."""
 
     class Config(PolicyGradientConfig):
         learning_rate: Rate = 1e-4
         critic_learning_rate: Rate | None = 1e-3
         max_grad_norm: float | None = None  # clipping would mute the rare, large errors
         rollout_steps: int | None = 1
-        discount_gradient: bool = setting(False, "Weight step t by γᵗ, as the theory does.")
+        discount_gradient: bool = setting(
+            False, "Weight step t's gradient by γᵗ, as in the policy gradient theorem."
+        )
 
     def build_networks(self, make: Builder) -> None:
         self.critic = make.critic(output_gain=1.0)

@@ -16,7 +16,7 @@ from kerasrl.ops.batch import Batch
 
 
 class BC(Agent):
-    """Copies the actions in logged episodes, and ignores their rewards."""
+    """Behaviour cloning: imitates the actions in offline data, and ignores its rewards."""
 
     learns_from_play = False
     refused_options = ("recurrent", "hindsight", "curiosity")
@@ -28,7 +28,10 @@ class BC(Agent):
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
-            yield "BC estimates no value", "gamma bootstrap_truncated tau n_step normalize_rewards"
+            yield (
+                "BC learns no value function",
+                "gamma bootstrap_truncated tau n_step normalize_rewards",
+            )
             yield (
                 "BC takes no env steps",
                 "learning_starts random_steps log_share train_freq gradient_steps budget keep_best"

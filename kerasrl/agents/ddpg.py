@@ -26,9 +26,10 @@ from kerasrl.schedules import Linear
 
 
 class DDPG(Agent):
-    """A deterministic actor that climbs a learned Q-function.
+    """Deep deterministic policy gradient: a deterministic actor maximises a learned Q-function.
 
-    Built from a `LabelledRows`, it takes the settings that you leave out from `table_defaults`.
+    Built from a `LabelledRows`, it takes the hyperparameters that you leave out from
+    `table_defaults`.
     """
 
     takes = "bounded"
@@ -43,7 +44,9 @@ class DDPG(Agent):
             False, "The target takes the lower of two critics.", shapes=True
         )
         gumbel_temperature: float = gumbel_setting()
-        bc_alpha: float | None = setting(None, "TD3+BC: Q's weight against imitation.", low=0)
+        bc_alpha: float | None = setting(
+            None, "TD3+BC's α: the weight of Q against the behaviour cloning loss.", low=0
+        )
 
     # A rare label is a weak signal: replay each row less often, and keep the networks smooth.
     table_defaults: ClassVar[Mapping[str, object]] = {

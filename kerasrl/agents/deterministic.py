@@ -15,9 +15,11 @@ _TANH_FLAT_BEYOND = 2.5
 class DeterministicConfig(CriticConfig, OffPolicyConfig):
     policy_delay: int = delay_setting()
     target_noise: float = setting(
-        0.0, "The deviation of the target action's noise.", low=0, needs="values"
+        0.0, "The standard deviation of the target policy smoothing noise.", low=0, needs="values"
     )
-    target_noise_clip: float = setting(0.5, "The bound of that noise.", above=0, needs="values")
+    target_noise_clip: float = setting(
+        0.5, "That noise is clipped to ± this.", above=0, needs="values"
+    )
     logit_penalty: float = setting(1e-3, "Keeps the actor's outputs from saturating.", low=0)
 
     def unused(self) -> Iterator[tuple[str, str]]:

@@ -36,7 +36,7 @@ IN_GAMES = EpsilonGreedy(Linear(1.0, 0.25, fraction=0.2))  # both seats go on tr
 
 
 class DQN(Agent):
-    """Deep Q-learning, for one discrete choice or several."""
+    """Deep Q-learning, for one or several discrete actions."""
 
     is_greedy = True
     takes = "choices"
@@ -60,20 +60,27 @@ class DQN(Agent):
         tau: float = 0.1
         exploration: Noise | None = EXPLORATION
         target_update_interval: int = setting(
-            1, "Updates between moves of the target. Without a `tau`, they are copies.", low=1
+            1,
+            "Updates between target network updates, which are hard copies unless `tau` is given.",
+            low=1,
         )
-        double: bool = setting(True, "The online network picks the next action.")
-        dueling: bool = setting(True, "Q is a state value plus centred advantages.", meaning=True)
+        double: bool = setting(True, "Double DQN: the online network picks the next action.")
+        dueling: bool = setting(
+            True, "Dueling DQN: Q is a state value plus centred advantages.", meaning=True
+        )
         head: heads.Head = setting(
             heads.Mean(), "Mean, Categorical or Quantile, from `heads`.", meaning=True
         )
         gap_scale: float = setting(
-            10.0, "The network learns the gaps to the best action this wide.", low=1, meaning=True
+            10.0,
+            "Advantage learning: action gaps are widened by this factor. 1 is plain Q-learning.",
+            low=1,
+            meaning=True,
         )
         items: str | bool = items_setting()
         imitation: Imitation | None = imitation_setting()
         noisy: bool = setting(
-            False, "Explore through learned noise on the dense weights.", shapes=True
+            False, "NoisyNet: explore through learned noise on the dense weights.", shapes=True
         )
 
         def unused(self) -> Iterator[tuple[str, str]]:

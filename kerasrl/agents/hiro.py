@@ -107,7 +107,10 @@ class HIRO(Agent):
         tau: float = 0.02
         exploration: Noise | None = Gaussian(0.2)  # the worker's
         goal_dims: tuple[int, ...] | None = setting(
-            None, "z: indices. None: all.", low=0, meaning=True
+            None,
+            "The indices of the observation that goals refer to, called z. None: all.",
+            low=0,
+            meaning=True,
         )
         goal_range: float | tuple[float, ...] | None = setting(
             None,
@@ -118,23 +121,29 @@ class HIRO(Agent):
         goal_steps: int = setting(
             10, "Steps between the manager's decisions.", low=1, high=LONGEST_SPAN, meaning=True
         )
-        goal_noise: float = setting(0.2, "The manager's noise, as a share of the range.", low=0)
+        goal_noise: float = setting(
+            0.2, "The manager's exploration noise, as a fraction of `goal_range`.", low=0
+        )
         random_goals: float | Schedule = setting(
-            Linear(1.0, 0.1), "Its chance of a random goal.", low=0, high=1
+            Linear(1.0, 0.1), "The probability that the manager sets a random goal.", low=0, high=1
         )
         manager_interval: int = setting(4, "Worker updates per manager update.", low=1)
-        worker_gamma: float = setting(0.9, "The worker's discount.", low=0, high=1)
+        worker_gamma: float = setting(0.9, "The worker's discount factor.", low=0, high=1)
         worker_reward: Literal["distance", "direction"] = setting(
-            "distance", "−‖z + g − z′‖, or cos(z′ − z, g)."
+            "distance", "The worker's intrinsic reward: −‖z + g − z′‖, or cos(z′ − z, g)."
         )
-        relabel: bool = setting(True, "Replay the goal that best explains the worker's actions.")
-        candidate_goals: int = setting(10, "The goals that `relabel` chooses among.", low=2)
+        relabel: bool = setting(
+            True, "Off-policy correction: replay the goal that best explains the worker's actions."
+        )
+        candidate_goals: int = setting(
+            10, "The number of goals that `relabel` chooses among.", low=2
+        )
         manager_hidden_units: tuple[int, ...] | None = setting(
-            None, "None: as the worker's.", low=1, shapes=True
+            None, "None: the same as the worker's.", low=1, shapes=True
         )
         manager_batch_size: int | None = setting(None, "Segments. None: `batch_size`.", low=1)
         manager_buffer_size: int | None = setting(
-            None, "The latest steps that it draws from.", low=1
+            None, "How many of the latest steps it samples from.", low=1
         )
         worker_buffer_size: int | None = setting(None, "Likewise. None: `buffer_size`.", low=1)
         manager_reward_scale: float = setting(1.0, "Multiplies the env's rewards.", above=0)
@@ -142,7 +151,7 @@ class HIRO(Agent):
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
-            yield "logs hold no goals", "log_share"
+            yield "offline data holds no goals for HIRO's worker", "log_share"
             if not self.relabel:
                 yield "`relabel` is False", "candidate_goals"
 
@@ -150,10 +159,13 @@ class HIRO(Agent):
             for name in ("manager_buffer_size", "worker_buffer_size"):
                 if (getattr(self, name) or 0) > self.buffer_size:
                     raise ValueError(
-                        f"`{name}` is part of `buffer_size`. Raise that to at least it."
+                        f"`{name}` cannot exceed `buffer_size`. Lower it, or raise `buffer_size`."
                     )
             if self.worker_buffer_size and self.prioritized:
-                raise ValueError("Priorities span the replay. Leave out `worker_buffer_size`.")
+                raise ValueError(
+                    "Prioritized replay samples from the whole replay buffer. Leave out "
+                    "`worker_buffer_size`."
+                )
             if self.n_step != 1:
                 raise ValueError("HIRO's manager already spans `goal_steps`. Leave `n_step` at 1.")
 

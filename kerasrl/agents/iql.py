@@ -21,7 +21,7 @@ _LARGEST_WEIGHT = 100.0
 
 
 class IQL(Agent):
-    """Does better than its logs by favouring their best actions, discrete or continuous."""
+    """Implicit Q-learning, for offline data with discrete or continuous actions."""
 
     class Config(CriticConfig, OffPolicyConfig):
         learning_rate: Rate = 1e-3
@@ -29,7 +29,12 @@ class IQL(Agent):
         normalize_rewards: bool = True
         tau: float = 0.02
         exploration: Noise | None = None
-        expectile: float = setting(0.7, "½ values the logged policy, 1 its best.", above=0, high=1)
+        expectile: float = setting(
+            0.7,
+            "V's expectile: ½ values the behaviour policy, and 1 its best actions.",
+            above=0,
+            high=1,
+        )
         beta: float = setting(3.0, "The actor's weights are exp(β × advantage). 0 is BC.", low=0)
         normalize_advantage: bool = setting(True, "Divide advantages by their root mean square.")
 

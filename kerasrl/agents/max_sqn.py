@@ -36,7 +36,7 @@ class Twins(keras.Layer):
 
 
 class MaxSQN(Agent):
-    """Twin Q-networks and the policy softmax(Q₁ / α), for one discrete choice."""
+    """Twin Q-networks and the policy softmax(Q₁ / α), for one discrete action."""
 
     takes = "one choice"
 

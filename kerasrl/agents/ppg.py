@@ -24,7 +24,7 @@ POLICY, VALUE, AUXILIARY = range(3)
 
 
 class PPG(Agent):
-    """PPO with separate networks, and phases that share the value's features with the policy."""
+    """Phasic policy gradient: PPO with separate networks, and auxiliary phases to link them."""
 
     class Config(ClippedConfig):
         share_encoder: bool = False

@@ -28,7 +28,7 @@ from kerasrl.options import Imitation
 
 
 class PPO(Agent):
-    """Several passes over each rollout, with the change in the policy clipped."""
+    """Proximal policy optimization: several epochs over each rollout, with a clipped objective."""
 
     class Config(ClippedConfig):
         game_defaults: ClassVar[Mapping[str, object]] = {
@@ -44,7 +44,7 @@ class PPO(Agent):
         typical_actions: Ranges | None = typical_setting()
         values_by_option: bool = setting(
             False,
-            "Each option of a choice has its own continuous values.",
+            "Learn separate continuous actions for each option of a discrete action.",
             needs="mixed",
             shapes=True,
         )

@@ -23,7 +23,7 @@ from kerasrl.spaces.actions import masked
 
 
 class PQN(Agent):
-    """Q-learning from the latest rollout, for one discrete choice. It suits many env copies."""
+    """Q-learning from the latest rollout, for one discrete action. It suits parallel envs."""
 
     is_greedy = True
     takes = "one choice"
@@ -43,8 +43,10 @@ class PQN(Agent):
             EpsilonGreedy(Linear(1.0, 0.05, fraction=0.6)), "From `kerasrl.exploration`."
         )
         huber_delta: float | None = huber_setting()
-        td_lambda: float = setting(0.9, "0 is one-step Q-learning.", low=0, high=1)
-        cut_traces: bool = setting(True, "A return stops short of an action that is not the best.")
+        td_lambda: float = setting(
+            0.9, "λ of the λ-return. 0 is one-step Q-learning.", low=0, high=1
+        )
+        cut_traces: bool = setting(True, "Cut the λ-return before a non-greedy action.")
 
     def build_networks(self, make: Builder) -> None:
         self.q_network = make.critic([self.actions.size])

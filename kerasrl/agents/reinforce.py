@@ -18,7 +18,7 @@ from kerasrl.ops.batch import Batch
 
 
 class REINFORCE(Agent):
-    """Makes actions more likely in proportion to the return that followed them."""
+    """Monte Carlo policy gradient: weights each action by the return that followed it."""
 
     needs_whole_episodes = True
 
@@ -28,7 +28,9 @@ class REINFORCE(Agent):
         baseline: bool = setting(
             True, "Subtract a learned state value from the return.", shapes=True
         )
-        discount_gradient: bool = setting(False, "Weight step t by γᵗ, as the theory does.")
+        discount_gradient: bool = setting(
+            False, "Weight step t's gradient by γᵗ, as in the policy gradient theorem."
+        )
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()

@@ -31,7 +31,7 @@ from kerasrl.options import Imitation
 
 
 class SAC(Agent):
-    """A stochastic actor that maximises return plus entropy, with twin critics."""
+    """Soft actor-critic: a stochastic actor maximises return plus entropy, with twin critics."""
 
     takes = "bounded"
 
@@ -46,9 +46,11 @@ class SAC(Agent):
         tau: float = 0.1
         initial_ent_coef: float = 0.02
         policy_delay: int = delay_setting(2)
-        pessimism: float = setting(0.5, "1 takes the lower twin, and 0 their mean.", low=0, high=1)
+        pessimism: float = setting(
+            0.5, "1 takes the lower twin critic, and 0 their mean.", low=0, high=1
+        )
         head: heads.Head | None = setting(
-            None, "Critics learn a distribution, from `heads`.", meaning=True
+            None, "Makes the critics distributional, with a head from `heads`.", meaning=True
         )
         typical_actions: Ranges | None = typical_setting()
         items: str | bool = items_setting()

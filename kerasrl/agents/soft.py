@@ -24,16 +24,20 @@ Critics = Callable[..., tf.Tensor]  # the network, or a function with the same i
 
 class EntropyConfig(OffPolicyConfig):
     ent_coef: Literal["auto"] | float | Schedule = setting(
-        "auto", 'α; "auto" learns it.', low=0, shapes=True
+        "auto", 'The entropy coefficient α. "auto" learns it.', low=0, shapes=True
     )
-    initial_ent_coef: float = setting(0.2, "Where a learned α starts.", above=0)
+    initial_ent_coef: float = setting(0.2, "The initial value of a learned α.", above=0)
     max_ent_coef: float | Schedule | None = setting(
-        None, "The most that a learned α can be.", above=0
+        None, "The upper limit of a learned α.", above=0
     )
-    target_entropy: float | None = setting(None, "None: −1 per continuous action, plus the next.")
+    target_entropy: float | None = setting(
+        None,
+        "The entropy that a learned α aims for. None: −1 per continuous action, plus the target "
+        "for discrete actions.",
+    )
     target_entropy_fraction: float = setting(
         0.3,
-        "The target for choices, as a share of log(legal options).",
+        "The target entropy of a discrete action, as a fraction of log(legal options).",
         above=0,
         high=1,
         needs="choices",
@@ -70,16 +74,18 @@ class SoftConfig(CriticConfig, EntropyConfig):
 
 class ExactSoftConfig(SoftConfig):
     exact_expectation: bool = setting(
-        True, "Sum over the options of choices, in place of sampling them.", shapes=True
+        True, "Sum over the options of discrete actions, instead of sampling them.", shapes=True
     )
     exact_in_compounds: bool = setting(
-        True, "Also where there are several choices, or values beside them.", shapes=True
+        True,
+        "Also sum exactly with several discrete actions, or mixed discrete and continuous ones.",
+        shapes=True,
     )
 
     def unused(self) -> Iterator[tuple[str, str]]:
         yield from super().unused()
         if not self.exact_expectation:
-            yield "choices are sampled", "exact_in_compounds"
+            yield "discrete actions are sampled", "exact_in_compounds"
 
 
 class Entropy:

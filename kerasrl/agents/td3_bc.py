@@ -8,7 +8,7 @@ from kerasrl.agents.ddpg import TD3
 
 
 class TD3BC(TD3):
-    """TD3 for logged episodes. It stays near their actions, where its critic can be trusted."""
+    """TD3+BC, for offline data: a behaviour cloning loss keeps it near the logged actions."""
 
     class Config(TD3.Config):
         batch_size: int = 256

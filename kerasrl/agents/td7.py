@@ -109,12 +109,19 @@ class TD7(Agent):
         huber_delta: float | None = 1.0
         policy_delay: int = 2
         target_noise: float = 0.2
-        embedding_size: int = setting(256, "The size of z, and of z_a.", low=1, shapes=True)
-        target_update_interval: int = setting(250, "Updates between moves of the targets.", low=1)
+        embedding_size: int = setting(
+            256,
+            "The size of the state embedding z and the state-action embedding z_a.",
+            low=1,
+            shapes=True,
+        )
+        target_update_interval: int = setting(
+            250, "Updates between hard target network updates.", low=1
+        )
 
         def unused(self) -> Iterator[tuple[str, str]]:
             yield from super().unused()
-            yield "TD7 takes over no other's actor", "squash inheritance"
+            yield "TD7 cannot warm start from another agent's actor", "squash inheritance"
 
     def build_networks(self, make: Builder) -> None:
         config, size = self.config, self.config.embedding_size

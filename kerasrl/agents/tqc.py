@@ -16,15 +16,15 @@ from kerasrl.ops.batch import Batch
 
 
 class TQC(Agent):
-    """SAC with an ensemble of quantile critics."""
+    """Truncated quantile critics: SAC with an ensemble of quantile critics."""
 
     takes = "bounded"
 
     class Config(SoftConfig):
         huber_delta: float = 1.0
-        n_critics: int = setting(2, "The size of the ensemble.", low=1, shapes=True)
+        n_critics: int = setting(2, "The number of critics.", low=1, shapes=True)
         n_quantiles: int = setting(25, "Quantiles per critic.", low=1, shapes=True)
-        top_quantiles_to_drop_per_net: int = setting(2, "More is more pessimistic.", low=0)
+        top_quantiles_to_drop_per_net: int = setting(2, "Dropping more is more pessimistic.", low=0)
 
         def check(self) -> None:
             super().check()

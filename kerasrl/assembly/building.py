@@ -132,7 +132,8 @@ class Assembly:
             copies.counts_costs = has_limit
             if copies.counts_costs and not copies.can_count_costs:
                 raise ValueError(
-                    '`cost_limit` reads `info["cost"]`, and so needs a Gymnasium env or vector env.'
+                    '`cost_limit` reads `info["cost"]`, and so needs a Gymnasium env or vectorized '
+                    "env."
                 )
             yield copies
 

@@ -13,8 +13,8 @@ def carry_over(old: Learner, new: Learner) -> None:
         return
     if any(rows.columns.get(n) != c for n, c in new.store.columns.items() if n != RUNNING_RETURN):
         raise ValueError(
-            f"This agent's replay holds {len(rows):,} steps, and they lack what its new settings "
-            "need, such as the states of a memory. Use a new agent, or `agent.replay.clear()`."
+            f"This agent's replay buffer holds {len(rows):,} steps, and they lack what its new "
+            "settings need, such as recurrent states. Use a new agent, or `agent.replay.clear()`."
         )
     state = rows.get_state()
     if RUNNING_RETURN in new.store.columns and RUNNING_RETURN not in rows.columns:

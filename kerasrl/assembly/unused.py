@@ -9,9 +9,9 @@ from kerasrl.spaces.actions import Actions
 from kerasrl.spaces.task import Task
 
 _LACKING = {
-    "choices": "there is no discrete choice",
+    "choices": "there is no discrete action",
     "values": "there is no continuous action",
-    "mixed": "no action has both a choice and values",
+    "mixed": "the action space does not mix discrete and continuous actions",
 }
 
 
@@ -28,7 +28,11 @@ def chosen_in_vain(settings: Settings, actions: Sequence[Actions]) -> Iterator[t
     reasons |= {name: why for why, names in settings.unused() for name in names.split()}
     for name, value in settings.chosen().items():
         if isinstance(value, Noise) and not (value.changes_choices or has["values"]):
-            yield name, f"{type(value).__name__} cannot change a choice, as EpsilonGreedy can"
+            yield (
+                name,
+                f"{type(value).__name__} noise cannot change a discrete action, unlike "
+                "EpsilonGreedy",
+            )
         elif name in reasons:
             yield name, reasons[name]
         else:
@@ -50,7 +54,11 @@ def idle_on(task: Task, settings: Settings) -> Iterator[tuple[str, str]]:
     )
     has_items = bool(settings.values().get("items"))
     for name, applies, why in [
-        ("smallest_image", any(0 < side < smallest for side in sides), "no image is smaller"),
+        (
+            "smallest_image",
+            any(0 < side < smallest for side in sides),
+            "no image is smaller than that",
+        ),
         ("convolutions", max(sides) >= smallest, "there is no image"),
         ("max_items", bool(forms), "there is no Sequence or Graph"),
         ("ordered_items", bool(forms - {"graph"}) or has_items, "there is no Sequence"),

@@ -23,7 +23,10 @@ _FIRST_LOG_STD = math.log(0.2)  # where the source has none, and the bounds are 
 def take_over(assembly: Assembly, source: keras.Model) -> None:
     heir = assembly.model
     if heir.progress.updates:
-        raise ValueError("This agent has trained, and would lose that. Start a new one.")
+        raise ValueError(
+            "This agent has already trained, and `warm_start` would overwrite its policy. Use a "
+            "new agent."
+        )
     changes = _settings_for(heir.config.values(), heir.config.given, source)
     if heir.built:
         heir.task.require_same(source.task)
@@ -42,8 +45,8 @@ def _actor_of(agent: keras.Model, role: str) -> Actor:
     if not isinstance(actor, Actor) or not hasattr(actor.head, "output_bias"):
         raise TypeError(
             f"{type(agent).__name__} cannot be the {role} of a `warm_start`, since its policy is "
-            "no plain actor. Use `kerasrl.load` to go on with the same class, or let BC learn from "
-            "`kerasrl.collect(agent, env)` and start from that."
+            "not a plain actor network. Use `kerasrl.load` to continue with the same class, or "
+            "train BC on `kerasrl.collect(agent, env)` and start from that."
         )
     return actor
 
@@ -51,13 +54,18 @@ def _actor_of(agent: keras.Model, role: str) -> Actor:
 def _settings_for(heir: Mapping[str, object], given: Collection[str], source: keras.Model) -> State:
     """The changes to the heir's settings, of which a user chose `given`."""
     if "squash" not in heir:
-        raise TypeError("This agent cannot take over an actor. Use PPO, SAC, TD3 or their kin.")
+        raise TypeError(
+            "This agent cannot take over another agent's actor. Use PPO, SAC, TD3 or one of their "
+            "variants."
+        )
     theirs, actor = source.config.values(), _actor_of(source, "source")
     changes = {name: theirs[name] for name in _OF_THE_POLICY} | {"squash": actor.squash}
     for name, off in {"typical_actions": None, "items": False, "values_by_option": False}.items():
         changes[name] = theirs.get(name, off)
         if changes[name] and name not in heir:
-            raise TypeError(f"The source has `{name}`, which this heir lacks. Use PPO.")
+            raise TypeError(
+                f"The source agent uses `{name}`, which this agent does not support. Use PPO."
+            )
     changes["encoder"] = None if theirs["encoder"] is None else clone(theirs["encoder"])
     changes["critic_hidden_units"] = heir.get("critic_hidden_units") or heir["hidden_units"]
     # A critic that is slow to reach the env's units misleads the actor, as does a high first α.
@@ -80,8 +88,9 @@ def _copy_policy(source: keras.Model, heir: keras.Model) -> None:
     )
     if [w.shape for w in theirs[:-2]] != [w.shape for w in ours[:-2]]:
         raise ValueError(
-            f"This {type(heir).__name__}'s actor is not built as the {type(source).__name__}'s "
-            "is, since one shares layers with its critic. Use another heir, such as PPO or SAC."
+            f"This {type(heir).__name__}'s actor has a different architecture from the "
+            f"{type(source).__name__}'s, since one of them shares layers with its critic. Warm "
+            "start another algorithm, such as PPO or SAC."
         )
     heir.preprocessor.set_weights(source.preprocessor.get_weights())
     if source.config.recurrent:  # the first option, which may have statistics too

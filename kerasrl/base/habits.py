@@ -67,9 +67,9 @@ def refuse_policy_name(
     for given in (*args[:1], kwargs.get("policy")):
         if isinstance(given, str) and given in _POLICY_NAMES:
             raise TypeError(
-                f'{algorithm} takes an env, and then settings by name. There is no "{given}" to '
-                f"choose: the networks follow from the spaces. Write `agent = {algorithm}()`, and "
-                "then `agent.fit(env, steps)`."
+                f"{algorithm} takes an env, followed by hyperparameters as keyword arguments. "
+                f'There is no "{given}" to choose: the networks follow from the spaces. Write '
+                f"`agent = {algorithm}()`, and then `agent.fit(env, steps)`."
             )
 
 
@@ -78,18 +78,19 @@ def refuse_bare_data(source: object) -> None:
     marks = "__array__", "__arrow_c_stream__"
     if isinstance(source, dict | list | tuple) or any(hasattr(type(source), m) for m in marks):
         raise TypeError(
-            f"Expected an env, logs or a dataset, but got a {type(source).__name__}. For logged "
-            "steps, pass `kerasrl.data.Episodes(observations, actions, rewards, terminations)`. "
-            "For rows with a label, pass `kerasrl.envs.LabelledRows(table, label)`. For copies "
-            "of an env, pass a function that makes one, with `num_envs`."
+            "Expected an env, offline data or a `tf.data.Dataset`, but got a "
+            f"{type(source).__name__}. For offline data, pass `kerasrl.data.Episodes(observations, "
+            "actions, rewards, terminations)`. For rows with a label, pass "
+            "`kerasrl.envs.LabelledRows(table, label)`. For parallel envs, pass a function that "
+            "makes an env, with `num_envs`."
         )
 
 
 def refuse_on_env(steps_per_epoch: object, initial_epoch: object) -> None:
     if steps_per_epoch is not None or initial_epoch:
         raise ValueError(
-            "`steps_per_epoch` and `initial_epoch` are for datasets. On an env, give `steps` in "
-            "all, and `epochs` to split them."
+            "`steps_per_epoch` and `initial_epoch` are for datasets. On an env, give the total "
+            "`steps`, and `epochs` to split them."
         )
 
 
@@ -102,17 +103,18 @@ def refuse_on_data(
         raise ValueError("Workers step envs, and a dataset has none. Leave out `workers`.")
     if logs is not None:
         raise ValueError(
-            "`logs` are mixed with an env's steps. To learn from them alone: `fit(logs)`."
+            "`logs=` mixes offline data with an env's steps. To learn from offline data alone, "
+            "call `fit(logs)`."
         )
     if opponent is not None:
-        raise ValueError("Leave out `opponent`: a dataset is no game.")
+        raise ValueError("Leave out `opponent`: it is for turn-based games, not datasets.")
 
 
 def settings_are_fixed(algorithm: str, name: str) -> str:
     hint = " Or set `agent.optimizer.learning_rate`." * (name == "learning_rate")
     return (
-        f"Settings are fixed once an agent is made, and are read as `agent.config.{name}`. Make a "
-        f"new one with `{algorithm}({name}=...)`.{hint}"
+        f"Hyperparameters are fixed once an agent is made, and are read as `agent.config.{name}`. "
+        f"Make a new agent with `{algorithm}({name}=...)`.{hint}"
     )
 
 

@@ -31,7 +31,7 @@ def setting(
 ) -> Any:
     """Declares a field of a `Settings` class. `low` and `high` are inclusive, `above` is not.
 
-    `needs` says that it acts only on discrete choices, on continuous values, or on a mix.
+    `needs` says that it acts only on discrete actions, on continuous actions, or on a mix.
 
     `shapes` says that it decides which weights there are, and `meaning` that the same weights would
     act differently under another value. `load_weights` takes both kinds from the file, unless they
@@ -93,7 +93,7 @@ _OTHER_NAMES = {
     "discount": "gamma",
 }
 _POLICY_KWARGS = (
-    "Give each as a setting of its own: `hidden_units` for `net_arch`, `activation` for "
+    "Pass each as its own keyword argument: `hidden_units` for `net_arch`, `activation` for "
     "`activation_fn`, and `encoder` for `features_extractor_class`."
 )
 _MISMATCH: Any = object()

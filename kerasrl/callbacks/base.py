@@ -85,13 +85,16 @@ class Callback(keras.callbacks.Callback):
         """Called at the start, after each round of updates and at the end, with 0 to 1."""
 
     def on_episode_end(self, episode: int, logs: dict[str, Any]) -> None:
-        """`logs` has `return`, `episode_length`, `steps`, the env's `copy` and its last `info`."""
+        """`logs` has `return`, `episode_length`, `steps`, the last `info` and `copy`.
+
+        `copy` is the index of the parallel env.
+        """
 
     def on_interval(self, steps: int) -> None:
         """Called once each time that the step count reaches a multiple of `interval`."""
 
     def on_interrupt(self) -> None:
-        """Called after Ctrl-C, with the agent whole, before `fit` raises KeyboardInterrupt."""
+        """Called after Ctrl-C, with the agent usable, before `fit` raises KeyboardInterrupt."""
 
 
 def in_order(callbacks: Callbacks) -> list[Any]:

@@ -19,8 +19,8 @@ class BestCheckpoints(Callback):
 
     Args:
         directory: Where the files are kept. It may be a `Checkpoint`'s directory too.
-        keep: How many.
-        monitor: The logged figure to rank by.
+        keep: How many of the best to keep.
+        monitor: The logged metric to rank by.
         mode: "max" or "min". "auto" knows returns, success and hit rates, and losses.
     """
 
@@ -52,7 +52,10 @@ class BestCheckpoints(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.monitor not in logs and not math.isnan(logs.get("return", 0.0)):
-            raise ValueError(f"BestCheckpoints cannot follow {self.monitor!r}. Logs: {list(logs)}.")
+            raise ValueError(
+                f"BestCheckpoints cannot monitor {self.monitor!r}. The logged metrics are "
+                f"{list(logs)}."
+            )
         score = float(logs.get(self.monitor, math.nan))
         if not math.isfinite(score) or not self.model.is_finite():
             return

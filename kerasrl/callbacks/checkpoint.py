@@ -15,7 +15,7 @@ _NAME = re.compile(r"checkpoint-(\d{12})\.zip")
 
 
 class Checkpoint(Callback):
-    """Saves everything that a run needs to go on. The same `fit` call then does what remains.
+    """Saves everything that a run needs to resume. The same `fit` call then does what remains.
 
     With this callback, `steps` or `minutes` is the total for the directory.
 
@@ -32,8 +32,8 @@ class Checkpoint(Callback):
         self.directory = Path(directory).expanduser()
         if self.directory.is_file():
             raise ValueError(
-                f"`Checkpoint` takes a directory, but {directory} is a file. To go on from a saved "
-                "agent, open it with `kerasrl.load`."
+                f"`Checkpoint` takes a directory, but {directory} is a file. To continue from a "
+                "saved agent, open it with `kerasrl.load`."
             )
         self.interval = whole_number(every, "every")
         self.keep = whole_number(keep, "keep")
@@ -43,8 +43,8 @@ class Checkpoint(Callback):
         """Holds the directory for one fit, which goes on from its newest good checkpoint."""
         if not run.takes_steps:
             raise ValueError(
-                "`Checkpoint` counts env steps, and a fit on a dataset or logs takes none. Use "
-                "Keras's `ModelCheckpoint` or `BackupAndRestore`."
+                "`Checkpoint` counts env steps, and a fit on a dataset or offline data takes none. "
+                "Use Keras's `ModelCheckpoint` or `BackupAndRestore`."
             )
         with files.locked(self.directory, "checkpoint"):
             self._run, run.is_saved = run, True

@@ -11,15 +11,15 @@ class _PlayOffShare(Settings):
 
 
 class KeepBest(Callback):
-    """Leaves the agent with the best policy of the fit. Further training goes on from the latest.
+    """Leaves the agent with the best policy of the fit. Further training resumes from the latest.
 
     Snapshots are rated by the training episodes around them. In the fit's last steps, the most
     promising play the training env as `act` would. One replaces the latest weights only if it is
-    better beyond the noise. The setting `keep_best=True` makes this a default callback.
+    significantly better. The setting `keep_best=True` makes this a default callback.
 
     Args:
-        share: The most of the fit's steps that this play-off may take. With 0, or where too few
-            episodes fit into it, the training returns decide.
+        share: The largest fraction of the fit's steps that this evaluation may take. With 0, or
+            where too few episodes fit into it, the training returns decide.
     """
 
     def __init__(self, share: float = 0.08) -> None:

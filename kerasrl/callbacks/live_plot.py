@@ -22,12 +22,12 @@ Point = tuple[float, Mapping[str, float]]
 
 
 class LivePlot(keras.callbacks.Callback):
-    """Draws figures of the logs in one notebook output, with a point for each epoch.
+    """Plots logged metrics in one notebook output, with a point for each epoch.
 
     A further or resumed fit extends the curves.
 
     Args:
-        metrics: The logged figures, a panel each. One's `val_` twin is drawn beside it.
+        metrics: The logged metrics, one panel each, with any `val_` version drawn too.
             By default "return", or without an env "loss".
         path: A PNG file to keep up to date as well, for a run outside a notebook.
     """

@@ -29,7 +29,9 @@ class NoiseDecay(Callback):
         leaves = tree.leaves(model.policy.task.action_space)
         has_values = any(isinstance(space, spaces.Box) for _, space in leaves)
         if self.schedule is not None and not (noise.changes_choices or has_values):
-            warn_unused("NoiseDecay", f"{type(noise).__name__} cannot change a choice")
+            warn_unused(
+                "NoiseDecay", f"{type(noise).__name__} noise cannot change a discrete action"
+            )
         own = 1.0 if isinstance(noise.scale, tuple) else noise.scale  # a scale per dimension
         self._scale = own if self.schedule is None else self.schedule
         type(noise)(**noise.values() | {"scale": self._scale})  # checks its type and range

@@ -49,7 +49,8 @@ class SelfPlay(Callback):
 
     Args:
         every: The env steps between snapshots.
-        size: The most that are kept. Beyond it, they are thinned where they are closest in time.
+        size: The most snapshots that are kept. Beyond it, they are thinned where they are closest
+            in time.
         latest: The share of games against the current policy.
         favour: With p the learner's win rate against a snapshot, "hard" draws it with the weight
             (1 − p)², "even" with p(1 − p), and "none" with 1.
@@ -87,7 +88,10 @@ class SelfPlay(Callback):
             weights = policy.reads(model.weights)
             shapes = [tuple(weight.shape) for weight in weights]
             if self.pool and [value.shape for value in self.pool[0].weights] != shapes:
-                raise ValueError("This pool is of another kind of agent. Make a new `SelfPlay`.")
+                raise ValueError(
+                    "This opponent pool holds policies of a different kind of agent. Make a new "
+                    "`SelfPlay`."
+                )
             self._opponents = _Pool(policy, weights, self)
         return self._opponents
 

@@ -18,13 +18,13 @@ class _Rule(Settings):
 
 
 class TargetUpdate(Callback):
-    """Moves each target toward its network. With no arguments it follows the agent's settings.
+    """Updates the target networks. With no arguments it follows the agent's hyperparameters.
 
     Args:
-        tau: The share of the gap to close. Alone, it gives a soft update at each step of the
+        tau: The soft (Polyak) update coefficient. Alone, it gives a soft update at each step of the
             policy, which for TD3 is every `policy_delay`-th update.
-        every: The updates between moves. Alone, it gives a periodic copy.
-        growth: Multiplies the interval after each move, such as 1.05.
+        every: The updates between target updates. Alone, it gives a periodic copy.
+        growth: Multiplies the interval after each target update, such as 1.05.
     """
 
     def __init__(

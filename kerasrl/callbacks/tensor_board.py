@@ -10,7 +10,7 @@ from kerasrl.saving.files import PathLike
 
 
 class TensorBoard(keras.callbacks.Callback):
-    """Writes each epoch's figures at the env steps so far, or without an env at the updates.
+    """Logs each epoch's metrics against env steps, or against updates for a fit without an env.
 
     Keras's own counts epochs, so runs of different lengths do not line up there.
 

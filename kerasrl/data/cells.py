@@ -93,7 +93,7 @@ class Numbers:
         if len(self._first_with) > 1:
             (row, _, text), later = sorted(self._first_with.values())
             problem = (
-                f"{quoted(later[2])} has another mark than {quoted(text)} on "
+                f"{quoted(later[2])} has a different decimal mark from {quoted(text)} on "
                 f"{self._part.place(row)}. {_DECIMAL_FIX}"
             )
             raise self._part.error(*later[:2], problem)
@@ -128,7 +128,7 @@ class Labels:
         written = listed(list(self._classes.values()))
         if len(self._classes) < 2:
             raise ValueError(
-                f"{owner}, column {quoted(name)}: every label is {written}. A scorer needs rows of "
+                f"{owner}, column {quoted(name)}: every label is {written}. Training needs rows of "
                 "two classes: add some of the other, or choose another `label`."
             )
         if self._positive not in self._classes:
@@ -176,7 +176,7 @@ def _problem(text: str, has_numbers: bool, decimal: str | None) -> str:
     ):
         return f"{quoted(text)} is beyond the range of float32. Correct it, or rescale the column."
     if re.fullmatch(r"[+-]?\d+([.,'’\s]\d{3})+([.,]\d+)?", text) and decimal is None:
-        return f"{quoted(text)} has marks between its thousands. {_DECIMAL_FIX}"
+        return f"{quoted(text)} has thousands separators. {_DECIMAL_FIX}"
     form = f"-1234{decimal or '.'}5"
     fix = f"Write it as plainly as {form}, or remove the row." if has_numbers else _TEXT_FIX
     return f"{quoted(text)} is not a number. {fix}"

@@ -18,19 +18,19 @@ _PER_STEP = "observations", "actions", "next_observations", "action_masks", "nex
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Episodes:
-    """N logged steps, one episode after another. Arrays are [N, ...], nested as their space is.
+    """Offline data: N steps, episode after episode. Arrays are [N, ...], nested like their space.
 
-    Logs that stop in the middle of an episode end in a truncation. A column that holds an array for
-    each step is stacked. An agent that is built from a DataFrame finds its columns by name.
+    Data that stops in the middle of an episode ends in a truncation. A column that holds an array
+    for each step is stacked. An agent that is built from a DataFrame finds its columns by name.
 
     Args:
-        observations: What each action was chosen for.
+        observations: The observation before each action.
         actions: In the env's own form and units.
-        rewards: What each action earned.
+        rewards: The reward for each action.
         terminations: True where the task itself ended, so that nothing more could be earned.
         truncations: True where an episode was only cut off, as by a time limit.
-        next_observations: Where each action led. Without them the next row tells, and the last
-            step of a truncated episode is left out, since nothing shows where it led.
+        next_observations: The observation after each action. Without them the next row is used, and
+            the last step of a truncated episode is left out, since nothing shows where it led.
         action_masks: For an env with `info["action_mask"]`.
         next_action_masks: Those that go with `next_observations`.
         observation_space: For an agent that is not built yet. None: a Box of the rows' shape.
@@ -56,8 +56,8 @@ def task_of(logs: Episodes, masks: bool) -> Task:
     space = logs.observation_space
     if logs.action_space is None or (space is None and isinstance(logs.observations, dict | tuple)):
         raise ValueError(
-            "Arrays do not show which values are possible. Give `Episodes` an `action_space`, and "
-            "for nested observations an `observation_space`, or make the agent from an env."
+            "The spaces cannot be inferred from arrays. Give `Episodes` an `action_space`, and for "
+            "nested observations an `observation_space`, or make the agent from an env."
         )
     if space is None:
         rows = np.asarray(logs.observations)
@@ -173,8 +173,8 @@ def _view(task: Task, observations: Any, masks: Any, prefix: str, count: int) ->
     _require_count(len(view[task.leaves[0].name]) if batched else 1, name, count)
     if task.mask_source == "info" and masks is None:
         raise ValueError(
-            f"This agent uses action masks, and the logs have no `{prefix}action_masks`. Add "
-            "them, or make the agent with `action_masks=False`."
+            f"This agent uses action masks, and the offline data has no `{prefix}action_masks`. "
+            "Add them, or make the agent with `action_masks=False`."
         )
     if task.mask_source:
         view["mask"] = task.find_mask(observations, {"action_mask": masks})
@@ -193,8 +193,8 @@ def _actions(task: Task, actions: Any, mask: Any, count: int) -> np.ndarray:
             ) from None
         if values.shape[:1] != (count,) or values.size != count * size:
             raise ValueError(
-                f"The logs have {count:,} rewards, so for the space {leaf} `actions` must have "
-                f"shape {(count, *leaf.shape)}, but it has {values.shape}."
+                f"The offline data has {count:,} rewards, so for the space {leaf} `actions` must "
+                f"have shape {(count, *leaf.shape)}, but it has {values.shape}."
             )
         values = values.reshape(count, size).astype(np.float64)
         if isinstance(leaf, spaces.Box):
@@ -207,7 +207,7 @@ def _actions(task: Task, actions: Any, mask: Any, count: int) -> np.ndarray:
     flat = task.actions.encode(actions)
     if mask is not None:
         chosen = flat[:, task.actions.continuous_size :] > 0
-        _refuse((chosen & ~mask).any(1), "the action is one that its mask forbids")
+        _refuse((chosen & ~mask).any(1), "the action is forbidden by its action mask")
     return flat
 
 
@@ -230,11 +230,11 @@ def _per_step(values: Any, name: str, count: int) -> np.ndarray:
 def _require_count(found: int, name: str, count: int) -> None:
     if found != count:
         raise ValueError(
-            f"The logs have {count:,} rewards, but {found:,} `{name}`. Give one for each step; "
-            "where the last step led belongs in `next_observations`."
+            f"The offline data has {count:,} rewards, but {found:,} `{name}`. Give one for each "
+            "step; the observation after the last step belongs in `next_observations`."
         )
 
 
 def _refuse(bad: np.ndarray, problem: str) -> None:
     if bad.any():
-        raise ValueError(f"At logged step {bad.argmax():,} (from 0), {problem}. Correct the logs.")
+        raise ValueError(f"At logged step {bad.argmax():,} (from 0), {problem}. Correct the data.")

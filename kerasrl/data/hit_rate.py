@@ -9,7 +9,7 @@ import tensorflow as tf
 
 def checked_ratio(ratio: Any, name: str) -> float:
     if isinstance(ratio, bool) or not isinstance(ratio, numbers.Real) or not 0 < float(ratio) <= 1:
-        raise ValueError(f"`{name}` must be a share in (0, 1], such as 0.02, but got {ratio!r}.")
+        raise ValueError(f"`{name}` must be a fraction in (0, 1], such as 0.02, but got {ratio!r}.")
     return float(ratio)
 
 

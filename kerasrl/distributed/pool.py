@@ -279,7 +279,7 @@ def worker_pool(
     if config.sends_gradients and agent.model.distribute_strategy.num_replicas_in_sync > 1:
         raise ValueError("A3C's workers compute its gradients, so make it outside the strategy.")
     if learner.plan.on_policy and workers.queue != Workers.queue:
-        warn_unused("Workers.queue", "an on-policy agent's workers are never ahead")
+        warn_unused("Workers.queue", "an on-policy agent's workers never run ahead of the learner")
     if config.sends_gradients and workers.send_every != Workers.send_every:
         warn_unused("Workers.send_every", "these workers send whole rollouts")
     packed, weights = job.packed(), shared_weights(agent)

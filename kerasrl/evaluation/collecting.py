@@ -24,15 +24,15 @@ def collect(
     seed: int = 0,
     random_share: float = 0.0,
 ) -> Episodes:
-    """Plays as `evaluate` does, and returns the steps, for `fit` or `estimate_return`.
+    """Plays as `evaluate` does, and returns offline data, for `fit` or `estimate_return`.
 
     Args:
         policy: Whatever `evaluate` takes for one agent, such as a rule of thumb.
         env: Whatever `fit` takes.
         episodes: How many to play.
         seed: Episode i starts from `seed + i`.
-        random_share: The chance of a random action in place of the policy's. Logs show what else
-            could have been done only if something else was.
+        random_share: The chance of a random action in place of the policy's. An agent can only
+            compare actions that the data contains.
     """
     if not 0 <= random_share <= 1:
         raise ValueError(f"`random_share` must be from 0 to 1, but got {random_share}.")
@@ -40,7 +40,9 @@ def collect(
     with opened(policy, env, None, seed) as (player, envs):
         task = envs.task
         if task.agents:
-            raise TypeError("These logs are of a single agent. For a team, use `team.record`.")
+            raise TypeError(
+                "`collect` records a single agent. For a multi-agent team, use `team.record`."
+            )
         if random_share:
             player = _PartlyRandom(player, task, random_share, Progress(seed).rng("random share"))
         rows = joined(record(player, envs, trial))

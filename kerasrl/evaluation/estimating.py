@@ -66,20 +66,22 @@ def estimate_return(
 ) -> float:
     """The discounted return that `policy` would earn from the logged episodes' first states.
 
-    A time limit does not end the sum. It warns where the policy acts unlike anything in the logs.
+    A time limit does not end the sum. It warns where the policy acts unlike anything in the data.
 
     Args:
-        policy: Whatever `evaluate` takes for one agent, without a memory.
+        policy: Whatever `evaluate` takes for one agent, without a recurrent state or frame stack.
         episodes: `kerasrl.data.Episodes`, or a Minari dataset.
-        gamma: The discount. Raise `updates` with the horizon 1 / (1 − γ).
-        updates: Of the fitted Q-function.
+        gamma: The discount factor. Raise `updates` with the horizon 1 / (1 − γ).
+        updates: Gradient updates of the fitted Q-function.
         seed: Fixes its weights and batches, and any random play.
     """
     policy, updates = loaded(policy), whole_number(updates, "updates")
     if isinstance(policy, Agent):
         policy.require_built()
         if policy.task.agents:
-            raise TypeError("Logs hold the episodes of a single agent, and this is a team.")
+            raise TypeError(
+                "`estimate_return` is for a single agent, and this is a multi-agent team."
+            )
     task = policy.task if isinstance(policy, Agent) else filling.task_of(episodes, masks=True)
     rows = joined(filling.checked(episodes, task, capacity=2**62))
     first = _first_rows(episodes, rows)
@@ -102,7 +104,7 @@ def estimate_return(
         warnings.warn(
             f"In {share:.0%} of the logged states, this policy takes an action unlike any that was "
             "logged near there, so the estimate is a guess. Log some episodes with more varied "
-            "actions, or keep the policy nearer the logs, as IQL does.",
+            "actions, or keep the policy closer to the offline data, as IQL does.",
             stacklevel=2,
         )
     return float(tf.reduce_mean(judge.critic(seen(first), chosen[first])) / judge.scaled(1.0))
@@ -126,7 +128,9 @@ def _choices(policy: Playable, task: Task, rows: Arrays, seed: int) -> list[np.n
     """The policy's flat actions for each row's observation, and for its next one."""
     player = as_policy(policy, task, rng=np.random.default_rng(seed))
     if player.state_size:
-        raise ValueError("This policy has a memory, and logs do not hold its states.")
+        raise ValueError(
+            "This policy has a recurrent state or frame stack, which offline data does not hold."
+        )
     act = on_views(player, player.progress, "best")
 
     def flat(view: Arrays) -> np.ndarray:

@@ -78,7 +78,7 @@ def evaluate(
         env: Whatever `fit` takes.
         episodes: How many to play.
         seed: Episode i starts from `seed + i`, whatever the policy.
-        num_envs: Copies that play side by side.
+        num_envs: The number of parallel envs.
         max_episode_steps: Where an episode is cut, with a warning. By default the env ends it.
         info_keys: Numbers in an episode's last `info` to keep.
         opponent: For a turn-based game, as in `Agent.evaluate`.

@@ -30,14 +30,14 @@ class Factory:
             was_given_seed = _names_seed(make) and "seed" not in getattr(make, "keywords", ())
         agent = make(seed=seed) if was_given_seed else make()
         if not isinstance(agent, Agent):
-            raise Unsuitable(f"it returned {agent!r:.100}, which is no agent. {HOW_TO_TELL}")
+            raise Unsuitable(f"it returned {agent!r:.100}, which is not an agent. {HOW_TO_TELL}")
         if agent.config.seed is None and not agent.built:
             agent.config = agent.config.changed({"seed": seed}, {*agent.config.given, "seed"})
             agent.progress.seed = seed
         elif agent.config.seed is None or not was_given_seed:
             raise Unsuitable(
-                "its agent already has a seed or an env, so `seeds` cannot reach it. Leave those "
-                f"out, or write `lambda seed: {type(agent).__name__}(..., seed=seed)`."
+                "its agent already has a seed or an env, so `seeds` cannot be applied to it. Leave "
+                f"those out, or write `lambda seed: {type(agent).__name__}(..., seed=seed)`."
             )
         return agent
 
@@ -50,15 +50,15 @@ def sorted_out(candidate: object) -> "Factory | Playable":
     if isinstance(candidate, Agent):
         if candidate.built and not (candidate.progress.steps or candidate.progress.updates):
             raise Unsuitable(
-                "it has an env but no training, so it could be meant either way. To train it, "
-                "make it without an env. To score it as it is, pass its `act`."
+                "it has an env but no training, so it is unclear whether to train it or to score "
+                "it. To train it, make it without an env. To score it as it is, pass its `act`."
             )
         return candidate if candidate.built else Factory(candidate)
     if isinstance(candidate, Export) or not callable(candidate):
         return loaded(candidate)
     if isinstance(candidate, type):
         if not issubclass(candidate, Agent):
-            raise Unsuitable(f"{candidate.__name__} is no agent's class. Pass an instance of it.")
+            raise Unsuitable(f"{candidate.__name__} is not an agent class. Pass an instance of it.")
         return Factory(candidate)
     kinds = {p.kind for p in inspect.signature(candidate).parameters.values()}
     if _names_seed(candidate) and accepts(candidate, seed=0):

@@ -49,16 +49,17 @@ def auto(
     `agent.fit(env)` trains for the rest, and `agent.summary()` says what was found and chosen.
 
     Args:
-        env: Whatever `fit` takes. From an id or a function, it may also choose to run copies.
+        env: Whatever `fit` takes. From an id or a function, it may also choose to run parallel
+            envs.
         steps: How long it is to train. Sizes and schedules follow from that.
         seed: Fixes weights, noise, sampling and env resets.
-        num_envs: The copies to run, in place of its own choice.
+        num_envs: The number of parallel envs, in place of its own choice.
         algorithm: The class, such as `kerasrl.SAC`, in place of its own choice.
         minutes: How long it is to train, in place of `steps` or as well. It then times the env and
             this machine, and chooses what learns most in that time.
         baseline: A rule of thumb, or any policy that `kerasrl.evaluate` takes. A single agent first
-            learns to act like it, and each `fit` ends by saying whether it does better.
-        **settings: Settings of the chosen class, in place of its own choices.
+            learns to imitate it, and each `fit` ends by saying whether it does better.
+        **settings: Hyperparameters of the chosen class, in place of its own choices.
     """
     stopwatch, length = Stopwatch(), Length.checked(steps, minutes)
     if not length:
@@ -77,22 +78,22 @@ def auto(
     is_surveyed = bool(info.task) and not (info.is_table or info.is_game)
     given = _looked_into(env if is_surveyed else None, given, length, algorithm, settings)
     found = given.found
-    kind, why = (algorithm, "as asked") if algorithm else _class_for(given, settings)
+    kind, why = (algorithm, "as requested") if algorithm else _class_for(given, settings)
     choice = choose(kind, why, given, settings)
     agent = kind(**choice.settings, **settings)
     others = [] if algorithm or not is_surveyed or given.is_crowd else [DQN, SAC, PPO]
-    why = "as the file has it"
+    why = "as in the loaded file"
     agent._assembly.note_choice(choice, [choose(k, why, given, settings) for k in others])
     agent._assembly.baseline = baseline
     if agent.config.recurrent and "recurrent" not in settings:
         print(
-            "The observation hides something, so this agent has a memory. Play it with "
-            "`agent.player()`, or forbid the memory with `recurrent=False`."
+            "The env is partially observable, so this agent uses frame stacking. Act through "
+            "`agent.player()`, or turn frame stacking off with `recurrent=False`."
         )
     if baseline is not None and "imitation" not in {*agent.config.options(), *settings}:
         warnings.warn(
             f"{kind.__name__} will be compared with the baseline, but cannot learn from it here. "
-            "That takes PPO, SAC or DQN on a single-agent env.",
+            "That needs PPO, SAC or DQN on a single-agent env.",
             stacklevel=2,
         )
     with agent.open(env):
@@ -107,7 +108,7 @@ def choose(kind: type[Agent], why: str, given: Situation, users: State) -> Choic
     timing, looked = given.timing, given.found.steps
     length = Length(timing.most_steps, timing.minutes) if timing else Length(given.steps)
     spent = f", with a survey of {looked:,} steps"
-    spent = spent if timing else f", {looked:,} of which went on a survey"
+    spent = spent if timing else f", {looked:,} of which were spent on a survey of the env"
     head = f"Chosen for {length}{spent * bool(looked)}"
     lines, ours, free = [f"{head}: {kind.__name__}, {why}."], State(), kind.Config.defaults()
     for said, settings in rules(kind, given):
@@ -139,10 +140,10 @@ def _suitable(given: Situation) -> list[tuple[type[Agent], str]]:
     if (task := given.env.task) is None:
         is_bounded = all(Actions(space).bounded for _, space in given.env.members)
         if given.team_numbers > TEAM_NUMBERS or not is_bounded:
-            return [(MAPPO, "for a team with large observations or unbounded actions")]
-        return [(MATD3, "for a team")]
+            return [(MAPPO, "for a multi-agent env with large observations or unbounded actions")]
+        return [(MATD3, "for a multi-agent env")]
     if given.env.is_table:
-        return [(TD3, "for a table")]
+        return [(TD3, "for tabular data")]
     if given.is_board_game:
         return [(PPO, "for a board game")]
     if given.is_crowd:
@@ -150,23 +151,29 @@ def _suitable(given: Situation) -> list[tuple[type[Agent], str]]:
         return [(PQN if is_greedy else PPO, "for many copies"), (PPO, "for many copies")]
     if not task.actions.bounded:
         return [(PPO, "for unbounded actions")]
-    replaying: tuple[type[Agent], str] = (DQN, "for choices")
+    replaying: tuple[type[Agent], str] = (DQN, "for discrete actions")
     if task.actions.continuous_size:
         replaying = SAC, "for continuous actions"
     elif given.has_cost_limit:
-        replaying = SAC, "for the settings that were given"
+        replaying = SAC, "for the hyperparameters that were given"
     if given.has_cost_limit and (given.is_ample or not task.actions.continuous_size):
         return [
-            (PPO, "since the price of cost is best learned on the policy's own steps"),
+            (PPO, "since the cost limit's Lagrange multiplier is best learned on-policy"),
             replaying,
         ]
     if given.items and given.is_ample and given.suits_rollouts:
-        return [(PPO, "since each update must score every item"), replaying]
+        return [
+            (PPO, "since each update must score every item, which makes replay expensive"),
+            replaying,
+        ]
     if given.is_noisy:
-        return [(PPO, "since the reward is mostly noise, which a replay would learn"), replaying]
+        return [
+            (PPO, "since the reward is mostly noise, which an off-policy agent would overfit"),
+            replaying,
+        ]
     if given.timing and given.timing.is_cheap and given.suits_rollouts:
-        return [(PPO, "since new steps cost far less than replaying old ones"), replaying]
-    return [replaying, (PPO, "for the settings that were given")]
+        return [(PPO, "since new env steps cost far less than replaying old ones"), replaying]
+    return [replaying, (PPO, "for the hyperparameters that were given")]
 
 
 def _looked_into(
@@ -201,4 +208,6 @@ def _require_trainable(algorithm: object) -> None:
             f"`algorithm` must be a class such as `kerasrl.SAC`, not {algorithm!r:.100}."
         )
     if not algorithm.learns_from_play:
-        raise TypeError(f"{algorithm.__name__} learns from logs, and `auto` chooses for an env.")
+        raise TypeError(
+            f"{algorithm.__name__} learns from offline data, and `auto` chooses for an env."
+        )

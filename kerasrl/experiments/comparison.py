@@ -61,20 +61,20 @@ def compare(
             env, or a function of `(seed)` or of nothing that makes one.
             To score as it is: whatever `evaluate` takes.
         env: Whatever `fit` takes.
-        steps: Of each training.
-        minutes: Likewise. With both, the first to run out ends a training.
-        seeds: How many, or which.
-        episodes: That score each run. They are the same for all candidates on a seed.
-        directory: Keeps finished runs and checkpoints, so that the same call does what remains.
-        num_envs: Copies to train on.
-        processes: Trainings at a time, by default one for each core. 0 trains in this process.
+        steps: Env steps for each run.
+        minutes: Training time for each run. With both, the first to run out ends it.
+        seeds: The number of seeds, or a list of them.
+        episodes: Evaluation episodes for each run. They are the same for all candidates on a seed.
+        directory: Keeps finished runs and checkpoints, so that the same call resumes.
+        num_envs: Parallel envs to train on.
+        processes: Runs at a time, by default one for each core. 0 trains in this process.
         evaluation_seed: Gives every seed the same episodes, those of `evaluate` with this seed.
             The intervals then hold for those episodes only.
         max_episode_steps: Where to cut a scored episode, with a warning. By default the env does.
         info_keys: Numbers in an episode's last `info` to add to `runs`.
         verify: Whether a run from `directory` or another process counts only once the env here has
-            reproduced all of its steps. False is your word that the env and your code are the same.
-        verbose: 0 is silent, and 1 prints a line for each training.
+            reproduced all of its steps. False assumes that the env and your code are the same.
+        verbose: 0 is silent, and 1 prints a line for each run.
     """
     length = Length.checked(steps, minutes)
     bound_auto = functools.partial(auto, env, steps, num_envs=num_envs, minutes=minutes)
@@ -196,7 +196,8 @@ def _checked(name: str, factory: Factory, trains_here: bool) -> Factory:
             raise Unsuitable("it gives every agent the same seed. Pass its `seed` on to the agent.")
         if is_shared:
             raise Unsuitable(
-                "each seed would train the same encoder further. Make the encoder inside a factory."
+                "all seeds would share and train the same encoder. Make the encoder inside a "
+                "factory."
             )
     return factory
 

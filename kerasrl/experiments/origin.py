@@ -32,7 +32,7 @@ def origin_of(agent: Agent) -> Origin:
         if _is_foreign(description):
             unknown = f"its `{name}` holds code of your own"
     if "hindsight" in config.options():
-        unknown = "hindsight calls the env's own functions"
+        unknown = "HER (`hindsight`) calls the env's own functions"
     if "imitation" in config.options() and assembly.baseline is not None:
         unknown = "it learns from a baseline of your own"
     if config.subprocesses:

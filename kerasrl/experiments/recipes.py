@@ -153,16 +153,19 @@ def rules(kind: type[Agent], given: Situation) -> Iterator[Rule]:
 
 def _for_work(kind: type[Agent], given: Situation) -> Iterator[Rule]:
     if (found := given.items) and "items" in kind.Config.defaults():
-        said = "A choice has an option for each item, so one scorer is shared by them all."
+        said = "The discrete action picks an item, so one network scores every item."
         yield said, {"items": found.name}
         if not found.is_box and found.options > found.rows + 1:
             yield "", {"max_items": found.options}
     actions = given.env.task and given.env.task.actions
     if actions and actions.continuous_size and 0 < actions.discrete_size <= FEW_OPTIONS:
-        yield "The right quantity may depend on the choice.", {"values_by_option": True}
+        yield (
+            "The best continuous action may depend on the discrete one.",
+            {"values_by_option": True},
+        )
     if given.has_baseline:
         imitation = Imitation(fade=round(min(0.4, LESSON / given.steps), 6) or 1e-6)
-        yield "It first learns to act like the baseline.", {"imitation": imitation}
+        yield "The agent first learns to imitate the baseline.", {"imitation": imitation}
         if actions and actions.continuous_size:
             yield "", {"log_std_init": -1.0}  # wide noise would hide what it has been taught
 
@@ -174,16 +177,22 @@ def _for_time(kind: type[Agent], given: Situation, timing: Timing) -> Iterator[R
     if given.env.task is None or given.env.is_table or given.env.is_game:
         return
     step, update = timing.costs.step, timing.costs.update(timing.task)
-    said = f"A step takes {1000 * step:.2g} ms and a replay update about {1000 * update:.2g} ms"
-    yield f"{said}, so it plans for some {float(f'{given.steps:.2g}'):,.0f} steps.", {}
+    said = (
+        f"An env step takes {1000 * step:.2g} ms and an off-policy update about "
+        f"{1000 * update:.2g} ms"
+    )
+    yield f"{said}, so it plans for about {float(f'{given.steps:.2g}'):,.0f} steps.", {}
     if timing.processes > 1:
-        said = "The env is slow, so each core steps a copy."
+        said = "The env is slow, so each core steps one env in a subprocess."
         yield said, {"num_envs": timing.processes, "subprocesses": True}
     elif timing.costs.is_slow and timing.costs.cores > 1:
-        said = "The env is slow. From an id or a function, with no `num_envs`, each core would"
-        yield f"{said} step a copy.", {}
+        said = "The env is slow. Given an id or a function, with no `num_envs`, each core would"
+        yield f"{said} step one env in a subprocess.", {}
     if issubclass(kind, SAC) and timing.width > USUAL_WIDTH:
-        yield "Wider layers cost little beside it.", {"hidden_units": (timing.width,) * 2}
+        yield (
+            "Wider layers cost little compared with an env step.",
+            {"hidden_units": (timing.width,) * 2},
+        )
 
 
 def _shared(given: Situation) -> State:
@@ -269,15 +278,22 @@ def _rollouts(kind: type[Agent], given: Situation) -> State:
 def _horizon(kind: type[Agent], given: Situation) -> Rule:
     """Users score the whole return, but a further horizon is slower to learn."""
     found, length = given.found, given.found.length or 500
-    lasts = f"Episodes last up to {length:,} steps" if found.length else "Episodes have no limit"
+    lasts = (
+        f"Episodes last up to {length:,} steps" if found.length else "Episodes have no time limit"
+    )
     if found.is_bandit:
-        return "An action changes nothing but its own reward.", {"gamma": 0.0, "n_step": 1}
+        return "The env is a contextual bandit: an action affects only its own reward.", {
+            "gamma": 0.0,
+            "n_step": 1,
+        }
     if found.wait > LONG_WAIT:
         said = f"Most of the reward comes at an episode's end, after {found.wait:,} steps."
         far = {"gamma": 1 - 1 / (5 * found.wait), "gae_lambda": 0.98}
         return said, far | {"n_step": int(np.clip(found.wait // 30, 5, 20))}
     if found.shows_time:
-        return f"{lasts}, and show the time.", {"gamma": _discount(length, 0.99, 0.997)}
+        return f"{lasts}, and the observation shows the time.", {
+            "gamma": _discount(length, 0.99, 0.997)
+        }
     if found.can_end_early or found.reward_is_far:
         if not issubclass(kind.Config, OffPolicyConfig) and not kind.is_greedy:
             # Traces keep the variance down, so a rollout can afford the whole episode.
@@ -287,7 +303,7 @@ def _horizon(kind: type[Agent], given: Situation) -> Rule:
         return f"{lasts}.", {"gamma": 0.99} | caution
     # Where nothing is fatal, caution only slows it.
     settings = {"gamma": _discount(length / 5, 0.95, 0.99), "pessimism": 0.0}
-    return f"{lasts}, and none ended early.", settings
+    return f"{lasts}, and none terminated early.", settings
 
 
 def _discount(horizon: float, low: float, high: float) -> float:
@@ -299,21 +315,32 @@ def _from_survey(kind: type[Agent], given: Situation) -> Iterator[Rule]:
     if found.is_cut and (found.shows_time or (found.length or 0) <= FEW_STEPS):
         yield "The time limit is part of the task.", {"bootstrap_truncated": False}
     if given.has_goals:  # whose rewards hindsight finds, and which no memory can follow
-        yield "The observation holds a goal.", {"n_step": 1}
+        yield "The env is goal-conditioned.", {"n_step": 1}
     elif found.lacks_reward:
         # Over an episode, the bonus must outweigh any costs, which are scaled to a total of 5.
         weight = (50 if found.has_costs else 5) / min(found.length or 100, 100)
         curious: State = {"curiosity": RND(round(weight, 3), fade=0.7, until_rewarded=True)}
         if issubclass(kind, DQN) and found.has_costs:  # the way to a new place is easily lost
             curious |= {"n_step": 1, "exploration": HeldEpsilonGreedy(Linear(0.1, 0.01, 0.8))}
-        yield "Random play found next to no reward, so it seeks novelty until it does.", curious
+        yield (
+            "The reward is sparse: random play found almost none, so curiosity is used until a "
+            "reward is found.",
+            curious,
+        )
     elif found.reward_is_far:
-        yield "Dithering found next to no reward, so it explores in long runs of one action.", {}
+        yield (
+            "The reward is sparse: per-step noise found almost none, so exploration repeats its "
+            "actions.",
+            {},
+        )
     if found.memory and not given.has_goals:
-        said = "Earlier observations tell what the current one does not, so it has a memory."
+        said = "The env is partially observable, so the agent uses frame stacking."
         yield said, {"recurrent": FrameStack(*found.memory)}
     if found.typical_actions:
-        said = "Only a narrow part of the action bounds does no harm, so it starts there."
+        said = (
+            "The action bounds are far wider than the useful range, so the policy starts in that "
+            "range."
+        )
         yield said, {"typical_actions": found.typical_actions}
 
 

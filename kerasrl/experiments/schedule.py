@@ -52,7 +52,7 @@ class Schedule:
                 self._say(
                     f"{slot.directory} holds runs of {key[0]!r} that differ in {change}. They are "
                     "kept, and new ones are trained."
-                    + " An env must follow from its seed to be known again."
+                    + " An env must be deterministic given its seed for its runs to be reused."
                     * (change == "the env")
                 )
         return found
@@ -73,8 +73,8 @@ class Schedule:
                 if not self._holds(key, outcome):
                     self._say(
                         f"Another process did not have the same env or agent for {key[0]!r}, as "
-                        "when a script sets a module's values, or an env does not follow from its "
-                        "seed. So the remaining runs are trained in this process."
+                        "when a script sets a module's values, or an env is not deterministic "
+                        "given its seed. So the remaining runs are trained in this process."
                     )
                     break
                 if self._verify and outcome.error and outcome.error != DIED:

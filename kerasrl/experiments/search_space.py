@@ -61,7 +61,7 @@ def checked(space: Mapping[str, object], kind: type[Config]) -> dict[str, Range]
         for value in found[name]:
             kind().changed({name: value})  # refuses it now, and not after hours
     if not found:
-        raise ValueError("`space` is empty. Name a setting, or leave `space` out.")
+        raise ValueError("`space` is empty. Name a hyperparameter, or leave `space` out.")
     return found
 
 

@@ -54,10 +54,10 @@ class Tuning:
     def __repr__(self) -> str:
         value, low, high = self.gain
         lead = f"on {_FRESH_SEEDS} fresh seeds, the best of {len(self.trials)} trials scored"
-        lead += f" {value:+.4g} against the starting settings"
+        lead += f" {value:+.4g} against the starting hyperparameters"
         lead += f" (95% interval {low:+.4g} to {high:+.4g})"
         if not self.found_gain:
-            return f"No gain was found: {lead}. The agent has the starting settings."
+            return f"No gain was found: {lead}. The agent has the starting hyperparameters."
         settings = ", ".join(f"{name}={each!r}" for name, each in self.settings.items())
         return f"A gain was found: {lead}.\n{type(self.agent).__name__}: {settings}"
 
@@ -82,28 +82,29 @@ def tune(
     verbose: int = 1,
     **settings: Any,
 ) -> Tuning:
-    """Searches around `auto`'s hyperparameters with Optuna. No trial is cut short.
+    """Searches around `auto`'s hyperparameters with Optuna. No trial is pruned.
 
-    Besides the trials, it trains 17 times: to pick among the best three, to set the winner against
-    the starting settings, and for the `agent` of the result.
+    Besides the trials, it trains 17 times: to pick among the best three, to compare the winner with
+    the starting hyperparameters, and for the `agent` of the result.
 
     Args:
         env: Whatever `fit` takes.
-        steps: Of each training.
-        minutes: Likewise, in place of `steps` or as well.
-        trials: How many settings to try.
+        steps: Env steps for each run.
+        minutes: Training time for each run, in place of `steps` or as well.
+        trials: How many sets of hyperparameters to try.
         algorithm: The class, in place of `auto`'s choice.
-        space: What to vary, in place of the usual: by setting, a list of values or a (low, high).
-        directory: Keeps the runs, so that the same call does what remains after a kill.
-        seed: Of the search, and the first of the trainings'.
-        episodes: That score each training.
+        space: The search space, in place of the default: for each hyperparameter, a list of values
+            or a (low, high).
+        directory: Keeps the runs, so that the same call resumes after an interruption.
+        seed: The seed of the search, and the first seed of its runs.
+        episodes: Evaluation episodes for each run.
         processes: As in `compare`, like `verify`.
         verbose: 0 is silent, and 1 prints a line for each trial.
         **settings: For `auto`, such as a `baseline`. The search starts from them.
     """
     require("optuna", "tune")
     if not Length.checked(steps, minutes):
-        raise ValueError("Say how long each training is: `tune(env, steps)`, or `minutes=`.")
+        raise ValueError("Say how long each run trains: `tune(env, steps)`, or `minutes=`.")
     trials, seed = whole_number(trials, "trials"), whole_number(seed, "seed", low=0)
     make = functools.partial(auto, env, steps, minutes=minutes)
     first = make(seed=seed, algorithm=algorithm, **settings)

@@ -20,7 +20,10 @@ def signature(algorithm: str, config: Settings) -> str:
 def of_task(task: Task) -> str:
     if task.agents:
         return f"Agents: {', '.join(task.agents)}"
-    return f"Sees {task.observation_space!s:.200}\nActs in {task.action_space!s:.200}"
+    return (
+        f"Observation space: {task.observation_space!s:.200}\nAction space: "
+        f"{task.action_space!s:.200}"
+    )
 
 
 def of_networks(algorithm: str, tools: UpdateTools) -> str:
@@ -32,7 +35,7 @@ def of_networks(algorithm: str, tools: UpdateTools) -> str:
         weights = [weight for layer in role.layers for weight in layer.weights]
         kernels = ["x".join(map(str, w.shape)) for w in weights if w.name.startswith("kernel")]
         shown = kernels if len(kernels) <= 8 else [*kernels[:3], "...", *kernels[-3:]]
-        optimizer = f"{type(optimizers[name]).__name__}, rate {optimizers.rate(name):.3g}"
+        optimizer = f"{type(optimizers[name]).__name__}, learning rate {optimizers.rate(name):.3g}"
         rows.append((name, ", ".join(shown), count(weights), optimizer))
     if tools.targets:
         rows.append(("targets", "", count(w for t in tools.targets for w in t.weights), ""))

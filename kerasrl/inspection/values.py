@@ -39,7 +39,10 @@ class Inspection:
 
     def __post_init__(self) -> None:
         if self.policy.task.agents:
-            raise TypeError("A team cannot be inspected so. Its members' choices show in `act`.")
+            raise TypeError(
+                "Values and probabilities are not available for a multi-agent team. Use `act` to "
+                "see its members' actions."
+            )
         self._view, self._batched, _ = self.policy.question(self.observation, self.state, self.mask)
         self._actions, self._rows = self.policy.task.actions, len(next(iter(self._view.values())))
 
@@ -62,7 +65,10 @@ class Inspection:
 
     def action_probabilities(self) -> np.ndarray:
         if not self._actions.discrete_size:
-            raise TypeError("Continuous actions have densities. Use `agent.distribution(obs)`.")
+            raise TypeError(
+                "Continuous actions have densities, not probabilities. Use "
+                "`agent.distribution(obs)`."
+            )
         return self._shaped(self._distribution().probabilities())
 
     def distribution(self) -> Any:
@@ -72,7 +78,7 @@ class Inspection:
         return in_env_units(found, self._batched)
 
     def _distribution(self) -> ActionDistribution:
-        what = "distribution over actions. If it takes the best by value, see `q_values`"
+        what = "distribution over actions. If it acts greedily on Q-values, see `q_values`"
         return self._run(self.agent.distribution_of, self._view, what)
 
     def _q(self, view: Arrays, action: np.ndarray) -> np.ndarray:

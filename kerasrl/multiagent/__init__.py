@@ -1,4 +1,4 @@
-"""Teams of agents on PettingZoo envs. They train through the same `fit` as a single agent."""
+"""Multi-agent RL on PettingZoo envs. A team trains through the same `fit` as a single agent."""
 
 import importlib
 from typing import Any

@@ -53,11 +53,11 @@ class TeamConfig(CriticConfig):
 
     gamma: float = 0.95
     share_parameters: bool = setting(
-        False, "Like agents of a group use one actor and one critic.", shapes=True
+        False, "Parameter sharing: the agents of a group use one actor and one critic.", shapes=True
     )
     use_state: bool | None = setting(
         False,
-        "Central critics see `env.state()`, not every observation. None: if there is one.",
+        "Centralised critics see `env.state()`, not every observation. None: if there is one.",
         shapes=True,
     )
     groups: dict[str, Any] | None = setting(
@@ -161,7 +161,7 @@ class TeamConfig(CriticConfig):
         for key in self.whole_team:
             if key in changed and (key == "groups" or changed[key] != getattr(self, key)):
                 raise ValueError(
-                    f"`{key}` holds for the whole team. Set it there, not on {name!r}."
+                    f"`{key}` applies to the whole team. Set it there, not on {name!r}."
                 )
 
     def write(self, name: str) -> Any:

@@ -82,9 +82,10 @@ class FixedPolicy:
             )
         if path.is_dir() and not self.is_users_choice:
             raise RuntimeError(
-                f"A saved file says that the export at {self.path} plays {agent}. An export is a "
-                "program, which is never run on a file's word. If you trust it, name it yourself: "
-                f"in `groups`, or with `team.set_policy({agent!r}, {self.path!r})`."
+                f"A saved file says that the export at {self.path} plays {agent}. An export is "
+                "executable code, so it is not run just because a file names it. If you trust it, "
+                f"name it yourself: in `groups`, or with `team.set_policy({agent!r}, "
+                f"{self.path!r})`."
             )
         saved = loaded(path)
         if any(each.actor.reads_observations for each in getattr(saved, "learners", ())):

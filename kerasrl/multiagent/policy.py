@@ -159,8 +159,9 @@ def _ask(
         return policy(name, observation, mask, {})
     if name not in states:
         raise ValueError(
-            f"The fixed member {name} has a memory. Use `team.player()`, or `actions, state = "
-            "team.act(observations, state)` from `team.initial_state()` in each episode."
+            f"The fixed member {name} has a recurrent state or frame stack. Use `team.player()`, "
+            "or `actions, state = team.act(observations, state)` from `team.initial_state()` in "
+            "each episode."
         )
     action = policy(name, observation, mask, memory := {name: states[name][row]})
     states[name][row] = memory[name]

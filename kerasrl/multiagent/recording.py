@@ -17,7 +17,9 @@ def unused_path(path: files.PathLike) -> Path:
     if path.suffix != ".npz":
         raise ValueError(f"A team's episodes go in a file whose name ends in .npz, not {path}.")
     if path.exists():
-        raise FileExistsError(f"{path} exists, and a recording replaces none. Choose another path.")
+        raise FileExistsError(
+            f"{path} exists, and `record` never overwrites a file. Choose another path."
+        )
     return path
 
 

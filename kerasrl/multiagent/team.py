@@ -129,7 +129,7 @@ class Team(Agent):
         return recording.write(target, played, self.task)
 
     def initial_state(self, batch_size: int | None = None) -> np.ndarray | None:
-        """As `Agent.initial_state`, with the memories of any fixed members after the team's own."""
+        """As `Agent.initial_state`, with the states of any fixed members after the team's own."""
         self.require_built()
         assert isinstance(self.policy, TeamPolicy)
         size = self.state_size + sum(self.policy.fixed_state_sizes().values())
@@ -261,7 +261,7 @@ class Team(Agent):
                 if name not in shared and (not isinstance(given, dict) or name in given):
                     yield f"groups[{key!r}].{name}", why
         if self.config.use_state and not self._is_central():
-            yield "use_state", "no critic is central"
+            yield "use_state", "no critic is centralised"
 
     def _is_central(self) -> bool:
         critics = (learner.critic for learner in self.learners if learner.critic is not None)

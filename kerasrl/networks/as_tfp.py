@@ -16,8 +16,9 @@ def in_env_units(policy: ActionDistribution, batched: bool) -> Any:
     """Its events are nested and shaped as the action space is."""
     if policy.shifts is not None:
         raise ValueError(
-            "With `values_by_option`, the values depend on the choice, which this distribution "
-            "cannot show. Use `act(observation, explore=True)` to sample, or turn the setting off."
+            "With `values_by_option`, the continuous actions depend on the discrete one, which "
+            "this distribution cannot show. Use `act(observation, explore=True)` to sample, or "
+            "turn the setting off."
         )
     tfp, actions, rows = import_tfp(), policy.actions, slice(None) if batched else 0
     tfd, tfb, lead = tfp.distributions, tfp.bijectors, [-1] * batched

@@ -115,7 +115,7 @@ class Builder:
         extra_inputs: int = 0,
         **options: Any,
     ) -> Network:
-        """A value network, which may also take the action, or just its continuous values.
+        """A value network, which may also take the action, or just its continuous part.
 
         `options` are `noisy`, `copies` and `output_gain`.
         """

@@ -15,11 +15,12 @@ _EDGE = 1 - 1e-5
 
 
 class ActionDistribution:
-    """Independent normals for the continuous actions, and a categorical for each choice.
+    """Independent normals for continuous actions, and a categorical for each discrete one.
 
     `outputs` [..., A] holds the means, then the logits. With `squash`, continuous samples pass
-    through tanh, and with `clip` they are cut at ±1. `log_std` may be None where only the mode
-    or the choices are used. With `shifts` [B, D, C], each chosen option moves the means by its row.
+    through tanh, and with `clip` they are cut at ±1. `log_std` may be None where only the mode or
+    the discrete actions are used. With `shifts` [B, D, C], each chosen option moves the means by
+    its row.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class ActionDistribution:
         return self.sample(seed) if explore else self.mode()
 
     def sample(self, seed: tf.Tensor | None, temperature: float | None = None) -> tf.Tensor:
-        """With a `temperature`, choices carry a straight-through Gumbel-softmax gradient.
+        """With a `temperature`, discrete actions carry a straight-through Gumbel-softmax gradient.
 
         With no `seed`, as in an export, each call draws anew.
         """
@@ -67,9 +68,9 @@ class ActionDistribution:
     def sample_with_log_prob(self, seed: tf.Tensor, temperature: float = 1.0) -> tuple[Any, Any]:
         """A differentiable sample, and its log-probability.
 
-        The density is taken before the squashing, so it stays finite at the bounds. For choices,
-        the gradient passes through the sample alone. A critic's does too, so the bias of the
-        straight-through estimate scales both alike, and leaves their balance where it belongs.
+        The density is taken before the squashing, so it stays finite at the bounds. For discrete
+        actions, the gradient passes through the sample alone. A critic's does too, so the bias of
+        the straight-through estimate scales both alike, and leaves their balance where it belongs.
         """
         values, choices = self._draw(seed, temperature)
         codes = [] if choices is None else self.actions.by_choice(choices)
@@ -137,7 +138,7 @@ class ActionDistribution:
         return _total(terms)
 
     def probabilities(self) -> tf.Tensor:
-        """Of every option of every choice, [..., D]."""
+        """The probability of every option of every discrete action, [..., D]."""
         return self.actions.from_choices(list(map(tf.nn.softmax, self._blocks)))
 
     def _log_probs(self) -> list[tf.Tensor]:

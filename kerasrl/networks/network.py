@@ -58,7 +58,7 @@ class Actor(Network):
 
     `spread` is None for deterministic continuous actions, "learned" for one log σ per dimension
     that starts at `log_std`, or "predicted" for a log σ from the head, within `log_std_range`.
-    `by_option` gives each option of a choice its own continuous values.
+    `by_option` gives each option of a discrete action its own continuous actions.
     """
 
     def __init__(

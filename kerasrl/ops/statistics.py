@@ -20,7 +20,7 @@ def _moments(values: tf.Tensor, weight: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor
 
 
 def standardize(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
-    """Zero mean and unit deviation over the weighted rows."""
+    """Zero mean and unit standard deviation over the weighted rows."""
     centre, variance = _moments(values, weight)
     return (values - centre) / (tf.sqrt(variance) + 1e-8)
 
@@ -46,5 +46,5 @@ def policy_change(
 
 
 def q_figures(q: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The logs of a batch's Q-values: their mean, and the least and the greatest."""
+    """Metrics of a batch's Q-values: their mean, minimum and maximum."""
     return {"q_mean": q, "q_min": tf.reduce_min(q), "q_max": tf.reduce_max(q)}

@@ -34,12 +34,19 @@ _FULL = 0.625  # the share of the time until it has faded for which the bonus is
 
 
 class Curiosity(Option):
-    weight: float = setting(0.1, "The bonus of a row whose error is the running mean.", low=0)
-    learning_rate: float = setting(1e-3, "The rate of the curiosity model.", low=0)
-    hidden_units: tuple[int, ...] = setting((64,), "Its dense layers.", low=1, shapes=True)
+    weight: float = setting(
+        0.1, "The bonus of a transition whose error equals the running mean.", low=0
+    )
+    learning_rate: float = setting(1e-3, "The learning rate of the curiosity model.", low=0)
+    hidden_units: tuple[int, ...] = setting(
+        (64,), "The sizes of its hidden layers.", low=1, shapes=True
+    )
     features: int = setting(32, "The size of its embedding.", low=1, shapes=True)
     fade: float | None = setting(
-        0.8, "The progress by which the bonus has fallen to 0. None: it stays.", above=0, high=1
+        0.8,
+        "The fraction of the run by which the bonus has decayed to 0. None: it never decays.",
+        above=0,
+        high=1,
     )
     until_rewarded: bool = setting(
         False, "The bonus has mean 0, and halves with each positive reward found.", shapes=True

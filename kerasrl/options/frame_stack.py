@@ -31,17 +31,24 @@ _REAL, _ACTION = "real", "action"  # parts of a frame, beside the observation's 
 
 
 class FrameStack(Option):
-    """Earlier continuous values are seen as the changes from frame to frame, and earlier discrete
+    """Frame stacking. Earlier continuous values are seen as differences between frames,
+    and earlier discrete
     values and actions as they were."""
 
     frames: int = setting(
-        4, "The observations that are seen, with the current one.", low=1, high=1000, shapes=True
+        4,
+        "The number of stacked observations, including the current one.",
+        low=1,
+        high=1000,
+        shapes=True,
     )
     first: bool = setting(False, "Also see the episode's first observation.", shapes=True)
 
     def check(self) -> None:
         if self.frames == 1 and not self.first:
-            raise ValueError("One frame is no memory. Raise `frames`, or set `first=True`.")
+            raise ValueError(
+                "A stack of one frame holds no history. Raise `frames`, or set `first=True`."
+            )
 
     @staticmethod
     def takes(observation_space: Space) -> bool:
@@ -145,7 +152,7 @@ class _Frames(Extension):
         }
         encoder, features = make.encoder()
         if encoder.weights and not getattr(make.config, "share_encoder", True):
-            raise ValueError("Actor and critic share one memory. Set `share_encoder=True`.")
+            raise ValueError("Actor and critic share one frame stack. Set `share_encoder=True`.")
         make.share(StackEncoder(encoder), features + layout.features)
 
     def chooser(self, plain: SingleChooser) -> SingleChooser:

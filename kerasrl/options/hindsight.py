@@ -21,28 +21,35 @@ from kerasrl.updates.extension import Extension, Host
 
 
 class Hindsight(Option):
-    """Replays steps as if a goal that was reached had been the aim.
+    """Hindsight experience replay (HER): relabels transitions with goals that were achieved.
 
     Subclass it to change `reward`, `terminated` or `relabel_observation`. They take batches.
     """
 
     strategy: Literal["future", "final", "episode", "next"] = setting(
-        "future", "Which step's achieved goal: a later one, the last, any, or this step's own."
+        "future",
+        "Which step's achieved goal to relabel with: a later one, the last, any, or this step's "
+        "own.",
     )
-    goals_per_step: float = setting(4.0, "Relabelled rows for each real one in a batch.", low=0)
+    goals_per_step: float = setting(4.0, "Relabelled transitions per real one in a batch.", low=0)
     keep_other_reward: bool = setting(False, "Keep what the env adds to `compute_reward`.")
-    normalize_goals: bool = setting(True, "Achieved and desired goals share their statistics.")
+    normalize_goals: bool = setting(
+        True, "Achieved and desired goals share their normalisation statistics."
+    )
     action_penalty: float = setting(0.0, "Adds this × mean(action²) to the actor's loss.", low=0)
     target_range: tuple[float, float] | None = setting(None, "Clips the critics' targets.")
     teacher_weight: float = setting(
-        0.0, "The pull toward a teacher, such as 0.01.", low=0, shapes=True
+        0.0,
+        "The weight of the loss for imitating a teacher actor, such as 0.01.",
+        low=0,
+        shapes=True,
     )
 
     def reward(self, env: GoalEnv, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
         return env("compute_reward", achieved, goal)
 
     def terminated(self, env: GoalEnv, achieved: np.ndarray, goal: np.ndarray) -> np.ndarray:
-        """Unless this is overridden, the stored steps may show further ends at the goal."""
+        """Unless this is overridden, the stored steps may show that reaching a goal terminates."""
         found = (
             env("compute_terminated", achieved, goal) if env.has("compute_terminated") else False
         )

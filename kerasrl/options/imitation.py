@@ -23,8 +23,10 @@ _LAST_SHARE = 1e-3  # of the weight, from which it drops to 0
 
 
 class Imitation(Option):
-    weight: float = setting(10.0, "Of the imitation loss, at first.", above=0)
-    fade: float = setting(0.4, "The progress by which that has fallen to 0.", above=0, high=1)
+    weight: float = setting(10.0, "The initial weight of the imitation loss.", above=0)
+    fade: float = setting(
+        0.4, "The fraction of the run by which it has decayed to 0.", above=0, high=1
+    )
 
     def extension(self, host: Host) -> Extension:
         return Pupil(host, self)

@@ -14,19 +14,19 @@ _LAST_REACH = 0.2  # about the size of a weight
 
 
 class Inheritance(Option):
-    """The policy is held while the critic learns its value, and then let go by degrees.
+    """After `warm_start`, the actor is frozen while the critic learns, then gradually released.
 
-    After each update, its weights go back to within a reach of those inherited. The observation
-    statistics stay as they were, since they are part of the policy.
+    After each update, its weights are pulled back to within a growing distance of the inherited
+    ones. The observation statistics stay as they were, since they are part of the policy.
     """
 
     hold: int | None = setting(
         None,
-        "Updates in which the policy does not move. None: 2,000, or 16,000 steps' worth.",
+        "Updates for which the actor is frozen. None: 2,000, or 16,000 steps' worth.",
         low=0,
     )
     release: int | None = setting(
-        None, "Updates after those, over which it is freed. None: ten times that.", low=1
+        None, "Further updates over which it is gradually released. None: ten times `hold`.", low=1
     )
 
     def extension(self, host: Host) -> Extension:

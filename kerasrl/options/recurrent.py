@@ -29,26 +29,29 @@ from kerasrl.updates.extension import Extension, Host
 
 
 class Recurrent(Option):
-    """Actor and critic share one memory. Each window starts from the state stored while acting."""
+    """A recurrent cell for actor and critic. Windows start from the state stored while acting."""
 
     cell: Literal["mingru", "gru", "lstm"] = setting(
-        "mingru", "The kind of memory. The first is the cheapest, and sees actions.", shapes=True
+        "mingru",
+        "The kind of recurrent cell. The minGRU is the cheapest, and also sees the previous "
+        "action.",
+        shapes=True,
     )
-    units: int = setting(64, "Its size.", low=1, shapes=True)
+    units: int = setting(64, "The number of units in the cell.", low=1, shapes=True)
     length: int = setting(
         8, "The steps of a window that are learned from.", low=1, high=LONGEST_SPAN
     )
     burn_in: int = setting(
-        8, "Steps before those, which only bring the state up to date.", low=0, high=LONGEST_SPAN
+        8, "Burn-in steps before those, which only update the state.", low=0, high=LONGEST_SPAN
     )
 
     def refusal(self, config: Settings) -> str | None:
         if getattr(config, "hindsight", False):
             return "the stored states remember the real goal, which `hindsight` would replace"
         if not getattr(config, "share_encoder", True):
-            return "actor and critic share one memory, so `share_encoder` must be True"
+            return "actor and critic share one recurrent state, so `share_encoder` must be True"
         if getattr(config, "rollout_steps", None) == 1:
-            return "one step at a time carries no gradient back in time. Use A2C or PPO"
+            return "one-step updates carry no gradient back in time. Use A2C or PPO"
         return windows.refusal(getattr(config, "n_step", 1))
 
     def extension(self, host: Host) -> Extension:

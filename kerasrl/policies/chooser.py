@@ -55,7 +55,7 @@ class SingleChooser:
             if len(action.shape) != 2 or action.shape[-1] != actions.size:
                 raise ValueError(
                     f"`choose_action` must return flat actions [batch, {actions.size}], with "
-                    f"choices one-hot, but returned shape {action.shape}."
+                    f"discrete actions one-hot, but returned shape {action.shape}."
                 )
             return action
 

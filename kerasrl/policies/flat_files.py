@@ -96,8 +96,8 @@ def opening(path: Path) -> Iterator[None]:
         yield
     except Exception as error:  # as in `_run`
         raise ValueError(
-            f"{path} is damaged, or is no export of an agent ({str(error).strip():.300}). Copy or "
-            "export it again."
+            f"{path} is damaged, or is not an export of an agent ({str(error).strip():.300}). Copy "
+            "or export it again."
         ) from error
 
 

@@ -107,7 +107,7 @@ def loaded(source: object) -> Playable:
         return RANDOM if source == RANDOM else _from_file(Path(source).expanduser())
     if isinstance(source, type) or not (callable(source) or isinstance(source, Export | FlatFile)):
         raise TypeError(
-            "A policy is an agent, a saved or exported one, a function of the observation, or "
+            "A policy must be an agent, a saved or exported one, a function of the observation, or "
             f'"{RANDOM}", but got {source!r:.100}.'
         )
     return source

@@ -164,8 +164,8 @@ class ActionChecks:
             return [self._fitted(tree.pick(action, at), leaf) for at, leaf in task.actions.leaves]
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise ValueError(
-                f"The policy returned {action!r:.100}, which is no action of {task.action_space} "
-                f"({error})."
+                f"The policy returned {action!r:.100}, which is not an action of "
+                f"{task.action_space} ({error})."
             ) from None
 
     def _fitted(self, given: Nest, space: Space) -> np.ndarray:
@@ -173,7 +173,7 @@ class ActionChecks:
         if not np.isfinite(value).all():
             raise ValueError("it is not finite")
         if np.dtype(space.dtype).kind != "f" and (value % 1).any():
-            raise ValueError("it is not whole")
+            raise ValueError("it is not a whole number")
         if not isinstance(space, spaces.Box):
             sizes, starts = tree.choices(space)
             if ((value.ravel() < starts) | (value.ravel() >= starts + sizes)).any():

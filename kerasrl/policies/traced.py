@@ -124,7 +124,9 @@ class TracedPolicy:
 
     def question(self, observation: Nest, state: Nest, mask: Nest) -> Question:
         if state is not None and not self.state_size:
-            raise ValueError("This agent has no memory, so `act` takes no `state`.")
+            raise ValueError(
+                "This agent has no recurrent state or frame stack, so `act` takes no `state`."
+            )
         view, batched, answer = self._read(observation, mask)
         if self.state_size:
             view["state"] = self._checked_state(state, (_rows(view),) if batched else ())
@@ -150,18 +152,20 @@ class TracedPolicy:
             self._require_stateless()
         if np.asarray(state).shape != shape:
             raise ValueError(
-                f"This agent has a memory, and these observations need a state of shape {shape}, "
-                f"not {np.asarray(state).shape}. Start from `agent.initial_state()`, with the "
-                "size of any batch. A `player()` takes one observation at a time."
+                "This agent has a recurrent state or frame stack, and these observations need a "
+                f"state of shape {shape}, not {np.asarray(state).shape}. Start from "
+                "`agent.initial_state()`, with the size of any batch. A `player()` takes one "
+                "observation at a time."
             )
         return np.asarray(state, np.float32).reshape(-1, self.state_size)
 
     def _require_stateless(self) -> None:
         if self.state_size:
             raise ValueError(
-                "This agent has a memory. Make `player = agent.player()`, call `player.reset()` as "
-                "each episode begins, and act with `player(observation)`. Or pass the state "
-                "yourself, from `agent.initial_state()`: `action, state = agent.act(obs, state)`."
+                "This agent has a recurrent state or frame stack. Make `player = agent.player()`, "
+                "call `player.reset()` as each episode begins, and act with `player(observation)`. "
+                "Or pass the state yourself, from `agent.initial_state()`: `action, state = "
+                "agent.act(obs, state)`."
             )
 
     def _run(self, view: Arrays, mode: Mode) -> Arrays:

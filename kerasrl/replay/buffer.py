@@ -21,7 +21,7 @@ _BOOKKEEPING = ("reward", "terminated", "truncated", "episode", "running_return"
 
 
 class Replay(Storage):
-    """Uniform or prioritized batches of one-step or n-step transitions.
+    """A replay buffer, with uniform or prioritized batches of one-step or n-step transitions.
 
     A batch is a dict of arrays: the observation and the next one (an entry per leaf), `action`,
     `reward`, `discount`, `weight`, and each row's `slot`. `discount` is γⁿ, or zero after a true
@@ -89,7 +89,7 @@ class Replay(Storage):
         self, shape: tuple[int, ...], rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         if not len(self):
-            raise ValueError("The replay is empty. Call `fit(env, steps)` first.")
+            raise ValueError("The replay buffer is empty. Call `fit(env, steps)` first.")
         if self.priorities is None:
             return (rng.random(shape) * len(self)).astype(np.int64), np.ones(shape, np.float32)
         self._rank_new_rows(self.priorities)
@@ -172,7 +172,7 @@ class Replay(Storage):
         """An endless dataset of batches. Fitting its agent on it also updates priorities."""
         batch_size = whole_number(batch_size, "batch_size")
         if not len(self):
-            raise ValueError("The replay is empty. Call `fit(env, steps)` first.")
+            raise ValueError("The replay buffer is empty. Call `fit(env, steps)` first.")
 
         example = self.example(batch_size)
         numbers = np.zeros(len(example["weight"]), np.int64)

@@ -70,8 +70,8 @@ class DeviceStore:
         """Tells the store of rows that are about to be written, or if negative were not."""
         if self._store.added > self._added:
             raise RuntimeError(
-                "Rows were added to the replay during a fit on a tensor env, which keeps it on "
-                "the device. Add them before `fit`."
+                "Transitions were added to the replay buffer during a fit on a tensor env, which "
+                "keeps it on the device. Add them before `fit`."
             )
         self._handed_back = min(self._handed_back, self._store.added)  # it may have been cleared
         self._store.count_only(rows)

@@ -13,11 +13,13 @@ _WIDEST_TOP = 2048
 
 
 class Prioritized(Settings):
-    """Rows are drawn in proportion to (|TD error| + epsilon) ** alpha."""
+    """Prioritized replay: samples in proportion to (|TD error| + epsilon) ** alpha."""
 
     alpha: float = setting(0.6, "0 is uniform; 1 is proportional to the error.", low=0)
-    beta: float | Schedule = setting(Linear(0.4, 1.0), "The importance exponent.", low=0, high=1)
-    epsilon: float = setting(1e-6, "Keeps a row with no error in play.", above=0)
+    beta: float | Schedule = setting(
+        Linear(0.4, 1.0), "The importance sampling exponent.", low=0, high=1
+    )
+    epsilon: float = setting(1e-6, "Lets transitions with no error be sampled.", above=0)
 
 
 class SumTree:

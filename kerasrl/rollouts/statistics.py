@@ -118,14 +118,14 @@ class EpisodeStatistics:
             figures["success_rate"] = one_number(info.get("is_success", False), "`is_success`")
         reported = info.get(signals.FIGURES)
         for key, value in reported.items() if isinstance(reported, Mapping) else ():
-            figures[self._names.of(key)] = one_number(value, f"The logged figure {key!r}")
+            figures[self._names.of(key)] = one_number(value, f"The logged metric {key!r}")
         for key in self._info_keys:
             if key in info:
                 number = one_number(info[key], f"For `info_keys`, info[{key!r}]")
                 name = self._names.of(key)
                 if figures.get(name, number) != number:  # a wrapper reports one of this name
                     taken, name = name, self._names.of(f"info_{name}")
-                    warn_of_renaming(f"The env's figure {key!r}", taken, name)
+                    warn_of_renaming(f"The env's metric {key!r}", taken, name)
                 figures[name] = number
         return figures
 

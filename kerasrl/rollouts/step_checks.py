@@ -42,7 +42,7 @@ class StepChecks:
         stuck = self._task.stuck(view)
         if stuck is not None and stuck.any():
             raise ValueError(
-                f"The action mask of env copy {stuck.argmax()} is missing or allows no action, "
+                f"The action mask of parallel env {stuck.argmax()} is missing or allows no action, "
                 f"near step {self._steps_before() + 1:,}. End the episode there, or allow one."
             )
 
@@ -78,7 +78,7 @@ class StepChecks:
         if bad.any():
             copy = int(bad.argmax())
             raise ValueError(
-                f"Env copy {copy} returned NaN or infinity in `{name}` at step "
+                f"Parallel env {copy} returned NaN or infinity in `{name}` at step "
                 f"{self._steps_before() + copy + 1:,} ({values[copy]!s:.100}). That step was not "
                 "stored. Correct the env, or clip the value in a wrapper."
             )

@@ -33,11 +33,15 @@ class Record:
     def __str__(self) -> str:
         which = "are the latest" if self.is_latest else f"are those of step {self.step:,}"
         if math.isnan(self.score):
-            return f"The weights {which}. No episodes could compare them with others."
+            return (
+                f"The weights {which}. There were no episodes to compare them with other snapshots."
+            )
         score = f"{self.score:.4g}" + f" ± {self.error:.2g}" * math.isfinite(self.error)
         if not (self.is_latest or math.isnan(self.latest_score)):
             score += f", and the latest {self.latest_score:.4g}"
-        where = f"In a play-off of {self.steps_spent:,} steps" if self.episodes else "In training"
+        where = (
+            f"In an evaluation of {self.steps_spent:,} steps" if self.episodes else "In training"
+        )
         cost = f" Their mean cost was {self.cost[0]:.4g}." if self.cost else ""
         return f"The weights {which}. {where} they scored {score}.{cost}"
 

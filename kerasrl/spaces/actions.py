@@ -22,8 +22,8 @@ class Actions:
         self.leaves = tree.leaves(space)
         if tree.texts(space):
             raise ValueError(
-                f"No agent writes text, and the action space {space} has some. Wrap the env to "
-                "choose among texts with a Discrete."
+                f"Text actions are not supported, and the action space {space} has some. Wrap the "
+                "env to choose among texts with a Discrete."
             )
         boxes = [leaf for _, leaf in self.leaves if isinstance(leaf, spaces.Box)]
         low = np.concatenate([np.zeros(0), *(box.low.ravel() for box in boxes)])
@@ -83,7 +83,7 @@ class Actions:
         return concat([reshape_last(b, 2, [b.shape[-2] * b.shape[-1]]) for b in blocks])
 
     def best_choices(self, scores: Any, mask: Any = None) -> Any:
-        """One-hot codes [..., D] of the legal option with the highest score in each choice."""
+        """One-hot codes [..., D] of the highest-scoring legal option of each discrete action."""
         if len(self.choice_sizes) == 1:
             return tf.one_hot(tf.argmax(masked(scores, mask), -1), self.discrete_size)
         blocks = self.by_choice(masked(scores, mask))

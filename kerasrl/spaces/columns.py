@@ -87,7 +87,7 @@ def observation_leaves(space: Space, prefix: str = "observation") -> list[Leaf]:
                 found[place] = dataclasses.replace(leaf, column=column, rows_marked_by=mask)
     if not any(leaf.column.size for leaf in found):
         raise ValueError(
-            f"The observation space {space} is empty of numbers. Give it at least one."
+            f"The observation space {space} is empty: it holds no numbers. Give it at least one."
         )
     return found
 
@@ -164,8 +164,8 @@ def require_unchanged(leaf: Leaf, given: object, cast: np.ndarray) -> None:
     if changed.any():
         raise ValueError(
             f"`{leaf.name}` holds {np.asarray(given)[changed][0]}, which its space {leaf.space} "
-            f"cannot: it would be read as {cast[changed][0]}. Pass raw observations, or give the "
-            "space a float or wider dtype."
+            f"cannot hold: it would be read as {cast[changed][0]}. Pass raw observations, or give "
+            "the space a float or wider dtype."
         )
 
 

@@ -44,8 +44,8 @@ def named(name: str | bool, space: Space, actions: Actions) -> Items:
         )
     if (found := _matched(chosen[0], parts[chosen[0]], actions)) is None:
         raise ValueError(
-            f"`items={name!r}` needs a choice with an option for each row of {parts[chosen[0]]}, "
-            f"but the actions are {actions.space}."
+            f"`items={name!r}` needs a discrete action with an option for each row of "
+            f"{parts[chosen[0]]}, but the actions are {actions.space}."
         )
     return found
 

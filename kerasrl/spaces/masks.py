@@ -96,5 +96,5 @@ def _has_row_per_choice(actions: Actions, shape: Sequence[int]) -> bool:
 def _misfit(actions: Actions, found: str) -> str:
     return (
         f"An action mask for {actions.space} needs {actions.discrete_size} flags, one for each "
-        f"option of each choice (two for a binary one), but got {found}."
+        f"option of each discrete action (two for a binary one), but got {found}."
     )

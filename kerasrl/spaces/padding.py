@@ -176,7 +176,7 @@ def _pad(space: Padded, value: Any, path: tree.Path) -> dict[str, Nest]:
     except (KeyError, IndexError, TypeError, ValueError) as error:
         kind = "Graph" if space.form == "graph" else "Sequence"
         raise ValueError(
-            f"`{name}` is no single value of its {kind} space ({error}): {value!r:.200}"
+            f"`{name}` is not a single value of its {kind} space ({error}): {value!r:.200}"
         ) from error
 
 

@@ -78,13 +78,13 @@ def leaves(space: Space, path: Path = ()) -> list[tuple[Path, Any]]:
         )
     if not isinstance(space, spaces.Space):
         raise ValueError(
-            f"{space!r:.200}{where} is no Gymnasium space. Give an object such as "
+            f"{space!r:.200}{where} is not a Gymnasium space. Give an object such as "
             "`spaces.Discrete(3)`, `spaces.Box(-1, 1, (2,))` or `spaces.Dict({...})`."
         )
     raise ValueError(
         f"No agent takes the space {space!r}{where}. They take Gymnasium's Box, Discrete, "
         "MultiDiscrete and MultiBinary, alone or in Dict and Tuple. A single agent also observes "
-        "an env's Sequence and Graph. Wrap the env to convert it, or convert the logs."
+        "an env's Sequence and Graph. Wrap the env to convert it, or convert the offline data."
     )
 
 

@@ -32,7 +32,8 @@ def opened_apart(
             stack.close()
             copies = stack.enter_context(trainee.open(env, num_envs, seed))  # if the env is sound
             warnings.warn(
-                f"The env's copies stay in this process, not in subprocesses: {error}", stacklevel=6
+                f"The parallel envs stay in this process, not in subprocesses: {error}",
+                stacklevel=6,
             )
         yield copies
 
@@ -41,18 +42,18 @@ def _checked(
     trainee: Trainee, env: opening.Source, count: int, stack: contextlib.ExitStack
 ) -> Copies:
     if opening.is_instance(env) or not (isinstance(env, str) or callable(env)):
-        raise TypeError("copies are made only from an id or a function.")
+        raise TypeError("parallel envs are made only from an id or a function.")
     with trainee.open(env) as here:
         if not isinstance(here, PlainCopies):
-            raise TypeError("that is only for a single agent's `gymnasium.Env`.")
+            raise TypeError("`subprocesses` is only for a single agent's `gymnasium.Env`.")
         expected = _first_steps(here)
     vector = stack.enter_context(contextlib.closing(as_set_here(env, count)))
     copies = stack.enter_context(trainee.open(vector))
     found = _first_steps(copies)
     if not all(np.array_equal(found[name], rows) for name, rows in expected.items()):
         raise ValueError(
-            "from the same seed and actions, it answered otherwise there. Either it does not "
-            "follow from its seed, or the script has changed an installed module."
+            "with the same seed and actions, the env gave different results there. Either it is "
+            "not deterministic given its seed, or the script has changed an installed module."
         )
     return copies
 

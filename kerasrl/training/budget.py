@@ -46,8 +46,8 @@ class Length:
             )
         if steps >= (self.steps or math.inf) or milliseconds >= self.milliseconds:
             raise ValueError(
-                f"This agent has used all of its budget of {self}. To train on, say for how much "
-                "more: `fit(env, steps)` or `fit(env, minutes=...)`."
+                f"This agent has used all of its budget of {self}. To continue training, say for "
+                "how long: `fit(env, steps)` or `fit(env, minutes=...)`."
             )
 
 

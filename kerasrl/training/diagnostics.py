@@ -156,7 +156,10 @@ class Diagnostics:
     def trend(self) -> str:
         """In a sentence, or "" if it has not trained on an env."""
         if self._is_contest():
-            return "Returns against itself or other learners do not show whether it was improving."
+            return (
+                "Returns in self-play or against other learners do not show whether the agent was "
+                "improving."
+            )
         curve = self._seen.curve
         if not curve.sums.any() and (record := self._kept.record):  # the agent is from a file
             curve = Curve.of_rows(record.curve)
@@ -203,7 +206,7 @@ class Diagnostics:
         if not is_over(limit, cost, error):
             return None
         finding = f"The mean cost of an episode is {cost:.4g}, {OVER_THE_LIMIT} {limit:g}."
-        return Cause("cost", f"{finding} It may be that no policy can keep to that.", "steps")
+        return Cause("cost", f"{finding} It may be that no policy can meet that limit.", "steps")
 
     def _values_too_large(self, logs: Mapping[str, float]) -> Cause | None:
         seen, gamma = self._seen, self._gamma
@@ -222,7 +225,7 @@ class Diagnostics:
             return None
         return Cause(
             "values",
-            f"The learned values average {value:.3g} in size, but the rewards seen allow at most "
+            f"The Q-values average {value:.3g} in size, but the rewards seen allow at most "
             f"{most:.3g}: the critic is diverging.",
             "body rate tau",
         )

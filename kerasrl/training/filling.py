@@ -17,7 +17,10 @@ from kerasrl.spaces.task import Task
 from kerasrl.training.learner import Learner
 from kerasrl.updates.rewards import RUNNING_RETURN, RunningReturn
 
-_EMPTY = "The logs hold no step whose outcome is known. Add some."
+_EMPTY = (
+    "The offline data has no step whose next observation is known. Add more steps, or "
+    "`next_observations`."
+)
 
 
 def is_logs(data: object) -> bool:
@@ -27,7 +30,7 @@ def is_logs(data: object) -> bool:
 def refuse_hindsight(config: Config) -> None:
     if "hindsight" in config.options():
         raise ValueError(
-            "`hindsight` asks the env for new rewards, and logs have no env. Call "
+            "`hindsight` asks the env for new rewards, and offline data has no env. Call "
             "`fill_replay(logs)` and then `fit(env, steps)`, or leave `hindsight` out."
         )
 
@@ -52,8 +55,8 @@ def checked(logs: object, task: Task, capacity: int) -> list[Arrays]:
         raise ValueError(_EMPTY)
     if count > capacity:
         raise ValueError(
-            f"The logs hold {count:,} steps, and the replay only {capacity:,}. Make the agent "
-            f"with `buffer_size={count}` or more."
+            f"The offline data has {count:,} steps, but the replay buffer holds only {capacity:,}. "
+            f"Make the agent with `buffer_size={count}` or more."
         )
     return parts
 
@@ -73,8 +76,8 @@ def as_replay(logs: object, learner: Learner, envs: Sequence[Any]) -> Replay:
     """A store of their own, for mixing into batches."""
     if learner.plan.on_policy or learner.task.agents or learner.model.state_size:
         raise TypeError(
-            "`logs` are for an off-policy single agent without a memory, such as SAC or DQN. For "
-            "another, let BC learn from them, and use `warm_start`."
+            "`logs=` needs an off-policy single agent without a recurrent state or frame stack, "
+            "such as SAC or DQN. For another agent, train BC on the data, and use `warm_start`."
         )
     parts = checked(logs, learner.task, capacity=2**62)
     plan, count = learner.plan, sum(len(rows["reward"]) for rows in parts)
@@ -93,7 +96,9 @@ def as_replay(logs: object, learner: Learner, envs: Sequence[Any]) -> Replay:
 def _store(replay: Replay, parts: list[Arrays], learner: Learner, is_new: bool) -> None:
     """The statistics take in only logs that are new to them."""
     if "cost_limit" in learner.config.options():
-        raise ValueError("Logs hold no costs, so an agent with a `cost_limit` cannot use them.")
+        raise ValueError(
+            "Offline data holds no costs, so an agent with a `cost_limit` cannot use it."
+        )
     count = sum(len(rows["reward"]) for rows in parts)
     replay.reserve(replay.added + count)
     for rows in parts:

@@ -17,12 +17,16 @@ from kerasrl.updates.update import CompiledUpdate, Outcome
 def needs_turns(learner: Learner, collector: Collecting) -> str | None:
     """Why collecting and updating must take turns, if they must."""
     if isinstance(collector.copies, TensorCopies):
-        return "a tensor env is stepped where the updates run"
+        return "a tensor env is stepped on the same device as the updates"
     if isinstance(collector.copies, GameCopies):
         return "an opponent may read the weights"
     if learner.model.run_eagerly or is_mirrored(learner.model.distribute_strategy):
         return "the update is not one compiled call"
-    return None if collector.policy_variables else "this policy acts on the live weights"
+    return (
+        None
+        if collector.policy_variables
+        else "this policy can only act in TensorFlow, on the weights that are being updated"
+    )
 
 
 class OverlappedLoop(EnvLoop):

@@ -107,7 +107,9 @@ class Run:
                 if is_behind or id(stateful[name]) not in _seasoned:
                     stateful[name].set_state(own)
             if is_behind and (cut := loop.resume(state["collector"])):
-                print(f"Resumed at step {ours.steps:,}; {cut} open episodes count as truncated.")
+                print(
+                    f"Resumed at step {ours.steps:,}; {cut} unfinished episodes count as truncated."
+                )
             loop.budget.set_state(state)
             self.history.history, self.history.epoch = state["history"], state["epochs"]
 

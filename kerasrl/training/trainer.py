@@ -160,7 +160,10 @@ class Trainer:
         learner, model = self._trainee.learner, self._model
         with self._running(takes_steps=False) as run:
             if run.opponents:
-                raise ValueError("Leave out `SelfPlay` and `opponent`: a dataset is no game.")
+                raise ValueError(
+                    "Leave out `SelfPlay` and `opponent`: they are for turn-based games, not "
+                    "datasets."
+                )
             self._warn_of_env_settings()
             pace, callbacks = Pace(updates, epochs, minutes, self._stopwatch), self._callbacks(run)
             if dataset is None:
@@ -197,9 +200,9 @@ class Trainer:
                 warn_unused("imitation", "`fit` has no `baseline` to learn from")
             elif pupil.needs_teacher and baseline and not baseline.can_teach:
                 warnings.warn(
-                    "The baseline gives other actions when shown the same observations again, so "
-                    "the agent does not learn from it. For that, make it a function of the "
-                    "observation alone, with no state, chance or reading of the env.",
+                    "The baseline gives different actions for the same observations, so the agent "
+                    "does not learn from it. To allow that, make it a deterministic function of "
+                    "the observation alone, which keeps no state and does not read the env.",
                     stacklevel=4,
                 )
 
@@ -265,7 +268,7 @@ class Trainer:
         if asked is None and (opening.is_shared(env) or not opening.is_instance(env)):
             return config.num_envs
         if asked is None and "num_envs" in config.chosen():
-            warn_unused("num_envs", "copies are made only from an id or a function")
+            warn_unused("num_envs", "parallel envs are made only from an id or a function")
         return asked
 
     def _here(
@@ -287,8 +290,8 @@ class Trainer:
         for make in run.opponents:
             if not isinstance(copies, GameCopies):
                 raise ValueError(
-                    "Leave out `SelfPlay` and `opponent`: this is no single agent on a turn-based "
-                    "PettingZoo env."
+                    "Leave out `SelfPlay` and `opponent`: they are only for a single agent on a "
+                    "turn-based PettingZoo env."
                 )
             copies.opponents = make()
         keys, gamma = self._info_keys, learner.config.scaling_gamma
@@ -300,7 +303,9 @@ class Trainer:
         else:
             collector = GraphCollector(trainee.policy, copies, learner.tools, keys, gamma)
             if reason := "`logs`" if has_logs else needs_host(learner, copies.count):
-                _warn_of_fallback(reason, "storing and drawing there, as for a Gymnasium env")
+                _warn_of_fallback(
+                    reason, "storing and sampling transitions there, as for a Gymnasium env"
+                )
             else:
                 kind = DeviceLoop
         if getattr(learner.config, "overlap", False):
@@ -323,7 +328,8 @@ class Trainer:
             workers = Workers(whole_number(workers, "workers"))
         if run.opponents or opponent is not None:
             raise ValueError(
-                "Leave out `SelfPlay` and `opponent`: with `workers`, each plays its latest self."
+                "Leave out `SelfPlay` and `opponent`: with `workers`, the agent always plays its "
+                "latest policy."
             )
         for name in sorted({"subprocesses", "overlap"} & self._model.config.chosen().keys()):
             warn_unused(name, "`workers` step the envs")

@@ -27,7 +27,7 @@ class RateHistory:
             began = self.saved_at_start.get(role, math.nan)
             if math.isnan(began) and rate != loaded[role]:
                 warnings.warn(
-                    f"The run goes on at its saved learning rate for the {role}, "
+                    f"The run continues at its saved learning rate for the {role}, "
                     f"{loaded[role]:.3g}, not {rate:.3g}. To change that, use a "
                     "`LearningRateScheduler`.",
                     stacklevel=1,

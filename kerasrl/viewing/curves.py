@@ -22,7 +22,7 @@ def plot(runs: Any, metric: str = "return", ax: Any = None) -> Any:
         runs: A `History`, or the path of a `CSVLogger` file. A list of them, such as seeds, gives
             their mean, in a band from the lowest to the highest. A dict of either gives a
             labelled curve each.
-        metric: Any logged figure, such as "val_return".
+        metric: Any logged metric, such as "val_return".
         ax: Matplotlib axes to draw on.
     """
     if not isinstance(metric, str):

@@ -38,7 +38,7 @@ def read_log(path: Path, metric: str) -> dict[str, list[float]]:
                 return math.nan if cell.lower() in _BLANKS else float(cell.replace(",", "."))
         raise ValueError(
             f"{path}, line {line}, column {name!r}: {names.quoted(cell)} is not a number as plain "
-            f"as -1234{decimal}5. Correct it, with no marks between thousands, or remove the line."
+            f"as -1234{decimal}5. Correct it, with no thousands separators, or remove the line."
         )
 
     return {n: [number(r.line, n, _plain(r.cells[at])) for r in rows] for n, at in wanted.items()}

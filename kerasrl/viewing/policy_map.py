@@ -36,17 +36,18 @@ def plot_policy(
     mask: Nest = None,
     points: int = 50,
 ) -> Any:
-    """Draws the best action, and the value if the agent has one. Returns the Matplotlib figure.
+    """Draws the deterministic action, and any value estimate. Returns the Matplotlib figure.
 
     Args:
-        agent: A single agent. One with a memory is asked as at an episode's start.
-        observation: A raw one, which gives the dimensions that do not vary.
+        agent: A single agent. A recurrent or frame-stacking one uses its initial state.
+        observation: A raw observation, which gives the dimensions that do not vary.
         x: An index of a vector, a key of a Dict, or both, as in `("stock", 0)`.
         y: A second dimension, for maps in place of curves.
-        x_range: By default the space's bounds, or without any, ±3 deviations of what was seen.
+        x_range: By default the space's bounds, or without any, ±3 standard deviations of what was
+            seen.
         y_range: Likewise.
         mask: As in `act`.
-        points: Along each continuous axis.
+        points: The number of points along each continuous axis.
     """
     agent.require_built()
     task, points = agent.task, whole_number(points, "points", low=2)

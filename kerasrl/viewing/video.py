@@ -53,19 +53,19 @@ def watch(
     fps: float | None = None,
     opponent: opponents.Opponent = None,
 ) -> Video:
-    """Films an agent or a team, one frame for each observation that it acts on.
+    """Records a video of an agent or a team, one frame for each observation that it acts on.
 
     Args:
-        agent: Or its `player()`. It is not changed.
+        agent: An agent, or its `player()`. It is not changed.
         env: An id, a function that makes an env, or an env with `render_mode="rgb_array"`.
         path: An `.mp4` or `.gif` file to write as well.
         episodes: Episode i starts from `seed + i`, as in `evaluate`.
-        seed: That of the first episode.
-        deterministic: Whether to take the best actions.
+        seed: The seed of the first episode.
+        deterministic: Whether to act deterministically.
         max_episode_steps: Where an episode is cut. By default at the env's time limit, and without
             one at 1,000 steps, which leaves its return NaN.
         fps: Frames a second. By default the env's own.
-        opponent: For a turn-based game, as in `evaluate`. There is a frame for every seat's move.
+        opponent: For a turn-based game, as in `evaluate`. There is a frame for every player's move.
     """
     if isinstance(agent, EpisodePlayer):
         agent, deterministic = cast(Agent, agent.agent), deterministic and agent.deterministic
@@ -119,5 +119,5 @@ def _picture(env: Any) -> np.ndarray:
     frame = env.render() if getattr(env, "render_mode", None) == "rgb_array" else None
     frame = frame[0] if isinstance(frame, tuple) else frame  # a vector env's
     if frame is None or np.ndim(frame) != 3:
-        raise ValueError('This env gives no pictures. Make it with `render_mode="rgb_array"`.')
+        raise ValueError('This env renders no frames. Make it with `render_mode="rgb_array"`.')
     return np.array(frame, np.uint8)

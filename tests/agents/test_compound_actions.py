@@ -65,7 +65,7 @@ def test_ppo_learns_each_options_own_value_and_exports_it(tmp_path):
     agent.export(tmp_path / "export")
     for policy in (tmp_path / "export", kerasrl.PPO().warm_start(agent)):
         assert kerasrl.evaluate(policy, env, 1).mean == near(agent.evaluate(env, 1)["return"])
-    with pytest.raises(ValueError, match="values depend on the choice"):
+    with pytest.raises(ValueError, match="continuous actions depend on the discrete one"):
         agent.distribution(SEEN)
 
 

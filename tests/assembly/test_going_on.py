@@ -108,12 +108,12 @@ def test_a_refused_warm_start_changes_nothing():
     with pytest.raises(TypeError, match="DQN cannot be the source"):
         heir.warm_start(busy("DQN", toy("DQN")))
     np.testing.assert_equal((heir.config, heir.get_weights()), before)
-    with pytest.raises(TypeError, match="cannot take over an actor"):
+    with pytest.raises(TypeError, match="cannot take over another agent's actor"):
         kerasrl.DQN().warm_start(source)
     with pytest.raises(TypeError, match="TD7 cannot be the heir"):
         busy("TD7").warm_start(source)
     heir.progress.updates = 1
-    with pytest.raises(ValueError, match="would lose that"):
+    with pytest.raises(ValueError, match="would overwrite its policy"):
         heir.warm_start(source)
 
 

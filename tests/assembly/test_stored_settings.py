@@ -91,7 +91,7 @@ def test_the_replay_outlives_new_networks_and_gains_their_columns():
 def test_a_replay_that_cannot_be_kept_is_not_dropped():
     kerasrl.DQN(Counter(), hidden_units=(8,), recurrent=Recurrent(units=2)).save("a.keras")
     agent = collect("DQN", Counter(), 12)
-    with pytest.raises(ValueError, match="replay holds 12 steps"):
+    with pytest.raises(ValueError, match="replay buffer holds 12 steps"):
         agent.load_weights("a.keras")
     assert len(agent.replay) == 12 and not agent.state_size
 

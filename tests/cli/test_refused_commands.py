@@ -45,7 +45,7 @@ def run(tmp_path_factory):
         ("DQN CartPole-v1 --seed -1", "seed"),
         ("DQN CartPole-v1 --set hindsight=True", "indsight"),
         (f"DQN {HERE}:two_carts --num-envs 3", "the env given has 2"),
-        ("BC CartPole-v1", "logged episodes"),
+        ("BC CartPole-v1", "offline data"),
     ],
 )
 def test_a_refused_run_makes_no_folder(words, said, tmp_path, capsys):

@@ -102,11 +102,11 @@ def test_bad_logs_are_refused_and_nothing_is_stored(changes, message):
 
 
 def test_the_wrong_kind_of_data_for_an_agent_is_refused():
-    with pytest.raises(TypeError, match="BC learns from logged episodes"):
+    with pytest.raises(TypeError, match="BC learns from offline data"):
         kerasrl.BC().fit("Pendulum-v1", 100)
-    with pytest.raises(TypeError, match="PPO cannot learn from logged episodes"):
+    with pytest.raises(TypeError, match="PPO cannot learn from offline data"):
         kerasrl.PPO().fit(seven_steps())
-    with pytest.raises(ValueError, match="logs have no env"):
+    with pytest.raises(ValueError, match="offline data has no env"):
         kerasrl.SAC(hindsight=True).fit(seven_steps())
     with pytest.raises(ValueError, match="Give `Episodes` an `action_space`"):
         kerasrl.BC().fit(seven_steps(action_space=None))

@@ -36,8 +36,8 @@ OLD, NEW = type("Discrete", (), {"__module__": "gym.spaces.discrete"})(), gym.sp
     [
         (env_with(observation_space=NEW, action_space=OLD), "old `gym` package"),
         (env_with(observation_space=OLD, action_space=NEW), "old `gym` package"),
-        (env_with(observation_space={"a": NEW}, action_space=NEW), "is no Gymnasium space"),
-        (env_with(observation_space=NEW, action_space=2), "is no Gymnasium space"),
+        (env_with(observation_space={"a": NEW}, action_space=NEW), "is not a Gymnasium space"),
+        (env_with(observation_space=NEW, action_space=2), "is not a Gymnasium space"),
         (env_with(observation_space=NEW), "Mine has no `action_space`"),
         (env_with(object), "Subclass that"),
         (env_with(object, step_async=print), "Stable-Baselines3"),

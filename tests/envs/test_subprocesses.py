@@ -77,9 +77,7 @@ def test_a_copy_that_dies_is_named_and_nothing_is_left(make, fates, monkeypatch)
     monkeypatch.setattr(subprocesses, "_GRACE", 0.5)
     with contextlib.closing(make()) as env:
         env.set_attr("fate", fates)
-        with pytest.raises(
-            SimulatorError, match=f"copy {fates.index('die')} died with exit code 7"
-        ):
+        with pytest.raises(SimulatorError, match=f"env {fates.index('die')} died with exit code 7"):
             collect("DQN", env, 10)
         assert not any(process.is_alive() for process in env.processes)
 

@@ -226,7 +226,7 @@ class Breaking(Counter):
 @pytest.mark.filterwarnings(f"ignore:.*{FALLING_BACK}")
 def test_a_step_that_is_not_finite_is_refused_and_those_before_it_are_kept(case):
     agent = (AGENTS | HOSTED)[case]()
-    with pytest.raises(ValueError, match="copy 1 returned NaN or infinity in `reward` at step 14"):
+    with pytest.raises(ValueError, match="env 1 returned NaN or infinity in `reward` at step 14"):
         fit(agent, Breaking(), 60, plain=True)
     assert agent.progress.steps == len(agent.replay) == 12 and agent.is_finite()
     assert np.isfinite(stored(agent)["reward"]).all()

@@ -113,7 +113,7 @@ def test_settings_win_and_the_summary_shows_the_choice(capsys):
     assert (agent.config.seed, agent.config.n_step, agent.config.gamma) == (3, 2, 0.5)
     agent.summary()
     shown = capsys.readouterr().out
-    assert "Chosen for 100,000 steps" in shown and "DQN, for choices" in shown
+    assert "Chosen for 100,000 steps" in shown and "DQN, for discrete actions" in shown
     assert "num_envs=8" in shown and "The time limit is part of the task" in shown
     assert type(kerasrl.auto(making(CHOICE), 100, clip_range=0.1)) is kerasrl.PPO
     with pytest.raises(TypeError, match="DQN has no setting 'clip_range'"):
@@ -246,7 +246,7 @@ def test_any_class_can_be_asked_for(name):
 
 @pytest.mark.parametrize("algorithm", ["SAC", kerasrl.BC])
 def test_an_algorithm_must_be_a_class_that_plays(algorithm):
-    with pytest.raises(TypeError, match=r"must be a class|learns from logs"):
+    with pytest.raises(TypeError, match=r"must be a class|learns from offline data"):
         kerasrl.auto("Pendulum-v1", 2000, algorithm=algorithm)
 
 

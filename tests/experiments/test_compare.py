@@ -91,13 +91,13 @@ def test_each_kind_of_factory_gets_the_seed(make):
         (lambda: lambda env: kerasrl.DQN(env), "makes an agent from its argument"),
         (lambda: lambda *args: 0, "A factory takes"),
         (lambda: lambda observation, seed: 0, "A factory takes"),
-        (lambda: lambda seed: 0, "no agent"),
+        (lambda: lambda seed: 0, "not an agent"),
         (lambda: lambda seed: kerasrl.DQN(seed=0), "the same seed"),
         (lambda: kerasrl.DQN(seed=0), "already has a seed"),
         (lambda: functools.partial(kerasrl.DQN, seed=0), "already has a seed"),
-        (lambda: kerasrl.DQN(Drift, **TINY), "either way"),
+        (lambda: kerasrl.DQN(Drift, **TINY), "whether to train it or to score it"),
         (lambda: kerasrl.DQN(encoder=keras.layers.Dense(2)), "the same encoder"),
-        (lambda: 3, "A policy is"),
+        (lambda: 3, "A policy must be"),
     ],
 )
 def test_an_unclear_candidate_is_refused_before_any_training(make, message, fits):

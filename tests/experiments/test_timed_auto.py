@@ -55,7 +55,7 @@ def test_an_env_object_stays_in_the_process_and_the_summary_says_why(costing, ca
     costing(0.03)
     agent = kerasrl.auto(making(VALUE)(), minutes=1)
     agent.summary()
-    assert not agent.config.subprocesses and "From an id or a function" in capsys.readouterr().out
+    assert not agent.config.subprocesses and "Given an id or a function" in capsys.readouterr().out
 
 
 def test_a_timed_choice_can_be_repeated_in_steps(costing):
@@ -101,6 +101,6 @@ def test_subprocesses_see_what_the_script_set_or_are_not_used(monkeypatch):
     installed = type(gym.make("CartPole-v1").unwrapped)
     step = installed.step
     monkeypatch.setattr(installed, "step", lambda *x: (step(*x)[0], 7.0, False, True, {}))
-    with pytest.warns(UserWarning, match="stay in this process.*answered otherwise"):
+    with pytest.warns(UserWarning, match="stay in this process.*gave different results"):
         fit(agent := tiny("DQN", **how), "CartPole-v1", 16)
     assert set(stored(agent, "reward")) == {7}

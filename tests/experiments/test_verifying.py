@@ -134,7 +134,7 @@ class Own(kerasrl.DQN):
     [
         (functools.partial(Own, hidden_units=()), Till, "Own has code of your own"),
         (DQN, TensorCartPole(), "a tensor env"),
-        (DQN, Unseeded, "must follow from its seed"),
+        (DQN, Unseeded, "must be deterministic given its seed"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Runs of")

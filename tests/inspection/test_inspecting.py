@@ -141,7 +141,7 @@ def test_masks_and_memory():
 @pytest.mark.parametrize("name", ["BC", "HIRO", "MAPPO"])
 def test_an_agent_without_a_value_says_so(name):
     agent = busy(name, env := toy(name))
-    with pytest.raises(TypeError, match="has no estimate|A team cannot"):
+    with pytest.raises(TypeError, match="has no estimate|not available for a multi-agent team"):
         agent.value(observations(env, 2), agent.initial_state(2))
 
 

@@ -72,7 +72,7 @@ def test_a_fixed_member_carries_its_memory(form, tmp_path):
         )
         np.testing.assert_allclose([each["a_1"] for each in actions], [action] * 2, atol=1e-5)
     assert abs(old.act(asked, old.initial_state())[0]["a_1"] - action).max() > 1e-3
-    with pytest.raises(ValueError, match="has a memory"):
+    with pytest.raises(ValueError, match="has a recurrent state"):
         team.act(asked)
 
 

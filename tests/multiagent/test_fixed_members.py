@@ -91,7 +91,7 @@ def test_a_single_agent_with_memory_plays_and_act_asks_for_its_state(tmp_path):
     kerasrl.DQN("CartPole-v1", recurrent=True, hidden_units=(4,), seed=0).save(tmp_path / "a.keras")
     team = tiny("MADDPG", groups={"b": tmp_path / "a.keras"})
     assert np.isfinite(team.evaluate(two_kinds, 1)["return"])
-    with pytest.raises(ValueError, match="has a memory"):
+    with pytest.raises(ValueError, match="has a recurrent state"):
         team.act(two_kinds().reset(seed=0)[0])
 
 
@@ -125,7 +125,9 @@ def test_no_file_can_have_an_export_opened(way, frozen, tmp_path, monkeypatch):
     fit_in_vain(team, Toy, 2, Checkpoint(tmp_path))
     opened = []
     monkeypatch.setattr(tf.saved_model, "load", opened.append)
-    with pytest.raises(RuntimeError, match=r"never run on a file's word.*set_policy\('a_1'"):
+    with pytest.raises(
+        RuntimeError, match=r"not run just because a file names it.*set_policy\('a_1'"
+    ):
         if way == "checkpoint":
             fit(tiny("MADDPG"), Toy, 4, Checkpoint(tmp_path))
         kerasrl.evaluate(path if way == "file" else tiny("MADDPG", Toy, groups={"a_1": path}), Toy)

@@ -77,11 +77,11 @@ def test_a_group_has_its_own_learning_rates():
 @pytest.mark.parametrize(
     ("settings", "error", "message"),
     [
-        ({"groups": {"a": {"n_step": 7}}}, ValueError, "`n_step` holds for the whole team"),
-        ({"groups": {"a": MATD3(batch_size=3)}}, ValueError, "`batch_size` holds for the whole"),
+        ({"groups": {"a": {"n_step": 7}}}, ValueError, "`n_step` applies to the whole team"),
+        ({"groups": {"a": MATD3(batch_size=3)}}, ValueError, "`batch_size` applies to the whole"),
         ({"groups": {"a": {"hiden_units": (4,)}}}, TypeError, "Did you mean 'hidden_units'"),
         ({"groups": {"a": {"tau": 2}}}, ValueError, "`tau` must be"),
-        ({"groups": {"a": MAPPO()}}, ValueError, "this team learns from replay"),
+        ({"groups": {"a": MAPPO()}}, ValueError, "this team learns off-policy"),
         ({"groups": {"a": kerasrl.DDPG()}}, ValueError, "Give a team algorithm"),
         ({"groups": {"a": "nowhere.keras"}}, FileNotFoundError, "no saved policy"),
         ({"groups": {"a_00": {}}}, TypeError, "Did you mean 'a_0'"),
@@ -106,7 +106,7 @@ def test_a_built_agent_is_refused_as_a_group():
 
 
 def test_a_groups_algorithm_may_leave_out_a_team_setting_but_not_give_another():
-    with pytest.raises(ValueError, match="`n_step` holds for the whole team"):
+    with pytest.raises(ValueError, match="`n_step` applies to the whole team"):
         MADDPG(n_step=1, groups={"a": MATD3(n_step=3)})
     team = MADDPG(n_step=1, groups={"a": MATD3()})
     assert team.config.n_step == 1

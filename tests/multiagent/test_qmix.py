@@ -92,14 +92,14 @@ def test_an_env_with_a_tuple_of_spaces_goes_straight_into_fit(env):
     assert team.act(seen) == tuple(team.act({"agent_0": seen[0], "agent_1": seen[1]}).values())
     with pytest.raises(ValueError, match="unpack it first"):
         team.act(made.reset())
-    with pytest.raises(TypeError, match="use a team"):
+    with pytest.raises(TypeError, match="use a multi-agent algorithm"):
         fit(busy("PPO", run_eagerly=True), env, 5)
 
 
 def test_refusals():
     with pytest.raises(ValueError, match="explores only by"):
         QMIX(exploration=None)
-    with pytest.raises(ValueError, match="is a GRU"):
+    with pytest.raises(ValueError, match="always use a GRU"):
         MAPPO(recurrent=kerasrl.options.Recurrent(cell="lstm"))
-    with pytest.raises(ValueError, match="`mixer` holds for the whole team"):
+    with pytest.raises(ValueError, match="`mixer` applies to the whole team"):
         QMIX(groups={"agent": {"mixer": "sum"}})

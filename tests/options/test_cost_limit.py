@@ -110,7 +110,7 @@ def test_a_run_resumes_exactly(tmp_path):
 def test_what_has_no_costs_is_refused_or_named():
     with pytest.raises(ValueError, match="needs a Gymnasium env"):
         kerasrl.PPO(kerasrl.envs.TensorCartPole(), cost_limit=1)
-    with pytest.raises(ValueError, match="Logs hold no costs"):
+    with pytest.raises(ValueError, match="Offline data holds no costs"):
         tiny("SAC", cost_limit=1).fill_replay(kerasrl.collect("random", Tempting(), 3))
     with pytest.warns(UserWarning, match="`cost_limit` has no effect"):
         fit(tiny("PPO", cost_limit=1), Counter(), 32)

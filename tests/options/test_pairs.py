@@ -80,7 +80,7 @@ def test_every_agent_trains_beside_a_curiosity_model(name):
         ("ActorCritic", {"recurrent": True, "rollout_steps": 1}, "no gradient back in time"),
         ("PPG", {"recurrent": True}, "share_encoder"),
         ("MADDPG", {"curiosity": RND()}, "single agents"),
-        ("BC", {"curiosity": RND()}, "from their own play"),
+        ("BC", {"curiosity": RND()}, "from their own experience"),
         ("PPO", {"hindsight": True}, "no setting 'hindsight'"),
     ],
 )

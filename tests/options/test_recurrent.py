@@ -114,11 +114,11 @@ def test_the_export_carries_the_state(taught, tmp_path):
 def test_a_missing_or_needless_state_is_explained(taught):
     with pytest.raises(ValueError, match="initial_state"):
         taught.act(np.zeros(2))
-    with pytest.raises(ValueError, match="has a memory"):
+    with pytest.raises(ValueError, match="has a recurrent state"):
         taught.predict(np.zeros((3, 2)))
     plain = busy("DQN", Recall())
     assert plain.initial_state() is None
-    with pytest.raises(ValueError, match="no memory"):
+    with pytest.raises(ValueError, match="no recurrent state"):
         plain.act(np.zeros(2), np.zeros(4))
 
 

@@ -125,7 +125,7 @@ def test_seats_with_other_spaces_are_refused():
         def action_space(self, agent):
             return spaces.Discrete(3 + (agent == "B"))
 
-    with pytest.raises(ValueError, match="One agent plays every seat"):
+    with pytest.raises(ValueError, match="One agent controls every player"):
         kerasrl.PPO(Uneven(THREE, "ABC"))
 
 
@@ -168,7 +168,7 @@ def test_a_fixed_opponent_plays_every_other_seat_in_training_and_validation():
 @pytest.mark.parametrize(
     ("env", "options", "message"),
     [
-        (TIC_TAC_TOE, {"opponent": "best"}, '`opponent` is "random"'),
+        (TIC_TAC_TOE, {"opponent": "best"}, '`opponent` must be "random"'),
         (TIC_TAC_TOE, {"opponent": lambda _: 4}, "which the mask forbids"),
         (TIC_TAC_TOE, {"opponent": "random", "callbacks": [SelfPlay()]}, "not several"),
         (TIC_TAC_TOE, {"opponent": "random", "workers": 2}, "with `workers`"),

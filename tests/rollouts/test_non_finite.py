@@ -28,7 +28,7 @@ class Faulty(Counter):
 @pytest.mark.parametrize("value", [np.nan, -np.inf])
 def test_a_bad_number_is_refused_with_its_field_env_and_step(field, value):
     agent = tiny("DQN", learning_starts=100, run_eagerly=True)
-    with pytest.raises(ValueError, match=f"copy 0 .*`{field}` at step 37"):
+    with pytest.raises(ValueError, match=f"env 0 .*`{field}` at step 37"):
         fit(agent, Faulty(field, 37, value), 50)
     assert agent.progress.steps == len(agent.replay) == 36
     for column in ("reward", "observation", "next_observation"):
@@ -37,7 +37,7 @@ def test_a_bad_number_is_refused_with_its_field_env_and_step(field, value):
 
 def test_the_faulty_copy_is_named():
     envs = iter([Faulty(), Faulty("reward", 13), Faulty()])
-    with pytest.raises(ValueError, match="copy 1 .*`reward` at step 38"):
+    with pytest.raises(ValueError, match="env 1 .*`reward` at step 38"):
         collect("PPO", envs.__next__, 50, num_envs=3)
 
 

@@ -65,7 +65,7 @@ def test_exported_actions_stay_in_range(tmp_path):
 @pytest.mark.parametrize("space", [box(-np.inf, np.inf), box(0, np.inf)], ids=["both", "upper"])
 def test_squashing_agents_refuse_infinite_bounds_before_a_step(name, space):
     env = Counter(action_space=space)
-    with pytest.raises(ValueError, match="finite bounds.*Use PPO"):
+    with pytest.raises(ValueError, match="finite action bounds.*Use PPO"):
         getattr(kerasrl, name)().fit(env, 10)
     assert not env.actions
 

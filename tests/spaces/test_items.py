@@ -78,8 +78,8 @@ def test_auto_takes_the_suggestion_unless_it_is_told_not_to():
     ("settings", "said"),
     [
         ({"items": "wish"}, "It has 'jobs'"),
-        ({"items": "jobs", "recurrent": True}, "cannot have a recurrent cell"),
-        ({"items": "jobs", "noisy": True}, "cannot have `noisy`"),
+        ({"items": "jobs", "recurrent": True}, "cannot be combined with a recurrent cell"),
+        ({"items": "jobs", "noisy": True}, "cannot be combined with `noisy`"),
     ],
 )
 def test_what_is_refused(settings, said):

@@ -72,8 +72,8 @@ def test_a_team_leaves_text_out(tmp_path):
     ("sees", "does", "words"),
     [
         (WORDS, vector(1), "No agent takes the space Text"),
-        (spaces.Dict(say=WORDS), vector(1), "empty of numbers"),
-        (vector(1), spaces.Dict(say=WORDS, go=vector(1)), "No agent writes text"),
+        (spaces.Dict(say=WORDS), vector(1), "holds no numbers"),
+        (vector(1), spaces.Dict(say=WORDS, go=vector(1)), "Text actions are not supported"),
     ],
 )
 def test_text_that_cannot_be_left_out_is_refused(sees, does, words):

@@ -97,7 +97,7 @@ def test_fit_closes_only_the_envs_that_it_made():
         ({"steps": 2.5}, "`steps` must be a whole number"),
         ({"epochs": 0}, "`epochs` must be"),
         ({"num_envs": 2}, "pass an id or a function"),
-        ({"steps_per_epoch": 5}, "give `steps` in all, and `epochs`"),
+        ({"steps_per_epoch": 5}, "give the total `steps`, and `epochs`"),
         ({"callbacks": [keras.callbacks.TerminateOnNaN]}, "callback objects"),
         ({"validation_data": {}}, "empty dict"),
         ({"env": np.zeros(3)}, "Expected an env"),

@@ -105,7 +105,7 @@ def test_a_learned_policy_outlives_a_late_wreck_and_training_goes_on_from_the_la
     assert kept.step <= 800 and 0 < kept.steps_spent <= 80
     assert 2 < kept.score < 3 and abs(kept.latest_score) < 0.3
     agent.summary(lines.append)
-    assert f"those of step {kept.step}. In a play-off of {kept.steps_spent} steps" in lines[0]
+    assert f"those of step {kept.step}. In an evaluation of {kept.steps_spent} steps" in lines[0]
 
     agent.save(tmp_path / "a.keras")
     agent.save_weights(tmp_path / "a.weights.h5")

@@ -147,7 +147,7 @@ def test_the_returns_of_rivals_say_nothing():
     team = busy("IPPO", rollout_steps=500, batch_size=500)
     assert said(team, env) == []
     team.summary((lines := []).append)
-    assert lines[0].endswith("do not show whether it was improving.")
+    assert lines[0].endswith("do not show whether the agent was improving.")
 
 
 def test_a_fit_in_parts_is_judged_at_its_end_and_says_its_trend(capsys, tmp_path):

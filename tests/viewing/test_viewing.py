@@ -68,7 +68,7 @@ def test_a_video_shows_the_episodes_that_evaluate_plays(tmp_path):
     frames = list(imageio.get_reader(tmp_path / "play.mp4").iter_data())
     assert len(frames) == sum(video.returns) and (frames[0] != frames[-1]).any()
     assert video._repr_html_().startswith("<video") and agent.progress.episodes == 0
-    with pytest.raises(ValueError, match="gives no pictures"):
+    with pytest.raises(ValueError, match="renders no frames"):
         kerasrl.watch(agent, gym.make("CartPole-v1"), tmp_path / "play.mp4")
     assert (tmp_path / "play.mp4").read_bytes() == video.data
 

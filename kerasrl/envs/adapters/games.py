@@ -167,8 +167,8 @@ class GameCopies(EnvList):
             self._move(copy, self.opponents.move(game.opponent, turn))
         else:
             raise ValueError(
-                f"The others made {_MOST_MOVES_OF_OTHERS:,} moves with no turn for {learner} and "
-                "no end. Truncate the game after some number of moves."
+                f"The other players made {_MOST_MOVES_OF_OTHERS:,} moves with no turn for "
+                f"{learner} and no end. Truncate the game after some number of moves."
             )
         if seat is None:
             game.ending = game.ending or (True, False)  # it was removed without a last turn
@@ -232,8 +232,8 @@ def _spaces(env: Any) -> tuple[Any, Any]:
         for read in (env.observation_space, env.action_space):
             if read(seat) != read(first):
                 raise ValueError(
-                    f"One agent plays every seat, but {first} has the space {read(first)} and "
-                    f"{seat} has {read(seat)}. Pad them to be alike with a wrapper, or if they "
-                    "act at once, use a team such as kerasrl.multiagent.MAPPO."
+                    f"One agent controls every player, but {first} has the space {read(first)} and "
+                    f"{seat} has {read(seat)}. Pad them to be alike with a wrapper, or if they act "
+                    "at once, use a multi-agent algorithm such as kerasrl.multiagent.MAPPO."
                 )
     return env.observation_space(first), env.action_space(first)

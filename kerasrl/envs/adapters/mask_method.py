@@ -113,8 +113,8 @@ class MasksOfTeam(_OfAgents):
                 of_all[:] = of_all or [self._method()]
                 if not isinstance(of_all[0], Mapping) or agent not in of_all[0]:
                     raise ValueError(
-                        f"The env's `{METHOD}()` has no mask for {agent!r}. For a team, make it "
-                        "return a dict by agent, or take the agent."
+                        f"The env's `{METHOD}()` has no mask for {agent!r}. In a multi-agent env, "
+                        "make it return a dict by agent, or take the agent as an argument."
                     )
                 return of_all[0][agent]
 

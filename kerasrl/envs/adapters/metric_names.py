@@ -39,7 +39,7 @@ class MetricNames:
             while self._is_taken(name):
                 name = f"info_{name}"
             if name != _text(key):
-                warn_of_renaming(f"The env's figure {key!r}", _text(key), name)
+                warn_of_renaming(f"The env's metric {key!r}", _text(key), name)
             self.given[key] = Reported(key, name)
         return self.given[key]
 
@@ -61,7 +61,10 @@ def returns_of(agents: Iterable[str], in_fit: bool) -> list[str]:
 
 
 def warn_of_renaming(what: str, taken: str, name: str) -> None:
-    warnings.warn(f"{what} is logged as {name!r}, since {taken!r} is another figure.", stacklevel=1)
+    warnings.warn(
+        f"{what} is logged as {name!r}, since {taken!r} is the name of another metric.",
+        stacklevel=1,
+    )
 
 
 def _text(key: Hashable) -> str:

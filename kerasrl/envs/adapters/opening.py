@@ -80,8 +80,9 @@ class Opener:
             copies = self._adapt(envs, num_envs and count, expected)
             if num_envs is not None and copies.count != count:
                 raise ValueError(
-                    f"`num_envs` is {count}, but the env given has {copies.count}. For copies, "
-                    "pass an id or a function that makes an env; otherwise leave out `num_envs`."
+                    f"`num_envs` is {count}, but the env given has {copies.count}. For parallel "
+                    "envs, pass an id or a function that makes an env; otherwise leave out "
+                    "`num_envs`."
                 )
             yield copies
 
@@ -100,8 +101,8 @@ def one_of(source: Source) -> Iterator[Env]:
 def _require_at_most(limit: int, count: int) -> None:
     if count > limit:
         raise ValueError(
-            f"`num_envs` is {count:,}, but at most {MOST_COPIES:,} copies of an env are made, and "
-            f"at most {MOST_ROWS:,} rows of a table or a tensor env are stepped at once. Use fewer."
+            f"`num_envs` is {count:,}, but at most {MOST_COPIES:,} parallel envs are made, and at "
+            f"most {MOST_ROWS:,} rows of a table or a tensor env are stepped at once. Use fewer."
         )
 
 
@@ -126,17 +127,18 @@ def as_copies(envs: list[Any], num_envs: int | None, expected: Expected) -> Copi
         return GameCopies(envs, expected)
     if hasattr(envs[0], "possible_agents"):
         raise TypeError(
-            "This is a parallel PettingZoo env, which needs a team, such as "
-            "kerasrl.multiagent.MAPPO or QMIX. A single agent takes turn-based ones."
+            "This is a parallel PettingZoo env, which needs a multi-agent algorithm, such as "
+            "kerasrl.multiagent.MAPPO or QMIX. Single-agent algorithms take only turn-based "
+            "PettingZoo envs."
         )
     if hasattr(envs[0], "step_async"):
         raise TypeError(
-            "This is a vector env in the style of Stable-Baselines3 or the old Gym. Pass the "
-            "function that makes one copy, and `num_envs`."
+            "This is a vectorized env in the style of Stable-Baselines3 or the old Gym. Pass the "
+            "function that makes one env, and `num_envs`."
         )
     raise TypeError(
-        f"The class {type(envs[0]).__name__} is no `gymnasium.Env`. Subclass that, or wrap an env "
-        "of the old Gym with Shimmy's GymV21CompatibilityV0."
+        f"The class {type(envs[0]).__name__} is not a `gymnasium.Env`. Subclass that, or wrap an "
+        "env of the old Gym with Shimmy's GymV21CompatibilityV0."
     )
 
 
@@ -165,22 +167,22 @@ def _make(env: Any) -> Any:
         name = env.__name__.rpartition(".")[2]
         raise TypeError(
             f"`{name}` is a module. Pass its function: `{name}.env` for a turn-based game, or "
-            f"`{name}.parallel_env` for a team."
+            f"`{name}.parallel_env` for a multi-agent algorithm."
         )
     if isinstance(env, list | tuple) and env and (is_instance(env[0]) or callable(env[0])):
         raise TypeError(
-            "Expected one env, but got several. For copies, pass an id or a function that makes "
-            "an env, and `num_envs`, or else a `gymnasium.vector.SyncVectorEnv`."
+            "Expected one env, but got several. For parallel envs, pass an id or a function that "
+            "makes an env, and `num_envs`, or else a `gymnasium.vector.SyncVectorEnv`."
         )
     if isinstance(env, tuple) and env and hasattr(env[0], "shape"):
         raise TypeError(
             "Expected an env, but got arrays. For rows and their labels, use "
-            "`kerasrl.envs.LabelledRows(x, y)`, and for logged steps `kerasrl.data.Episodes`."
+            "`kerasrl.envs.LabelledRows(x, y)`, and for offline data `kerasrl.data.Episodes`."
         )
     made = env() if callable(env) else None
     if not is_instance(made):
         raise TypeError(
-            f"Expected an env, an env id, a function that returns an env, or a vector env, but got "
-            f"{env!r:.200}{f', which returned {made!r:.200}' if callable(env) else ''}."
+            "Expected an env, an env id, a function that returns an env, or a vectorized env, but "
+            f"got {env!r:.200}{f', which returned {made!r:.200}' if callable(env) else ''}."
         )
     return made

@@ -54,7 +54,7 @@ class Fixed:
             self._policy = as_policy(opponent, task)
         elif opponent != RANDOM:
             raise TypeError(
-                f'`opponent` is "random", an agent, or a function of the observation, but got '
+                '`opponent` must be "random", an agent, or a function of the observation, but got '
                 f"{opponent!r:.100}."
             )
 
@@ -82,8 +82,8 @@ def seat(opponent: Opponent, copies: Copies) -> None:
         return
     if not isinstance(copies, GameCopies):
         raise ValueError(
-            "`opponent` is for a single agent on a turn-based PettingZoo env. Leave it out; for a "
-            "team, fixed members go in the `groups` setting."
+            "`opponent` is for a single agent on a turn-based PettingZoo env. Leave it out; in a "
+            "multi-agent algorithm, fixed policies go in the `groups` setting."
         )
     copies.opponents = Fixed(opponent, copies.task)
 

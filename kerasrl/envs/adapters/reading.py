@@ -90,8 +90,8 @@ class Reader:
         if value.size < batch.size and np.broadcast_shapes(value.shape, batch.shape) == batch.shape:
             self.warn_once(
                 ("shape", leaf.path),
-                f"The vector env's `{leaf.name}` has shape {value.shape}, so it is repeated to "
-                f"fill {batch.shape}. Return one observation for each copy.",
+                f"The vectorized env's `{leaf.name}` has shape {value.shape}, so it is repeated to "
+                f"fill {batch.shape}. Return one observation for each parallel env.",
             )
 
 
@@ -137,7 +137,10 @@ def one_number(value: Any, what: str = _REWARD) -> float:
     number = as_number(value)
     if number is None:
         is_per_agent = what == _REWARD and isinstance(value, list | tuple | np.ndarray)
-        hint = " For a reward per agent, use a team, such as kerasrl.multiagent.MAPPO."
+        hint = (
+            " For a reward per agent, use a multi-agent algorithm, such as "
+            "kerasrl.multiagent.MAPPO."
+        )
         raise TypeError(f"{what} must be one number, but is {value!r:.100}.{hint * is_per_agent}")
     return number
 

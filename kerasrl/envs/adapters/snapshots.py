@@ -48,7 +48,7 @@ def cast_loss(value: Any, dtype: np.dtype) -> str | None:
 
 def cast_error(name: str, space: gym.Space, loss: str) -> ValueError:
     return ValueError(
-        f"The env's `{name}` holds a value that its space {space} cannot: {loss}. Give "
+        f"The env's `{name}` has a value that its space {space} cannot hold: {loss}. Give "
         "`observation_space` a float or wider dtype, or round and clip the observation in the env."
     )
 

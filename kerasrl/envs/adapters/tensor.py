@@ -17,7 +17,7 @@ from kerasrl.spaces import tree
 
 
 class TensorEnv:
-    """An env of three pure, batched functions. `fit` runs all its copies on the device.
+    """An env of three pure, batched functions. `fit` runs its parallel envs on the device.
 
     A subclass sets the two spaces, and `max_episode_steps` if there is a time limit. A state is
     any nest of tensors with `n` rows. A seed is for `tf.random.stateless_*`. For masks, put an
@@ -100,7 +100,7 @@ class OneCopy(gym.Env):
     ) -> tuple[Nest, dict[str, Any]]:
         if options:
             raise ValueError(
-                "A tensor env's `reset` takes no `options`. Give its constructor them."
+                "A tensor env's `reset` takes no `options`. Pass them to its constructor."
             )
         super().reset(seed=seed)
         self._steps = 0

@@ -124,7 +124,7 @@ class TensorCalls:
         if not part.shape.rank or not part.shape[1:].is_fully_defined():
             raise ValueError(
                 f"Each part of {self._name}'s state needs `n` rows and a fixed shape, but one has "
-                f"shape {part.shape}. Keep what all copies share as an attribute."
+                f"shape {part.shape}. Keep what all parallel envs share as an attribute."
             )
         return self._shaped(part, part.shape[1:], "a part of its state")
 
@@ -144,7 +144,7 @@ class TensorCalls:
         value, shape = tf.convert_to_tensor(value), [self._rows, *row]
         if not value.shape.is_compatible_with(shape):
             raise ValueError(
-                f"{self._name} gave {what} the shape {value.shape}. For n = {self._rows:,} copies "
-                f"it must be {tuple(shape)}, a row for each."
+                f"{self._name} gave {what} the shape {value.shape}. For n = {self._rows:,} "
+                f"parallel envs it must be {tuple(shape)}, a row for each."
             )
         return tf.ensure_shape(value, shape)

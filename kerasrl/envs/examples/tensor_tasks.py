@@ -21,7 +21,7 @@ def _wrapped(angle: tf.Tensor) -> tf.Tensor:
 
 
 class TensorCartPole(TensorEnv):
-    """CartPole-v1. The state is the cart's position and speed, and the pole's angle and spin."""
+    """CartPole-v1. The state is the cart's position, the pole's angle, and their velocities."""
 
     max_episode_steps = 500
     _track, _tilt = 2.4, math.radians(12)
@@ -49,7 +49,7 @@ class TensorCartPole(TensorEnv):
 
 
 class TensorPendulum(TensorEnv):
-    """Pendulum-v1. The state is the angle from upright, and the spin."""
+    """Pendulum-v1. The state is the angle from upright, and the angular velocity."""
 
     max_episode_steps = 200
 
@@ -72,7 +72,7 @@ class TensorPendulum(TensorEnv):
 
 
 class TensorAcrobot(TensorEnv):
-    """Acrobot-v1. The state is the angles of the shoulder and the elbow, and then their spins."""
+    """Acrobot-v1. The state is the angles of the shoulder and the elbow, then their velocities."""
 
     max_episode_steps = 500
     _top_spins = (4 * math.pi, 9 * math.pi)

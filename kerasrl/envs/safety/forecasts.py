@@ -74,8 +74,8 @@ def _require_copyable(env: Any) -> None:
     rebuilt = getattr(type(core), "__setstate__", None) is gym.utils.EzPickle.__setstate__
     if rebuilt and not hasattr(core, "__deepcopy__") and not _is_particle_env(core):
         raise TypeError(
-            f"A copy of {type(core).__name__} is a new env, without this one's state, so it "
-            f"cannot show what lies ahead. {_USE_A_MODEL}"
+            f"A copy of {type(core).__name__} is a new env, without this one's state, so it cannot "
+            f"be used to look ahead. {_USE_A_MODEL}"
         )
     _copy(env)
 

@@ -22,8 +22,8 @@ _ONLY = 0  # the agent's name in its team of one
 class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
     """Takes the proposed action if the path ahead is clear, and otherwise the nearest safe one.
 
-    Replay stores the action that was taken. `fit` and `evaluate` report `interventions` per
-    episode.
+    The replay buffer stores the action that was taken. `fit` and `evaluate` report `interventions`
+    per episode.
 
     Args:
         env: An env with bounded Box or Discrete actions.
@@ -34,8 +34,8 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
             None: the proposed action is held.
         horizon: Steps to look ahead. It must be longer than the env takes to stop.
         samples: Random action sequences that a search tries.
-        penalty: Taken from the reward at each intervention. Replay then stores the proposed
-            action, so that the policy learns to do without the layer.
+        penalty: Taken from the reward at each intervention. The replay buffer then stores the
+            proposed action, so that the policy learns to do without the layer.
     """
 
     _keeps_stand_in = True
@@ -58,7 +58,7 @@ class SafetyLayer(gym.Wrapper, gym.utils.RecordConstructorArgs, Planner):
         if not isinstance(env, gym.Env):
             raise TypeError(
                 f"SafetyLayer wraps one `gymnasium.Env`, but got {env!r:.200}. For an id or for "
-                "copies, give `fit` a function: `lambda: SafetyLayer(gym.make(id), ...)`."
+                "parallel envs, give `fit` a function: `lambda: SafetyLayer(gym.make(id), ...)`."
             )
         parts: dict[str, Any] = {"unsafe": unsafe, "model": model, "policy": policy}
         planner.require_functions(**parts)

@@ -29,7 +29,7 @@ cloudpickle.register_pickle_by_value(mask_method)
 
 
 def in_subprocesses(env: str | Callable[[], gym.Env], num_envs: int) -> VectorEnv:
-    """A vector env with each copy in a process of its own, for envs that are slow to step.
+    """A vectorized env with each env in its own process, like `SubprocVecEnv`, for slow envs.
 
     The processes are spawned, since a fork of a process that runs TensorFlow can hang. A script
     therefore needs an `if __name__ == "__main__":` guard. Close the env when you are done.
@@ -125,10 +125,10 @@ def watching(env: AsyncVectorEnv) -> Iterator[None]:
         codes = {copy: process.exitcode for copy, process in enumerate(env.processes)}
         # Those that had to be killed here come last.
         copy = max(codes, key=lambda copy: (bool(codes[copy]), codes[copy] != -signal.SIGTERM))
-        which = f"env copy {copy} died with exit code {codes[copy]}"
+        which = f"parallel env {copy} died with exit code {codes[copy]}"
         raise SimulatorError(
-            f"The process of {which if codes[copy] else 'an env copy exited'}, so the vector env "
-            "has been closed. To go on after such a crash, make each copy a "
+            f"The process of {which if codes[copy] else 'a parallel env exited'}, so the "
+            "vectorized env has been closed. To continue after such a crash, make each env a "
             "`kerasrl.envs.Relaunching`."
         ) from error
 

@@ -82,7 +82,7 @@ class CounterfactualLearner(OnPolicyLearner):
 
 
 class COMA(Team):
-    """Policy gradients with a counterfactual baseline, for one discrete choice per agent."""
+    """Policy gradients with a counterfactual baseline, for one discrete action per agent."""
 
     class Config(OnPolicyTeamConfig):
         learning_rate: Rate = 5e-4
@@ -99,7 +99,7 @@ class COMA(Team):
         td_lambda: float = setting(0.4, "λ of the critic's targets.", low=0, high=1)
 
         def refusal(self, actions: Actions) -> str | None:
-            return None if actions.single_choice else "COMA needs a single discrete choice"
+            return None if actions.single_choice else "COMA needs a single discrete action"
 
         def learner(self, site: Site) -> GroupLearner:
             return CounterfactualLearner(site)

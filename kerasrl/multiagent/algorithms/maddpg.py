@@ -176,7 +176,7 @@ class DeterministicLearner(GroupLearner):
 
 
 class MADDPG(Team):
-    """Deterministic actors with central critics, learning from one joint replay."""
+    """Deterministic actors with centralised critics, learning from one joint replay buffer."""
 
     class Config(TeamConfig, OffPolicyConfig):
         plain: tuple[Part, ...] = setting(_PLAIN, "", shapes=True, hidden=True)
@@ -216,10 +216,10 @@ class MADDPG(Team):
                 yield "this objective has a loss of its own", "huber_delta"
 
         def family(self) -> str:
-            return "from replay, as MADDPG does"
+            return "off-policy, as MADDPG does"
 
         def refusal(self, actions: Actions) -> str | None:
-            return None if actions.bounded else "tanh needs finite bounds"
+            return None if actions.bounded else "its tanh output needs finite action bounds"
 
         def learner(self, site: Site) -> GroupLearner:
             return DeterministicLearner(site)

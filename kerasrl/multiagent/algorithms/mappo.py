@@ -64,7 +64,7 @@ class ClippedLearner(OnPolicyLearner):
 
 
 class MAPPO(Team):
-    """PPO actors on their own observations, with central value functions."""
+    """PPO actors on their own observations, with centralised value functions."""
 
     class Config(OnPolicyTeamConfig, ClippedConfig):
         learning_rate: Rate = 1e-3
@@ -73,7 +73,9 @@ class MAPPO(Team):
         gae_lambda: float = 0.8
         ent_coef: float | Schedule = 0.01
         clip_range: float | Schedule = Linear(0.25, 0.02)
-        central: bool = setting(True, "The value function sees the whole team.", shapes=True)
+        central: bool = setting(
+            True, "Use a centralised value function, which sees the whole team.", shapes=True
+        )
 
         def refusal(self, actions: Actions) -> str | None:
             return None

@@ -87,14 +87,14 @@ class CapacityLimitedMADDPG(MADDPG):
 
 
 class RiskAverseMADDPG(MADDPG):
-    """Actors pay for the variance of their return. See `parts.Variance`, and `parts.CVaR`."""
+    """Actors penalise the variance of the return. See `parts.Variance`, and `parts.CVaR`."""
 
     class Config(MADDPG.Config):
         preset: Preset = (parts.Variance(),)
 
 
 class RecurrentMADDPG(MADDPG):
-    """Actors and critics have a GRU memory. See `parts.Recurrence`."""
+    """Actors and critics are recurrent, with a GRU. See `parts.Recurrence`."""
 
     class Config(MADDPG.Config):
         preset: Preset = (parts.Recurrence(),)

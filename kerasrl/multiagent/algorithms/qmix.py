@@ -109,7 +109,7 @@ class _CheckedInputs(TeamInputs):
 
 
 class QMIX(Team):
-    """Q-learning of the team's summed reward, for one discrete choice per agent."""
+    """Q-learning of the team's summed reward, for one discrete action per agent."""
 
     class Config(Remembering, OffPolicyConfig):
         critics_remember: ClassVar[bool] = False
@@ -131,7 +131,9 @@ class QMIX(Team):
         tau: float = 0.01
         exploration: Noise | None = EpsilonGreedy(Linear(1.0, 0.05, fraction=0.2))
         use_state: bool | None = None
-        mixer: Literal["monotonic", "sum"] = setting("monotonic", "QMIX's, or VDN's.", shapes=True)
+        mixer: Literal["monotonic", "sum"] = setting(
+            "monotonic", "QMIX's mixing network, or VDN's sum.", shapes=True
+        )
         mixer_units: int = setting(32, "The size of the mixer's hidden layer.", low=1, shapes=True)
         rewards_of: tuple[str, ...] | None = setting(
             None, "The agents or groups whose rewards the team sums. None: all that learn."
@@ -169,7 +171,7 @@ class QMIX(Team):
             return "one value for the team, as QMIX and VDN do"
 
         def refusal(self, actions: Actions) -> str | None:
-            return None if actions.single_choice else "it needs a single discrete choice"
+            return None if actions.single_choice else "it needs a single discrete action"
 
         def learner(self, site: Site) -> GroupLearner:
             return QLearner(site)

@@ -26,7 +26,7 @@ class Coordination(TeamWrapper):
         leader: Only pairs in which this agent drives another count. None: all pairs.
         reward: This times the skill is added to the last reward of each agent that is left.
         signal: From an agent's observation and action to the numbers to follow. None: the action,
-            with choices one-hot.
+            with discrete actions one-hot.
         dimensions, lag: As for `cross_map`.
         episodes: An episode's steps are estimated from those of this many, the latest. None: of
             as many as hold 250 steps, since with fewer the skill is mostly noise.

@@ -35,15 +35,15 @@ def _of_pettingzoo(env: Any) -> Any:
         return env
     if not isinstance(env, pettingzoo.AECEnv):
         raise TypeError(
-            f"A team needs a PettingZoo env, but got {type(env).__name__}. For a Gymnasium env "
-            "with one reward, use a single agent such as kerasrl.PPO. If it has a reward for each "
-            "agent, give it a Tuple of observation spaces and one of action spaces."
+            f"A multi-agent algorithm needs a PettingZoo env, but got {type(env).__name__}. For a "
+            "Gymnasium env with one reward, use a single agent such as kerasrl.PPO. If it has a "
+            "reward for each agent, give it a Tuple of observation spaces and one of action spaces."
         )
     if not is_parallelizable(env):
         raise ValueError(
             "This env is turn-based: each move changes what the next player sees, so PettingZoo "
             "cannot convert it, and a team's agents act at once. Give it to a single agent, such "
-            "as kerasrl.PPO, which learns by playing itself."
+            "as kerasrl.PPO, which learns by self-play."
         )
     return pettingzoo.utils.aec_to_parallel(env)
 

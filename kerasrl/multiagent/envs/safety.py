@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 class SafetyLayer(TeamWrapper, Planner):
     """Takes the team's actions if the path ahead is clear, and otherwise the nearest safe ones.
 
-    An agent whose own plan does no harm keeps its action. Replay stores what was taken, and `fit`
-    and `evaluate` report `interventions`: the steps per episode in which any action was changed.
+    An agent whose own plan does no harm keeps its action. The replay buffer stores what was taken,
+    and `fit` and `evaluate` report `interventions`: the steps per episode in which any action was
+    changed.
 
     Args:
         env: A PettingZoo env. Each agent has bounded Box or Discrete actions.

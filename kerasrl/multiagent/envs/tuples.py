@@ -49,8 +49,9 @@ class TupleTeam:
         observations, rewards, *flags, info = step_checked(self._env, joint)
         if np.shape(rewards)[:1] != (len(joint),):
             raise TypeError(
-                f"A team needs a reward for each of its {len(joint)} agents, but the env gave "
-                f"{rewards!r:.100}. For one reward, use a single agent such as kerasrl.PPO."
+                f"A multi-agent algorithm needs a reward for each of its {len(joint)} agents, but "
+                f"the env gave {rewards!r:.100}. For one reward, use a single agent such as "
+                "kerasrl.PPO."
             )
         ended, cut = (self._by_agent(np.broadcast_to(flag, len(joint))) for flag in flags)
         result = (

@@ -13,8 +13,8 @@ class TeamWrapper(_Base):
     def __init__(self, env: Any) -> None:
         if callable(env):
             raise TypeError(
-                f"{type(self).__name__} wraps one env, but got {env!r:.100}. For copies, give "
-                f"`fit` a function: `lambda: {type(self).__name__}(make_env(), ...)`."
+                f"{type(self).__name__} wraps one env, but got {env!r:.100}. For parallel envs, "
+                f"give `fit` a function: `lambda: {type(self).__name__}(make_env(), ...)`."
             )
         super().__init__(as_parallel(env))
 

@@ -18,7 +18,7 @@ class _Nudge(Part):
     """a_j ← a_j + direction × η‖a_j‖ ∇Q / ‖∇Q‖, with the gradient and norms of agent j's action."""
 
     slot: ClassVar[str | None] = "assumption"
-    rate: float = setting(0.2, "η: the step, as a share of the action's length.", above=0)
+    rate: float = setting(0.2, "η: the step size, as a fraction of the action's norm.", above=0)
 
     def refusal(self, others: Slots) -> str | None:
         return needs_others(others)

@@ -28,7 +28,7 @@ class ActorPass(NamedTuple):
 
 
 class Part(Settings):
-    """Changes one thing in the update, by overriding some of these hooks. It owns its settings.
+    """Changes one thing in the update, by overriding some of these hooks. It has its own settings.
 
     Tensors are [n, B, ...] for a group of n members, and J is the size of the joint action. A
     `learner` is the group's share of the update, with its `group`, `site`, `actor` and `critic`.
@@ -137,7 +137,7 @@ class Part(Settings):
         return self.target_penalty(learner, policy)
 
     def update(self, learner: Learner, step: ActorPass) -> Logs:
-        """Runs after each step of the actor, to train the part's layer. Returns figures to log."""
+        """Runs after each step of the actor, to train the part's layer. Returns metrics to log."""
         return {}
 
 

@@ -22,11 +22,11 @@ from kerasrl.networks.dense import add_weight
 
 
 class ExactChoices(Part):
-    """The actor's loss sums over the agent's own choices, free of Gumbel-softmax's bias."""
+    """The actor's loss sums over the agent's discrete actions, free of Gumbel-softmax's bias."""
 
     most: int = setting(
         32,
-        "With more combinations than this, one is drawn as usual.",
+        "With more combinations of discrete actions than this, one is sampled instead.",
         low=1,
         needs="choices",
         shapes=True,
@@ -55,7 +55,7 @@ class CapacityLimit(Part):
 
     # Its objective says how sure a choice should be, and a strong penalty would shift that.
     needs: tuple[Part, ...] = needing(ExactChoices(), LogitPenalty(choices=1.0))  # type: ignore[misc]
-    weight: float = setting(0.1, "β, the price of a nat.", low=0)
+    weight: float = setting(0.1, "β, the weight of the KL penalty, per nat.", low=0)
     rate: float = setting(0.01, "How far the marginal moves in an update.", above=0, high=1)
     deviation: float = setting(
         0.2, "σ: continuous actions count as N(action, σ²).", above=0, needs="values"

@@ -46,17 +46,20 @@ class _Listener(Stage):
 
 
 class Channel(Part):
-    """A Gaussian message to each agent, made from everyone's codes. Information in it has a price.
+    """A Gaussian message to each agent, made from everyone's codes. Its information is penalised.
 
-    The policy reads its own code plus the message, which is sampled unless it acts at its best.
+    The policy reads its own code plus the message, which is sampled unless it acts
+    deterministically.
     """
 
     slot: ClassVar[str | None] = "communication"
-    weight: float = setting(0.05, "β, the price of a nat of KL(message ‖ N(0, 1)).", low=0)
+    weight: float = setting(
+        0.05, "β, the weight of the penalty KL(message ‖ N(0, 1)), per nat.", low=0
+    )
     units: int = setting(32, "The size of a code, and of a message.", low=1, shapes=True)
     deviation: float | None = setting(
         None,
-        "In execution, messages that vary more are scaled down to this deviation.",
+        "In execution, messages that vary more are scaled down to this standard deviation.",
         low=0,
         shapes=True,
     )

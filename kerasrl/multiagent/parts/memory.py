@@ -28,7 +28,7 @@ def _by_member(site: Site, state: tf.Tensor) -> tf.Tensor:
 class History(Part):
     """The actor also sees its earlier observations, and critics those and the actions taken.
 
-    The state holds them raw, so that they are standardised by today's statistics.
+    The state holds them raw, so that they are standardised by the current statistics.
     """
 
     slot: ClassVar[str | None] = "memory"
@@ -94,12 +94,12 @@ class Recurrence(Part):
     """
 
     slot: ClassVar[str | None] = "memory"
-    units: int = setting(32, "The size of the memory.", low=1, shapes=True)
+    units: int = setting(32, "The size of the recurrent state.", low=1, shapes=True)
     length: int = setting(
         8, "The steps of a window that are learned from.", low=1, high=LONGEST_SPAN
     )
     burn_in: int = setting(
-        8, "Steps before those, which only bring the state up to date.", low=0, high=LONGEST_SPAN
+        8, "Burn-in steps before those, which only update the state.", low=0, high=LONGEST_SPAN
     )
     prediction: float = setting(
         0.1, "The weight of the prediction's mean squared error.", low=0, shapes=True
@@ -136,11 +136,14 @@ class Remembering(TeamConfig):
     def check(self) -> None:
         super().check()
         if isinstance(self.recurrent, FrameStack):
-            raise ValueError("A team's memory is a GRU. Use `recurrent=True`, or `HistoryMADDPG`.")
+            raise ValueError(
+                "Multi-agent algorithms use a GRU, not frame stacking. Use `recurrent=True`, or "
+                "`HistoryMADDPG`."
+            )
         if isinstance(self.recurrent, Recurrent) and "cell" not in self.recurrent.given:
             object.__setattr__(self, "recurrent", self.recurrent.changed({"cell": "gru"}))
         if getattr(self.recurrent, "cell", "gru") != "gru":
-            raise ValueError("A team's memory is a GRU. Leave out `cell`.")
+            raise ValueError("Multi-agent algorithms always use a GRU. Leave out `cell`.")
 
     def slots(self) -> Slots:
         if not isinstance(self.recurrent, Recurrent):

@@ -124,7 +124,9 @@ class Intent(Part):
     role: ClassVar[str | None] = "intent"
     steps: int = setting(5, "How many of the others' last actions it reads.", low=1, shapes=True)
     rows: int | None = setting(
-        256, "It learns from this many of the latest transitions. None: from all of replay.", low=1
+        256,
+        "It learns from this many of the latest transitions. None: from the whole replay buffer.",
+        low=1,
     )
 
     def latest(self) -> int | None:

@@ -13,7 +13,7 @@ from kerasrl.multiagent.site import Learner, Site
 
 
 class DeterministicActor(Part):
-    """tanh for continuous actions, and Gumbel-softmax for choices."""
+    """tanh for continuous actions, and Gumbel-softmax for discrete ones."""
 
     slot: ClassVar[str | None] = "actor"
 
@@ -90,11 +90,16 @@ class DelayedActor(Part):
 class Smoothing(Part):
     """Adds clipped noise to the continuous actions in the target."""
 
-    on: Literal["all", "own", "none"] = setting("all", "Whose actions get it.", needs="values")
-    scale: float = setting(
-        0.2, "Its deviation, where the action bounds are ±1.", low=0, needs="values"
+    on: Literal["all", "own", "none"] = setting(
+        "all", "Whose actions get the smoothing noise.", needs="values"
     )
-    clip: float = setting(0.5, "Its bound.", above=0, needs="values")
+    scale: float = setting(
+        0.2,
+        "The noise's standard deviation, with the action bounds scaled to ±1.",
+        low=0,
+        needs="values",
+    )
+    clip: float = setting(0.5, "The noise is clipped to ± this.", above=0, needs="values")
 
     def target_actions(self, learner: Learner, moment: Moment, actions: tf.Tensor) -> tf.Tensor:
         task = learner.site.task
@@ -110,12 +115,14 @@ class Smoothing(Part):
 class LogitPenalty(Part):
     """Keeps the actor's outputs small, where tanh and softmax still have a gradient.
 
-    Choices are explored only by sampling. If their logits grow early, a speaker stops trying the
-    messages that its listener has yet to learn, so they pay more.
+    Discrete actions are explored only by sampling. If their logits grow early, a speaker stops
+    trying the messages that its listener has yet to learn, so they are penalised more.
     """
 
     weight: float = setting(1e-3, "The weight of mean(outputs²).", low=0)
-    choices: float = setting(10.0, "How many times as much a choice's logit counts.", low=0)
+    choices: float = setting(
+        10.0, "Multiplies the weight for the logits of discrete actions.", low=0
+    )
 
     def actor_penalty(self, learner: Learner, policy: Any) -> Any:
         actions = learner.group.task.actions

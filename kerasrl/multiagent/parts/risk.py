@@ -23,11 +23,13 @@ class _RiskAverse(ExpectedReturn):
     """The actor raises Q − λ × risk. With a `bound`, each member's λ is learned to keep it."""
 
     bound: float | None = setting(
-        None, "The limit on the measure, on average over replay.", shapes=True
+        None, "The limit on the risk measure, on average over the replay buffer.", shapes=True
     )
-    penalty: float = setting(0.1, "λ. With a `bound`, where it starts.", low=0)
+    penalty: float = setting(
+        0.1, "λ, the weight of the risk. With a `bound`, its initial value.", low=0
+    )
     rate: float = setting(0.005, "λ's rise per update and relative excess.", above=0)
-    damping: float = setting(1.0, "Adds this times the excess to λ, or it oscillates.", low=0)
+    damping: float = setting(1.0, "Adds this times the excess to λ, to damp oscillation.", low=0)
 
     def unused(self) -> Iterator[tuple[str, str]]:
         if self.bound is None:
@@ -113,8 +115,10 @@ class CVaR(_RiskAverse):
     squares_errors: ClassVar[bool] = False
 
     penalty: float = 0.5
-    level: float = setting(0.1, "The share of outcomes in the tail.", above=0, high=1)
-    quantiles: int = setting(32, "The critic's outputs.", low=2, shapes=True)
+    level: float = setting(0.1, "The fraction of outcomes in the tail.", above=0, high=1)
+    quantiles: int = setting(
+        32, "The number of quantiles that the critic predicts.", low=2, shapes=True
+    )
 
     def outputs(self) -> int:
         return self.quantiles

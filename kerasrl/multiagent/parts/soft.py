@@ -24,7 +24,7 @@ _LOG_STD = (-5.0, 2.0)
 
 
 class MixtureActor(Part):
-    """A mixture of Gaussians, squashed by tanh. Each component has its own choices, too."""
+    """A mixture of Gaussians, squashed by tanh. Each component has its own discrete logits."""
 
     slot: ClassVar[str | None] = "actor"
     components: int = setting(4, "The number of Gaussians.", low=1, shapes=True)
@@ -127,7 +127,9 @@ class SoftValue(ExpectedReturn):
     def refusal(self, others: Slots) -> str | None:
         if isinstance(others["actor"], MixtureActor):
             return None
-        return "entropy needs a random policy. Use `MixtureActor`, if need be with one component"
+        return (
+            "entropy needs a stochastic policy. Use `MixtureActor`, if need be with one component"
+        )
 
     def make_layer(self, site: Site) -> keras.Layer:
         return _Value(site)

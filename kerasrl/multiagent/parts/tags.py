@@ -16,8 +16,8 @@ class Tags(Part):
     """For `share_parameters`: actor and critic also read a learned vector for each member."""
 
     slot: ClassVar[str | None] = "tags"
-    size: int = setting(8, "The numbers in each.", low=1, shapes=True)
-    spread: float = setting(0.5, "Their deviation at the start.", above=0)
+    size: int = setting(8, "The size of each member's embedding.", low=1, shapes=True)
+    spread: float = setting(0.5, "The embeddings' initial standard deviation.", above=0)
 
     def actor_stage(self, site: Site, features: int) -> Stage:
         return _Tagged(site, self, features)

@@ -35,7 +35,7 @@ def needs_host(learner: Learner, copies: int) -> str | None:
         "`items`": getattr(learner.config, "items", False),
         "`run_eagerly`": model.run_eagerly,
         "a strategy with replicas": is_mirrored(model.distribute_strategy),
-        f"{name}'s own way to store or to draw": not learner.is_plain,
+        f"{name}'s own way of storing or sampling transitions": not learner.is_plain,
         "a `buffer_size` under twice `num_envs`": store.capacity < 2 * copies,
         f"this agent's `n_step` above {MOST_STEPS + 1}": steps_between > MOST_STEPS,
     }

@@ -44,9 +44,9 @@ def advice(
         ),
         "memory": (
             is_off("recurrent") and longest_episode > 1 and not Recurrent().refusal(config),
-            "`recurrent=True` if the observation hides something",
+            "`recurrent=True` if the env is partially observable",
         ),
-        "gamma": (is_myopic, f"a `gamma` above {config.gamma:.4g} if rewards come late"),
+        "gamma": (is_myopic, f"a `gamma` above {config.gamma:.4g} if rewards are delayed"),
     }
     texts = [found[name][1] for name in remedies.split() if found[name][0]]
     *others, last = texts[:_MOST]

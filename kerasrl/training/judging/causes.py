@@ -80,8 +80,8 @@ class _Run:
             return None
         return Cause(
             "only costs",
-            f"Every reward so far was {what}, so all that it could learn is to avoid that. If the "
-            "env has a reward for reaching something, it was never found.",
+            f"Every reward so far was {what}, so the agent could only learn to avoid that cost. If "
+            "the env has a reward for reaching something, it was never found.",
             "hindsight held curiosity steps",
         )
 
@@ -96,8 +96,9 @@ class _Run:
             return None
         return Cause(
             "idle",
-            f"It has learned only to do nothing. Untrained play returned {first.mean:.4g} and it "
-            f"returns {final.mean:.4g}, though single steps have paid up to {highest:.4g}.",
+            f"It has learned only to do nothing. The mean return was {first.mean:.4g} untrained "
+            f"and is now {final.mean:.4g}, though single steps have given rewards of up to "
+            f"{highest:.4g}.",
             "gamma held curiosity steps",
         )
 
@@ -136,8 +137,8 @@ class _Run:
             return None
         return Cause(
             "fell",
-            f"It has lost most of what it learned. Untrained play returned {first.mean:.4g}, a "
-            f"stretch of training {best.mean:.4g}, and it ends at {self._final.mean:.4g}.",
+            f"It has lost most of what it learned. The mean return was {first.mean:.4g} untrained, "
+            f"reached {best.mean:.4g} during training, and ended at {self._final.mean:.4g}.",
             "keep anneal body scale rate",
         )
 
@@ -151,11 +152,11 @@ class _Run:
         # With no limit in sight, the longest episode too ended in a failure.
         if length >= (_LITTLE * limit if limit else 0.8 * longest):
             return None
-        beside = f"the time limit is {limit:,}" if limit else f"one lasted {longest:,}"
+        beside = f"the time limit is {limit:,}" if limit else f"the longest lasted {longest:,}"
         return Cause(
             "falls",
-            f"It still fails early. Its return grows with the time that it lasts, and its episodes "
-            f"end after about {length:,.0f} steps, where {beside}.",
+            "It still fails early. The reward is for surviving, and episodes end after about "
+            f"{length:,.0f} steps, while {beside}.",
             "steps memory gamma body scale",
         )
 
@@ -173,8 +174,8 @@ class _Run:
             return None
         return Cause(
             "no gain",
-            f"There is no gain over untrained play that luck would not explain: that returned "
-            f"{first.mean:.4g} ± {first.error:.2g}, and it ends at {final.mean:.4g} ± "
+            "There is no gain over untrained play beyond noise: the mean return was "
+            f"{first.mean:.4g} ± {first.error:.2g} untrained, and ended at {final.mean:.4g} ± "
             f"{final.error:.2g}. Check that the observation shows what the reward depends on.",
             "steps scale memory gamma held",
         )
@@ -188,7 +189,7 @@ class _Run:
         return Cause(
             "loses",
             f"It does not yet earn more than it loses. {self._rewards.share_paid:.0%} of its steps "
-            f"were paid, but it returns {final.mean:.4g} ± {final.error:.2g}.",
+            f"had a positive reward, but the mean return is {final.mean:.4g} ± {final.error:.2g}.",
             "steps memory gamma body scale",
         )
 
@@ -203,8 +204,9 @@ class _Run:
         if self._lengths.mean() >= _LONG and room > 0 and final.mean - first.mean < 0.25 * room:
             return Cause(
                 "uneven",
-                f"It does well only now and then: its best later episodes return {reach:.4g} "
-                f"or more, but the mean is {final.mean:.4g}, and untrained {first.mean:.4g}.",
+                f"It does well only now and then: its best later episodes return {reach:.4g} or "
+                f"more, but the mean return is {final.mean:.4g}, against {first.mean:.4g} "
+                "untrained.",
                 "steps memory gamma body scale",
             )
         return None

@@ -293,7 +293,7 @@ def test_a_multiplier_rises_only_for_the_member_that_breaks_its_bound():
         ([parts.History(), parts.Recurrence()], "same job"),
         ([parts.Channel(), parts.GraphAttention()], "same job"),
         ([parts.SoftValue(), parts.CVaR()], "same job"),
-        ([parts.SoftValue(), parts.DeterministicActor()], "needs a random policy"),
+        ([parts.SoftValue(), parts.DeterministicActor()], "needs a stochastic policy"),
         ([parts.SoftValue(), parts.CapacityLimit()], "MixtureActor"),
         ([parts.Neighbours()], "no part reads them"),
     ],

@@ -108,7 +108,7 @@ def test_one_member_is_exported_with_its_own_memory(kind, tmp_path):
         expected, state = team.act(seen, state)
         result = policy.serve(seen["a_1"], result["state"])
         assert close(result["action"], expected["a_1"])
-    with pytest.raises(ValueError, match="has a memory"):
+    with pytest.raises(ValueError, match="has a recurrent state"):
         team.act(seen)
 
 
@@ -119,7 +119,7 @@ def test_a_member_that_needs_the_others_cannot_play_alone(kind, tmp_path):
         team.export(tmp_path, agent="a_1")
     team.save(tmp_path / "team.keras")
     other = tiny("MADDPG", Toy, groups={"a_1": tmp_path / "team.keras"})
-    with pytest.raises(ValueError, match="communicates|has a memory"):
+    with pytest.raises(ValueError, match="communicates|has a recurrent state"):
         other.act(Toy().reset()[0])
 
 
