@@ -312,6 +312,11 @@ class OffPolicyConfig(Config):
         if self.n_step == 1:
             yield "`n_step` is 1", "n_step_decay"
 
+    @property
+    def settling_steps(self) -> int:
+        """A run ends with this many steps on one-step returns, or with half of a shorter run's."""
+        return 0
+
     def store_plan(self, columns: Mapping[str, Column], rollouts: RolloutHooks) -> StorePlan:
         options = {
             "capacity": self.buffer_size,
@@ -328,6 +333,7 @@ class OffPolicyConfig(Config):
             random_steps=self.random_steps,
             train_freq=self.train_freq,
             gradient_steps=self.gradient_steps,
+            settling_steps=self.settling_steps,
             statistics_every=16 if is_limited else 250 if self.curiosity else 1000,
         )
         return StorePlan(columns, Replay, options, feed, on_policy=False)

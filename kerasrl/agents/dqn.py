@@ -56,7 +56,6 @@ class DQN(Agent):
         batch_size: int = 128
         train_freq: int = 4
         n_step: int = 3
-        n_step_decay: float | None = 0.5  # wide gaps take longer to unlearn
         tau: float = 0.1
         exploration: Noise | None = EXPLORATION
         target_update_interval: int = setting(
@@ -87,6 +86,12 @@ class DQN(Agent):
             yield from super().unused()
             if not isinstance(self.head, heads.Mean):
                 yield "the `head` learns a distribution", "gap_scale"
+
+        @property
+        def settling_steps(self) -> int:
+            """Wide gaps take many updates to unlearn what the long returns put into them."""
+            is_wide = self.gap_scale > 1 and isinstance(self.head, heads.Mean)
+            return 4000 if is_wide and "n_step_decay" not in self.chosen() else 0
 
         def implied(self) -> dict[str, object]:
             """A soft step that seldom comes would leave the target far behind."""
@@ -172,7 +177,6 @@ class Rainbow(DQN):
         body: BodyName = "plain"
         noisy: bool = True
         anneal: float = 0.5  # a distribution needs more of the run at the full rate
-        n_step_decay: float | None = 0.8
         tau: float = 0.02
         prioritized: bool | Prioritized = Prioritized(alpha=0.5)
         hidden_units: tuple[int, ...] = (128,)

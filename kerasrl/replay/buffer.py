@@ -57,14 +57,14 @@ class Replay(Storage):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(migrations.replay_attributes(state))
 
-    def shorten_returns(self, progress: float) -> None:
+    def shorten_returns(self, progress: float, latest: float = 1.0) -> None:
         """A long return spreads a reward fast, but holds the mistakes of the play that followed.
 
         Only one-step returns lead to the best policy's values, so the run ends on those. They
         come late, since they leave a network smaller gaps between actions to tell apart.
         """
         if self._n_step_decay:
-            left = max(1 - progress / self._n_step_decay, 0.0)
+            left = max(1 - progress / min(self._n_step_decay, latest), 0.0)
             self.horizon = 1 + math.ceil((self.n_step - 1) * left)
 
     def sample(self, *shape: int) -> Arrays:

@@ -65,12 +65,14 @@ class ReplayFeed(Feed):
         gradient_steps: int,
         statistics_every: int,
         random_steps: int | None = None,
+        settling_steps: int = 0,
     ) -> None:
         self.store, self.progress, self.period = store, progress, train_freq
         self.example = example_of(store, batch_size)
         self.updates_per_round = -(-copies // train_freq) * gradient_steps
         self._batch_size, self._gradient_steps = batch_size, gradient_steps
         self._warm_up, self._random_steps = learning_starts, random_steps
+        self._settling_steps = settling_steps
         self._logs: Replay | None = None
         self._longest_wait = min(statistics_every, store.capacity // 2)
         self.slots_length = self.block_length(self.example)
@@ -123,8 +125,9 @@ class ReplayFeed(Feed):
         return self._blocks(self.store.training_slots)
 
     def _blocks(self, draw: Callable[[int, int], Arrays]) -> Iterator[Arrays]:
+        run = max(self.progress.total_steps - self.progress.restarted_at, 1)
         for store in [self.store] if self._logs is None else [self.store, self._logs]:
-            store.shorten_returns(self.progress.fraction)
+            store.shorten_returns(self.progress.fraction, max(1 - self._settling_steps / run, 0.5))
         rounds = self.progress.steps // self.period - self._rounds_done()
         owed = rounds * self._gradient_steps
         for done in range(0, owed, self.slots_length):
