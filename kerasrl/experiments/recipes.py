@@ -316,7 +316,7 @@ def _from_survey(kind: type[Agent], given: Situation) -> Iterator[Rule]:
         yield "The time limit is part of the task.", {"bootstrap_truncated": False}
     if given.has_goals:  # whose rewards hindsight finds, and which no memory can follow
         yield "The env is goal-conditioned.", {"n_step": 1}
-    elif found.lacks_reward:
+    elif found.lacks_reward and not given.has_baseline:  # which a bonus would pull it from
         # Over an episode, the bonus must outweigh any costs, which are scaled to a total of 5.
         weight = (50 if found.has_costs else 5) / min(found.length or 100, 100)
         curious: State = {"curiosity": RND(round(weight, 3), fade=0.7, until_rewarded=True)}
