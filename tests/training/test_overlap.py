@@ -57,7 +57,7 @@ def test_the_env_steps_while_an_update_is_under_way(monkeypatch):
     assert trained("DQN", env).progress.updates == 12
 
 
-def test_a_run_that_is_interrupted_within_a_cycle_resumes_exactly(tmp_path):
+def test_a_run_that_is_interrupted_within_a_cycle_resumes_exactly(tmp_path, default_sigint):
     with pytest.raises(KeyboardInterrupt):
         env = At(Drift(), 35, lambda: signal.raise_signal(signal.SIGINT))
         trained("DQN", env, Checkpoint(tmp_path))
