@@ -177,7 +177,10 @@ def test_every_setting_that_belongs_to_the_weights_gets_another_default(changes,
 def test_the_files_of_an_agent_that_left_its_settings_out(path, change_defaults):
     stored = Stored(path)
     case = on_defaults.CASES[stored.name]
-    change_defaults(*["cell"] * (stored.name == "MAPPO-recurrent"))  # a team has only one kind
+    # A team has only one kind of cell, and a game has no costs.
+    change_defaults(
+        *{"MAPPO-recurrent": ["cell"], "auto-board": ["cost_limit"]}.get(stored.name, [])
+    )
     loaded = keras.saving.load_model("agent.keras")
     stored.check(loaded)
     loaded.save_weights("today.weights.h5")

@@ -58,7 +58,9 @@ class Coordination(TeamWrapper):
         self.signal: Callable[[Any, Any], Any] | None = signal
         self.dimensions: int = whole_number(dimensions, "dimensions")
         self.lag: int = whole_number(lag, "lag")
-        self._episodes = None if episodes is None else whole_number(episodes, "episodes")
+        self._episodes: int | None = (
+            None if episodes is None else whole_number(episodes, "episodes")
+        )
         self._earlier: deque[tuple[int, _Series]] = deque(maxlen=self._episodes or _ENOUGH)
 
     def reset(self, seed: int | None = None, options: Any = None) -> Any:
