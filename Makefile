@@ -40,7 +40,7 @@ docs: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed-dev $(PEERS)/.installed
 	$(BIN)/python -m pip install -q -e ".[benchmarks]"
-	$(BIN)/python benchmarks/speed.py --peers-python $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.speed --peers-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.solve auto
 	$(BIN)/python -m benchmarks.solve peers --peers-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.solve table

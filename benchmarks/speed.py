@@ -1,9 +1,9 @@
 """Runs kerasrl, Stable-Baselines3 and SBX in turn, each in a process of its own.
 
 Use an otherwise idle machine. `make benchmark` installs the peers and runs this.
+Runs replace those in benchmarks/results/speed. Without `--peers-python`, it prints those.
 """
 
-import argparse
 import contextlib
 import json
 import subprocess
@@ -13,7 +13,8 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from subprocess import PIPE
 
-from workloads import FIRST_FIVE, LAPS, WORKLOADS
+from benchmarks import keeping
+from benchmarks.workloads import FIRST_FIVE, LAPS, WORKLOADS
 
 
 def measure(commands: dict[str, list[str]], lap: int) -> dict[str, tuple[float, float, float]]:
@@ -36,48 +37,52 @@ def measure(commands: dict[str, list[str]], lap: int) -> dict[str, tuple[float, 
     steps = LAPS * lap
     return {
         library: (
-            steps / sum(report["seconds"] for report in laps),
-            first["seconds"],
-            laps[-1]["megabytes"],
+            round(steps / sum(report["seconds"] for report in laps), 1),
+            round(first["seconds"], 2),
+            round(laps[-1]["megabytes"]),
         )
         for library, (first, _, *laps) in reports.items()
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers-python", required=True, help="a Python that has the peers")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    options = parser.parse_args()
-    script = str(Path(__file__).with_name("workloads.py"))
+def record(workload: str, peers_python: str, repeats: int) -> None:
+    script, work = str(Path(__file__).with_name("workloads.py")), WORKLOADS[workload]
+    commands = {"kerasrl": [sys.executable, script, "kerasrl", workload]}
+    commands |= {peer: [peers_python, script, peer, workload] for peer in work.peers}
+    if work.prioritized:  # no peer has it
+        commands["kerasrl, uniform"] = [sys.executable, script, "kerasrl", "dqn"]
+    for repeat in range(repeats):
+        keeping.record("speed", workload, {repeat: measure(commands, work.lap)})
 
-    print("| Workload | Library | Steps/s (range) | First update, s | Peak memory, MB |")
-    print("|---|---|---|---|---|")
-    ratios = {}
-    for workload in options.workloads:
-        work = WORKLOADS[workload]
-        commands = {"kerasrl": [sys.executable, script, "kerasrl", workload]}
-        commands |= {peer: [options.peers_python, script, peer, workload] for peer in work.peers}
-        if work.prioritized:  # no peer has it
-            commands["kerasrl, uniform"] = [sys.executable, script, "kerasrl", "dqn"]
-        runs = [measure(commands, work.lap) for _ in range(options.repeats)]
-        speeds = {}
-        for library in commands:
-            speed, first, memory = zip(*(run[library] for run in runs), strict=True)
-            speeds[library] = median(speed)
-            print(
-                f"| {workload} | {library} | {median(speed):,.0f} ({min(speed):,.0f} to "
-                f"{max(speed):,.0f}) | {median(first):.1f} | {median(memory):,.0f} |",
-                flush=True,
-            )
-        ratios[workload] = speeds.pop("kerasrl") / max(speeds.values())
-    print("\nAgainst the fastest other:", ", ".join(f"{w} {r:.2f}" for w, r in ratios.items()))
-    if set(FIRST_FIVE) <= set(ratios):
-        print(
-            f"Geometric mean of the first five: {geometric_mean(map(ratios.get, FIRST_FIVE)):.2f}"
+
+def table() -> str:
+    heads = "Workload", "Steps/s", "Fastest other", "Its steps/s", "Ratio", "First update, s", "MB"
+    lines, ratios = [f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"], {}
+    for workload in WORKLOADS:
+        if not (runs := list(keeping.recorded("speed", workload).values())):
+            continue
+        medians = {
+            name: [median(each) for each in zip(*(run[name] for run in runs), strict=True)]
+            for name in runs[0]
+        }
+        ours, best = medians.pop("kerasrl"), max(medians, key=medians.__getitem__)
+        theirs, ratios[workload] = medians[best], ours[0] / medians[best][0]
+        lines.append(
+            f"| {workload} | {ours[0]:,.0f} | {best} | {theirs[0]:,.0f} | {ratios[workload]:.2f} | "
+            f"{ours[1]:.1f} and {theirs[1]:.1f} | {ours[2]:,.0f} and {theirs[2]:,.0f} |"
         )
+    if set(FIRST_FIVE) <= set(ratios):
+        mean = geometric_mean(ratios[workload] for workload in FIRST_FIVE)
+        lines.append(f"\nGeometric mean of the first five: {mean:.2f}")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":
-    main()
+    parser = keeping.parser_of(__doc__)
+    parser.add_argument("--peers-python", help="a Python that has the peers")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    options = parser.parse_args()
+    for workload in options.workloads if options.peers_python else ():
+        record(workload, options.peers_python, options.repeats)
+    print(table())

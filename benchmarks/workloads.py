@@ -37,9 +37,9 @@ FIRST_FIVE = {
     ),
 }
 FEW = Workload(
-    "PPO", "CartPole-v1", (64, 64), 512, 2**16, num_envs=16, rollout_steps=128, n_epochs=4
+    "PPO", "CartPole-v1", (64, 64), 512, 2**19, num_envs=16, rollout_steps=128, n_epochs=4
 )
-MANY = replace(FEW, batch_size=8192, lap=2**17, num_envs=1024, rollout_steps=32)
+MANY = replace(FEW, batch_size=8192, num_envs=1024, rollout_steps=32)
 IN_GRAPH = {"form": "tensor", "peers": ("rejax",)}
 WORKLOADS = FIRST_FIVE | {
     "tensor-ppo-16": replace(FEW, **IN_GRAPH),
@@ -58,7 +58,7 @@ WORKLOADS = FIRST_FIVE | {
 class Stopwatch:
     """Counts steps from inside the envs, so that every library is timed in the same way.
 
-    A tensor env has no inside, so there it counts after each compiled call.
+    A tensor env has no inside, so there it counts after each whole fit.
     It reports after the first update and after each lap, then waits for a line on stdin.
     """
 
@@ -152,18 +152,18 @@ def make_agent(work: Workload):
 def run_kerasrl(work: Workload) -> None:
     import kerasrl
 
-    class Counting(kerasrl.callbacks.Callback):
-        def on_train_batch_end(self, batch, logs):
-            watch.tick(logs["steps"] - watch.steps)
-
     agent, watch = make_agent(work), Stopwatch(work)
-    env, callbacks = watch.make_vector_env if work.form == "vector" else watch.make_env, []
-    if work.form == "tensor":
-        env, callbacks = getattr(kerasrl.envs, f"Tensor{work.env.split('-')[0]}"), [Counting()]
+    if work.form == "tensor":  # each lap is a whole fit
+        env = getattr(kerasrl.envs, f"Tensor{work.env.split('-')[0]}")
+        while True:
+            steps = watch.next_report - watch.steps
+            agent.fit(env, steps, num_envs=work.num_envs, verbose=0)
+            watch.tick(steps)
+    env = watch.make_vector_env if work.form == "vector" else watch.make_env
     steps, epochs = watch.total_steps, None if work.form == "copies" else 1
     if work.form == "vector":  # a step that a copy spends on its reset is not counted by `fit`
         steps *= 2
-    agent.fit(env, steps, epochs=epochs, num_envs=work.num_envs, callbacks=callbacks, verbose=0)
+    agent.fit(env, steps, epochs=epochs, num_envs=work.num_envs, verbose=0)
 
 
 def run_rejax(work: Workload) -> None:
