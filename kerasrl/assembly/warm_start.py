@@ -81,7 +81,7 @@ def _settings_for(heir: Mapping[str, object], given: Collection[str], source: ke
 
 def _copy_policy(source: keras.Model, heir: keras.Model) -> None:
     """The actor and the observation statistics. The spread too, where both have one."""
-    old, new = _actor_of(source, "source"), _actor_of(heir, "heir")
+    old, new = _actor_of(source, "source"), _actor_of(heir, "target")
     theirs, ours = (
         [w for w in actor.weights if w is not getattr(actor, "log_std", None)]
         for actor in (old, new)

@@ -148,7 +148,10 @@ def _suitable(given: Situation) -> list[tuple[type[Agent], str]]:
         return [(PPO, "for a board game")]
     if given.is_crowd:
         is_greedy = task.actions.single_choice and not given.has_baseline
-        return [(PQN if is_greedy else PPO, "for many copies"), (PPO, "for many copies")]
+        return [
+            (PQN if is_greedy else PPO, "for many parallel envs"),
+            (PPO, "for many parallel envs"),
+        ]
     if not task.actions.bounded:
         return [(PPO, "for unbounded actions")]
     replaying: tuple[type[Agent], str] = (DQN, "for discrete actions")

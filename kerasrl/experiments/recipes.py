@@ -32,7 +32,7 @@ SMALLEST_BOARD = 5  # squares a side, on which a pattern can stand in many place
 NOISY = 0.65  # of the reward's variance, unexplained
 FEW_STEPS = 10  # in an episode, which is then no sample of a longer task
 LESSON = 150_000  # steps, by which a baseline has little more to teach
-FEW_VALUES = 4  # in an action
+FEW_VALUES = 2  # in an action. With more, PPO tends to keep the first behaviour that pays
 FEW_OPTIONS = 16  # each of which is then tried often enough to learn values of its own
 LONG_WAIT = 30  # steps, well past what a few-step return spans
 

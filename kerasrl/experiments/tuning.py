@@ -58,7 +58,8 @@ class Tuning:
         lead += f" (95% interval {low:+.4g} to {high:+.4g})"
         if not self.found_gain:
             return f"No gain was found: {lead}. The agent has the starting hyperparameters."
-        settings = ", ".join(f"{name}={each!r}" for name, each in self.settings.items())
+        shown = {name: each for name, each in self.settings.items() if name != "algorithm"}
+        settings = ", ".join(f"{name}={each!r}" for name, each in shown.items())
         return f"A gain was found: {lead}.\n{type(self.agent).__name__}: {settings}"
 
     def _repr_html_(self) -> str:

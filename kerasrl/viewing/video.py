@@ -9,12 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
-import gymnasium as gym
 import numpy as np
 
 from kerasrl.agent import Agent
 from kerasrl.base.extras import require
 from kerasrl.base.settings import whole_number
+from kerasrl.envs import ids
 from kerasrl.envs.adapters import opponents
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.opening import Env, Source, is_instance
@@ -108,7 +108,7 @@ def watch(
 
 def _rendering(env: Source) -> Source:
     if isinstance(env, str):
-        return functools.partial(gym.make, env, render_mode="rgb_array")
+        return functools.partial(ids.make, env, render_mode="rgb_array")
     make: Callable[..., Env] | None = env if callable(env) and not is_instance(env) else None
     if make is not None and accepts(make, render_mode="rgb_array"):
         return functools.partial(make, render_mode="rgb_array")

@@ -110,7 +110,7 @@ def test_a_refused_warm_start_changes_nothing():
     np.testing.assert_equal((heir.config, heir.get_weights()), before)
     with pytest.raises(TypeError, match="cannot take over another agent's actor"):
         kerasrl.DQN().warm_start(source)
-    with pytest.raises(TypeError, match="TD7 cannot be the heir"):
+    with pytest.raises(TypeError, match="TD7 cannot be the target"):
         busy("TD7").warm_start(source)
     heir.progress.updates = 1
     with pytest.raises(ValueError, match="would overwrite its policy"):

@@ -111,8 +111,13 @@ def test_learn_points_to_fit_and_is_no_attribute():
     [("Unheard-v0", gym.error.NameNotFound), ("unheard/Maze-v0", gym.error.NamespaceNotFound)],
 )
 def test_an_unknown_env_id_points_to_its_module(name, kind):
-    with pytest.raises(kind, match=f"`module:{name}`"):
-        kerasrl.PPO(name)
+    for use in (
+        kerasrl.PPO,
+        lambda env: kerasrl.watch(lambda _: 0, env),
+        lambda env: kerasrl.envs.in_subprocesses(env, 2),
+    ):
+        with pytest.raises(kind, match=f"`module:{name}`"):
+            use(name)
     with pytest.raises(kind) as caught:
         kerasrl.PPO(f"math:{name}")
     assert "module:" not in str(caught.value)

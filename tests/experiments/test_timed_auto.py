@@ -35,7 +35,7 @@ class Paying(work.Aim):
     ("actions", "step", "name", "processes"),
     [
         (VALUE, 1e-5, "PPO", False),
-        (spaces.Box(-1, 1, (8,)), 1e-5, "SAC", False),
+        (spaces.Box(-1, 1, (3,)), 1e-5, "SAC", False),
         (VALUE, 0.1, "SAC", True),
         (CHOICE, 0.03, "DQN", True),
     ],

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import gymnasium as gym
 
 from kerasrl.base.settings import whole_number
+from kerasrl.envs import ids
 from kerasrl.envs.adapters.copies import Copies, PlainCopies
 from kerasrl.envs.adapters.first_reset import Expected as Expected
 from kerasrl.envs.adapters.games import GameCopies, is_game
@@ -154,15 +155,7 @@ def _require_complete(env: gym.Env) -> None:
 
 def _make(env: Any) -> Any:
     if isinstance(env, str):
-        try:
-            return gym.make(env)
-        except (gym.error.NameNotFound, gym.error.NamespaceNotFound) as error:
-            if ":" in env:
-                raise
-            raise type(error)(
-                f"{error} If another package registers this env, name its module first, as "
-                f"`module:{env}`. For example: `minigrid:MiniGrid-Empty-5x5-v0`."
-            ) from None
+        return ids.make(env)
     if isinstance(env, types.ModuleType) and hasattr(env, "env"):
         name = env.__name__.rpartition(".")[2]
         raise TypeError(

@@ -1,7 +1,6 @@
 """An env in a process of its own, where a call that hangs can be ended."""
 
 import contextlib
-import functools
 import os
 import pickle
 import signal
@@ -9,27 +8,15 @@ import socket
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Callable
 from typing import IO, Any
 
 import cloudpickle
-import gymnasium as gym
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from kerasrl.envs.simulators import host
 
 
 class SimulatorError(RuntimeError):
     """A simulator raised, hung or died. The first line says which, and a traceback follows."""
-
-
-def maker_of(env_id: str) -> Callable[[], gym.Env]:
-    """`gym.make(env_id)` for another process, which has not run this one's `gym.register` calls."""
-    if ":" in env_id:  # that process imports the module
-        return functools.partial(gym.make, env_id)
-    namespace, name, version = parse_env_id(env_id)
-    version = find_highest_version(namespace, name) if version is None else version
-    return functools.partial(gym.make, gym.spec(get_env_id(namespace, name, version)))
 
 
 class HostedEnv:

@@ -15,8 +15,9 @@ import gymnasium as gym
 
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters import mask_method
+from kerasrl.envs.ids import maker_of
 from kerasrl.envs.signals import DISCARD_STEP, EXECUTED_ACTION, FIGURES
-from kerasrl.envs.simulators.hosted import HostedEnv, SimulatorError, maker_of
+from kerasrl.envs.simulators.hosted import HostedEnv, SimulatorError
 
 _PYTHON_START = 120.0  # seconds; starting Python is no part of the simulator's time
 

@@ -18,7 +18,8 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters import mask_method, snapshots
-from kerasrl.envs.simulators.hosted import SimulatorError, maker_of
+from kerasrl.envs.ids import maker_of
+from kerasrl.envs.simulators.hosted import SimulatorError
 from kerasrl.spaces import padding
 
 MOST_SUBPROCESSES = 4096
