@@ -53,9 +53,10 @@ class Tuning:
 
     def __repr__(self) -> str:
         value, low, high = self.gain
-        lead = f"on {_FRESH_SEEDS} fresh seeds, the best of {len(self.trials)} trials scored"
+        seeds = len(self.confirmation.scores[_START])
+        lead = f"on {seeds} fresh seeds, the best of {len(self.trials)} trials scored"
         lead += f" {value:+.4g} against the starting hyperparameters"
-        lead += f" (95% interval {low:+.4g} to {high:+.4g})"
+        lead += "" if math.isnan(low) else f" (95% interval {low:+.4g} to {high:+.4g})"
         if not self.found_gain:
             return f"No gain was found: {lead}. The agent has the starting hyperparameters."
         shown = {name: each for name, each in self.settings.items() if name != "algorithm"}
@@ -86,7 +87,8 @@ def tune(
     """Searches around `auto`'s hyperparameters with Optuna. No trial is pruned.
 
     Besides the trials, it trains 17 times: to pick among the best three, to compare the winner with
-    the starting hyperparameters, and for the `agent` of the result.
+    the starting hyperparameters, and for the `agent` of the result. If five seeds leave a lead in
+    doubt, it trains 10 times more.
 
     Args:
         env: Whatever `fit` takes.
@@ -134,8 +136,7 @@ def tune(
     finalists = {f"trial {row['trial']}": _settings_of(row) for row in best}
     scores = contest(finalists, range(seed + 1, seed + 3)).scores
     winner = finalists[max(finalists, key=lambda n: np.nan_to_num(scores[n], nan=-np.inf).mean())]
-    fresh = range(seed + 3, seed + 3 + _FRESH_SEEDS)
-    confirmation = contest({_START: {}, _WINNER: winner}, fresh)
+    confirmation = _confirmation(contest, winner, seed + 3)
     gain = confirmation.difference(_WINNER, _START)
     agent = make(seed=seed, **(kept := winner if gain.low > 0 else {}))
     agent.fit(env, verbose=0)
@@ -144,6 +145,17 @@ def tune(
     if verbose:
         print(result, flush=True)
     return result
+
+
+def _confirmation(contest: Contest, winner: State, seed: int) -> Comparison:
+    """One lucky run of the start can hide a large gain, so an unproven lead gets more seeds."""
+    pair = {_START: State(), _WINNER: winner}
+    first = contest(pair, range(seed, seed + _FRESH_SEEDS))
+    gain = first.difference(_WINNER, _START)
+    if gain.low > 0 or not gain.value > 0:
+        return first
+    more = contest(pair, range(seed + _FRESH_SEEDS, seed + 2 * _FRESH_SEEDS))
+    return Comparison({**first.outcomes, **more.outcomes})
 
 
 def _agent(make: Callable[..., Agent], own: State, seed: int) -> Agent:

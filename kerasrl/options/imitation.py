@@ -15,7 +15,6 @@ from kerasrl.ops.batch import Batch
 from kerasrl.options.base import Option
 from kerasrl.policies.policy import Player, scalars
 from kerasrl.replay.plan import Store, StorePlan
-from kerasrl.schedules import Exponential
 from kerasrl.updates.extension import Extension, Host
 
 ADVICE, ADVISED = "advice", "advised"
@@ -55,7 +54,7 @@ class Pupil(Extension):
     @property
     def has_learned(self) -> bool:
         """By now it is as like the baseline as it will be, and rewards begin to count."""
-        return self.host.tools.progress.fraction >= self.option.fade / 3
+        return self.host.tools.progress.fraction >= self.option.fade / 2
 
     def store_plan(self, plan: StorePlan) -> StorePlan:
         return plan.with_floats(**{ADVICE: (self.host.task.action_size,), ADVISED: ()})
@@ -87,8 +86,10 @@ class Pupil(Extension):
 
     def actor_loss(self, batch: Batch) -> Scalar:
         tools, option = self.host.tools, self.option
-        falling = Exponential(option.weight, option.weight * _LAST_SHARE, option.fade)
-        weight = tf.where(tools.clock.progress < option.fade, tools.scheduled(falling), 0.0)
+        # It stays high for the first half, since a rule's finer points take long to learn.
+        passed = tools.clock.progress / option.fade
+        falling = option.weight * _LAST_SHARE ** tf.maximum(2 * passed - 1, 0.0)
+        weight = tf.where(passed < 1, falling, 0.0)
         errors = tools.model.imitation_loss(batch, batch[ADVICE])
         advised = batch[ADVISED] * (1 - batch.columns.get("relabelled", 0.0))  # for the old goal
         return weight * (1 - self.is_over) * ops.mean(errors * advised, batch.weight)

@@ -113,7 +113,7 @@ def test_learn_points_to_fit_and_is_no_attribute():
 def test_an_unknown_env_id_points_to_its_module(name, kind):
     for use in (
         kerasrl.PPO,
-        lambda env: kerasrl.watch(lambda _: 0, env),
+        lambda env: kerasrl.watch(kerasrl.PPO(Counter), env),
         lambda env: kerasrl.envs.in_subprocesses(env, 2),
     ):
         with pytest.raises(kind, match=f"`module:{name}`"):

@@ -54,6 +54,15 @@ def test_luck_is_not_reported_as_a_gain(monkeypatch):
     assert "No gain" in repr(result) and result.settings == {"algorithm": kerasrl.PPO}
 
 
+def test_one_lucky_run_of_the_start_does_not_hide_a_gain(monkeypatch):
+    def score(given, seed):
+        return 500 if "gamma" in given else {3: 500, 4: 200}.get(seed, 10 + seed)
+
+    scoring(monkeypatch, score)
+    result = kerasrl.tune(Aim, 1000, trials=3, space={"gamma": (0.5, 0.9)}, **SMALL)
+    assert result.found_gain and "on 10 fresh seeds" in repr(result)
+
+
 def test_the_winner_keeps_to_a_cost_limit(monkeypatch):
     scoring(monkeypatch, lambda given, seed: seed + given.get("gae_lambda", -1))
     result = kerasrl.tune(Aim, 1000, space={"gae_lambda": (0, 1)}, cost_limit=1, **SMALL)
