@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import tensorflow as tf
+from gymnasium import spaces
 from mpe2 import simple_spread_v4
 from pettingzoo.classic import connect_four_v3, tictactoe_v3
 
@@ -80,14 +81,19 @@ def bare_pool(envs: int) -> Job:
     return lambda: [env.step(np.zeros(envs, int)) for _ in range(2**16 // envs)], 2**16
 
 
+def as_logs(columns: dict) -> kerasrl.data.Episodes:
+    actions = spaces.Box(-1, 1, columns["actions"].shape[1:])
+    return kerasrl.data.Episodes(**columns, action_space=actions)
+
+
 def from_logs(rows: int) -> Job:
-    logs, agent = kerasrl.data.Episodes(**logged_steps(rows)), kerasrl.IQL(hidden_units=(256, 256))
+    logs, agent = as_logs(logged_steps(rows)), kerasrl.IQL(hidden_units=(256, 256))
     return lambda: agent.fit(logs, steps_per_epoch=200, verbose=0), 200
 
 
 def reading_logs(rows: int) -> Job:
     columns = logged_steps(rows)
-    return lambda: kerasrl.IQL().fill_replay(kerasrl.data.Episodes(**columns)), rows
+    return lambda: kerasrl.IQL().fill_replay(as_logs(columns)), rows
 
 
 @functools.cache
@@ -123,7 +129,7 @@ def checkpointing(rows: int) -> Job:
     def once() -> None:
         with tempfile.TemporaryDirectory() as folder:
             saving = [kerasrl.callbacks.Checkpoint(folder)]
-            agent.fit(env, agent.progress.steps + 1, epochs=1, callbacks=saving, verbose=0)
+            agent.fit(env, 1, epochs=1, callbacks=saving, verbose=0)
 
     env = Form()
     return once, rows
