@@ -248,9 +248,11 @@ class NumpyGraph:
             return (lambda x: reduce(x, axes, keepdims=keep)), slots[:1]
         if op.type in ("MatMul", "BatchMatMulV2"):
             flags = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
-            if not any(op.get_attr(flag) for flag in flags):
-                self._products += tensor.shape.num_elements() * op.inputs[0].shape[-1]
-                return (np.dot if op.type == "MatMul" else np.matmul), slots
+            turned = [op.get_attr(flag) for flag in flags]
+            self._products += tensor.shape.num_elements() * op.inputs[0].shape[-1 - turned[0]]
+            pairs = zip(slots, turned, strict=True)
+            slots = [self._step(np.matrix_transpose, [s]) if turn else s for s, turn in pairs]
+            return (np.dot if op.type == "MatMul" else np.matmul), slots
         if op.type == "Conv2D" and _is_plain_convolution(op):
             kernel = op.inputs[1].shape
             self._products += tensor.shape.num_elements() * kernel[:3].num_elements()

@@ -1,6 +1,7 @@
 """Scales rewards by the size of the return. Replay keeps them raw."""
 
 import contextlib
+import itertools
 import weakref
 from collections.abc import Callable, Iterator
 
@@ -25,14 +26,12 @@ class RunningReturn:
         self.values = self.gamma * self.values + reward
         return self.values.astype(np.float32)
 
-    @classmethod
-    def along(cls, gamma: float, rewards: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """For whole episodes, end to end."""
-        running, found = cls(gamma, (1,)), np.zeros(len(rewards), np.float32)
-        for row, (reward, is_last) in enumerate(zip(rewards, ends, strict=True)):
-            (found[row],) = running.add(reward)
-            running.values *= not is_last
-        return found
+    @staticmethod
+    def along(gamma: float, rewards: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """For whole episodes, end to end. Plain floats are far faster here than small arrays."""
+        rows = zip(np.where(np.roll(ends, 1), 0, gamma).tolist(), rewards.tolist(), strict=True)
+        totals = itertools.accumulate(rows, lambda total, row: row[0] * total + row[1], initial=0.0)
+        return np.fromiter(totals, np.float32)[1:]
 
 
 class RewardScale:

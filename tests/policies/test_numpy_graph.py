@@ -8,6 +8,7 @@ import threadpoolctl
 from gymnasium import spaces
 
 from kerasrl.policies.numpy_graph import NumpyGraph, Unsupported
+from kerasrl.spaces.padding import padded
 from tests.cases import NAMES
 from tests.tiny import fit, output_only, tiny
 from tests.toys.envs import Counter, Drift
@@ -31,6 +32,8 @@ FUNCTIONS = {
     "kept axes": lambda x: x - tf.reduce_min(x, -1, keepdims=True),
     "dense": lambda x: tf.nn.bias_add(tf.matmul(x, KERNEL), KERNEL[0]),
     "stacked dense": lambda x: tf.matmul(x, np.stack([KERNEL, -KERNEL])),
+    "turned product": lambda x: tf.matmul(x, x[::-1], transpose_b=True),
+    "turned stack": lambda x: tf.matmul(tf.stack([x, -x]), x[None, :, :3], transpose_a=True),
     "argmax": lambda x: tf.one_hot(tf.argmax(x, -1), 6) + tf.cast(tf.argmax(x, 0), tf.float32),
     "ties": lambda x: tf.argmax(0 * tf.abs(x), -1),
     "cast": lambda x: tf.cast(x, tf.int32),
@@ -44,7 +47,6 @@ UNKNOWN = {
     "an unknown op": tf.math.erf,
     "a data-dependent shape": lambda x: tf.boolean_mask(x, x > 0),
     "a computed index": lambda x: x[tf.argmax(x[:, 0])],
-    "a transposed product": lambda x: tf.matmul(x, x, transpose_b=True),
     "one-hot with other values": lambda x: tf.one_hot(tf.argmax(x, -1), 6, 2.0, -1.0),
     "one-hot on another axis": lambda x: tf.one_hot(tf.argmax(x, -1), 6, axis=0),
     "a large product": lambda x: tf.matmul(
@@ -116,6 +118,19 @@ def test_default_policies_run_in_numpy_and_agree(name):
     for mode in ("best", "explore", "random"):
         assert isinstance(agent.policy.runner(mode, 1), NumpyGraph), mode
     assert_one_by_one_equals_tensorflow(agent)
+
+
+def test_a_small_graphs_policy_runs_in_numpy_and_agrees():
+    env = Drift()
+    env.observation_space = space = spaces.Graph(box(-1, 1, (2,)), spaces.Discrete(2), seed=0)
+    agent = tiny("PPO", env, max_items=6)
+    assert isinstance(agent.policy.runner("best", 1), NumpyGraph)
+    for nodes in (2, 4, 6):
+        graph = space.sample(num_nodes=nodes, num_edges=5)
+        batch = keras.tree.map_structure(
+            lambda x: x[None], padded(agent.task.observation_space, graph)
+        )
+        np.testing.assert_allclose(agent.act(graph), agent(batch).numpy()[0], atol=1e-5)
 
 
 def test_sampled_actions_have_the_policys_distribution_on_both_paths():

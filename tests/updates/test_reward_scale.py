@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 from kerasrl.callbacks import Checkpoint
+from kerasrl.updates.rewards import RunningReturn
 from tests.tiny import collect, fit, prepared, stored, tiny
 from tests.toys.envs import Counter
 from tests.toys.teams import Toy
@@ -98,3 +99,8 @@ def test_each_member_of_a_team_has_its_own_bound():
     team = collect("MADDPG", Uneven, 10, normalize_rewards=True, gamma=0.5)
     team.update_statistics(team.replay.latest(10))
     np.testing.assert_allclose(prepared(team).reward[0], [0, 2.5, -2.5], rtol=1e-5)
+
+
+def test_the_running_return_of_logs_starts_anew_with_each_episode():
+    rewards, ends = np.float32([4, 2, 1, 8, 3]), np.array([0, 0, 1, 0, 0], bool)
+    assert RunningReturn.along(0.5, rewards, ends).tolist() == [4, 4, 3, 8, 7]
