@@ -44,6 +44,8 @@ benchmark: $(VENV)/.installed-dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.solve auto
 	$(BIN)/python -m benchmarks.solve peers --peers-python $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.solve table
+	taskset -c 0 $(BIN)/python -m benchmarks.minute
+	for cores in 0 0,1; do taskset -c $$cores $(BIN)/python -m benchmarks.minute slow-env --seeds 0 1 2; done
 	$(BIN)/python -m benchmarks.features kerasrl
 	$(PEERS)/bin/python -m benchmarks.features peers
 	$(BIN)/python -m benchmarks.features table

@@ -103,33 +103,45 @@ def _numbers(value: object) -> Iterator[float]:
             yield from _numbers(each)
 
 
-def _as_inputs(config: Settings) -> contextlib.AbstractContextManager[None]:
-    """In this block, a traced constant that is a setting x, −x or 1 ± x comes from a table."""
-    given = np.array(list(_numbers(config)))
-    numbers = np.concatenate([given, -given, 1 - given, 1 + given], dtype=np.float32)
-    wanted = set(numbers.tolist()) - set(_PLAIN) if fast_paths.shares_memory() else set()
-    # Filled in place, in the order of use, which does not depend on the values.
-    values, places = fast_paths.aligned_zeros(len(numbers) + _NOT_INLINED), dict[float, int]()
-    table = fast_paths.as_tensor(values)
+class SettingsTable:
+    """Holds the settings that a compiled program takes as inputs."""
 
-    def replace(constant: tf.Tensor) -> tf.Tensor:
+    def __init__(self, config: Settings) -> None:
+        given = np.array(list(_numbers(config)))
+        numbers = np.concatenate([given, -given, 1 - given, 1 + given], dtype=np.float32)
+        self._wanted = set(numbers.tolist()) - set(_PLAIN) if fast_paths.shares_memory() else set()
+        # Filled in place, in the order of use, which does not depend on the values.
+        self._values = fast_paths.aligned_zeros(len(numbers) + _NOT_INLINED)
+        self._table, self._places = fast_paths.as_tensor(self._values), dict[float, int]()
+        self.is_in_use = False
+
+    @contextlib.contextmanager
+    def as_inputs(self) -> Iterator[None]:
+        """In this block, a traced constant that is a setting x, −x or 1 ± x comes from here."""
+        self.is_in_use = True
+        try:
+            with internals.replacing_constants(self._replace):
+                yield
+        finally:
+            self.is_in_use = False
+
+    def _replace(self, constant: tf.Tensor) -> tf.Tensor:
         is_scalar = constant.dtype == tf.float32 and not constant.shape.rank
-        if not is_scalar or (value := float(tf.get_static_value(constant))) not in wanted:
+        if not is_scalar or (value := float(tf.get_static_value(constant))) not in self._wanted:
             return constant
-        values[places.setdefault(value, len(places))] = value
-        return table[places[value]]
-
-    return internals.replacing_constants(replace)
+        place = self._places.setdefault(value, len(self._places))
+        self._values[place] = value
+        return self._table[place]
 
 
 def _compiled(
     function: Callable[..., object],
     signature: Sequence[tf.TensorSpec],
-    config: Settings,
+    table: SettingsTable,
     uses_xla: bool,
 ) -> Callable[..., list[tf.Tensor]]:
     trace = tf.function(function, jit_compile=uses_xla, autograph=False).get_concrete_function
-    with _as_inputs(config) if uses_xla else contextlib.nullcontext():
+    with table.as_inputs() if uses_xla else contextlib.nullcontext():
         traced = trace(*signature)
     if not fast_paths.calls_flat():
         return lambda *tensors: tf.nest.flatten(traced(*tensors))
@@ -147,9 +159,10 @@ class Program:
         function: Callable[..., object],
         signature: Sequence[tf.TensorSpec],
         tools: UpdateTools,
+        table: SettingsTable,
     ) -> None:
         self.uses_xla, self._has_run, self._tools = bool(tools.model.jit_compile), False, tools
-        self._compile = functools.partial(_compiled, function, signature, tools.model.config)
+        self._compile = functools.partial(_compiled, function, signature, table)
         self._call = self._compile(self.uses_xla)
         has_choice = len(tf.config.list_logical_devices()) > 1
         self._place = (

@@ -11,7 +11,7 @@ import tensorflow as tf
 from kerasrl.base import fast_paths, replicas
 from kerasrl.base.types import Logs, Tensors
 from kerasrl.spaces.columns import Arrays
-from kerasrl.updates.programs import Program
+from kerasrl.updates.programs import Function, Program, SettingsTable
 from kerasrl.updates.tools import UpdateTools
 
 Step = Callable[[Tensors], Logs]  # one update, on stored columns
@@ -61,6 +61,7 @@ class CompiledUpdate:
         self._step, self._hooks, self._has_errors = step, hooks, reports_errors
         self._seed = divmod(int(np.random.default_rng(tools.progress.seed).integers(2**31)), _HALF)
         self._batch_size = len(example["weight"])
+        self.table, self._traces = SettingsTable(tools.model.config), dict[bool, Function]()
 
     def for_host(self, policy_variables: Sequence[tf.Variable]) -> Self:
         """Traces the call, whose results then include the new values of `policy_variables`.
@@ -88,7 +89,7 @@ class CompiledUpdate:
         signature = [tf.TensorSpec(self._packed.shape)]
         signature += [tf.TensorSpec(block[name], self.specs[name].dtype) for name in self._others]
         is_eager = self.tools.model.run_eagerly
-        self._program = None if is_eager else Program(run_block, signature, self.tools)
+        self._program = None if is_eager else Program(run_block, signature, self.tools, self.table)
         return self
 
     def __call__(self, block: Arrays) -> Outcome:
@@ -176,10 +177,13 @@ class CompiledUpdate:
         with contextlib.suppress(Exception):  # code that is being debugged may not trace
             self._trace()
 
-    def _trace(self) -> tf.types.experimental.ConcreteFunction:
-        scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.int64), tf.TensorSpec([2])
-        function = tf.function(self._once, autograph=False)
-        return function.get_concrete_function(self.specs, *scalars)
+    def _trace(self) -> Function:
+        """Once with XLA and once without. A tensor env's graph asks again in each fit."""
+        if (uses_xla := self.table.is_in_use) not in self._traces:
+            scalars = tf.TensorSpec([], tf.int64), tf.TensorSpec([2], tf.int64), tf.TensorSpec([2])
+            function = tf.function(self._once, autograph=False)
+            self._traces[uses_xla] = function.get_concrete_function(self.specs, *scalars)
+        return self._traces[uses_xla]
 
     def _once(
         self, columns: Tensors, number: tf.Tensor, halves: tf.Tensor, moment: tf.Tensor
@@ -215,7 +219,7 @@ class CompiledUpdate:
 
 
 class UpdateCache:
-    """Keeps an agent's last few, so that a further `fit` with like callbacks traces nothing."""
+    """Keeps an agent's last few, so that a further `fit` with like callbacks need not trace it."""
 
     def __init__(self, tools: UpdateTools, step: Step, reports_errors: bool) -> None:
         self.tools, self.step, self.reports_errors = tools, step, reports_errors
@@ -226,22 +230,26 @@ class UpdateCache:
         example: Arrays,
         length: int,
         hooks: dict[Hashable, Hook],
-        policy_variables: Sequence[tf.Variable] = (),
+        policy_variables: Sequence[tf.Variable] | None = (),
         step: Step | None = None,
     ) -> CompiledUpdate:
-        """Hooks with equal keys trace the same. `step` may stand in for the agent's update."""
+        """Hooks with equal keys trace the same. `step` may stand in for the agent's update.
+
+        With None for `policy_variables`, it is for a graph that has its own batches.
+        """
         model = self.tools.model
         key = (
             tuple((name, array.shape, array.dtype) for name, array in example.items()),
             length,
             tuple(hooks),
-            tuple(map(id, policy_variables)),
+            None if policy_variables is None else tuple(map(id, policy_variables)),
             (model.jit_compile, model.run_eagerly),
             tuple(weight.trainable for weight in model.weights),
         )
         if key not in self._kept:
             parts = step or self.step, example, length, [*hooks.values()], self.reports_errors
-            self._kept[key] = CompiledUpdate(self.tools, *parts).for_host(policy_variables)
+            new = CompiledUpdate(self.tools, *parts)
+            self._kept[key] = new if policy_variables is None else new.for_host(policy_variables)
         self._kept[key] = self._kept.pop(key)  # now the newest
         if len(self._kept) > 8:
             del self._kept[next(iter(self._kept))]

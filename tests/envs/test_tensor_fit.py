@@ -14,6 +14,7 @@ from kerasrl.exploration import HeldSampling
 from kerasrl.options import RND
 from kerasrl.schedules import Linear
 from kerasrl.training import trainer
+from kerasrl.updates import programs
 from tests.tiny import Episodes
 from tests.toys.tensor import Counter, Doors, Drift, NoisyCounter, Stay
 
@@ -123,6 +124,35 @@ def test_a_cycle_is_one_call_and_no_row_leaves_the_device(monkeypatch):
     )
     fit(kerasrl.DQN(**REPLAY, prioritized=True), Counter(), 60, plain=True, callbacks=[counting])
     assert calls == ["call", "cycle"] * 10 + ["add"]
+
+
+def test_a_second_fit_traces_a_changed_env_but_not_the_update(monkeypatch):
+    class Paying(Counter):
+        pay = 1.0
+
+        def step(self, state, action, seed):
+            state, reward, terminated = super().step(state, action, seed)
+            return state, tf.fill(reward.shape, self.pay), terminated
+
+    class Counting(kerasrl.DQN):
+        def train_step(self, batch):
+            traces.append(batch)
+            return super().train_step(batch)
+
+    monkeypatch.setattr(programs, "_recent", [])
+    traces, env, agent = (
+        [],
+        Paying(),
+        Counting(**REPLAY | {"learning_starts": 0, "random_steps": 0}),
+    )
+    fit(agent, env, 30)
+    first, before = len(traces), agent.get_weights()
+    fit(agent, env, 30)
+    assert len(programs._recent) == 1
+    env.pay = 3.0
+    fit(agent, env, 30)
+    assert len(traces) == first and stored(agent)["reward"].tolist() == [1] * 60 + [3] * 30
+    assert any((old != new).any() for old, new in zip(before, agent.get_weights(), strict=True))
 
 
 def test_a_callback_that_reads_the_replay_sees_every_row_and_changes_nothing():

@@ -70,12 +70,12 @@ def test_agents_share_a_program_and_each_keeps_its_own_settings(name, setting, m
     first, second = trained(0, 0.37), trained(0, 0.0013)
     trained(1, 0.05)  # which another setting has too
     assert len(programs._recent) == 1 and not close(first, second)
-    monkeypatch.setattr(programs, "_as_inputs", lambda _: contextlib.nullcontext())
+    monkeypatch.setattr(programs.SettingsTable, "as_inputs", lambda _: contextlib.nullcontext())
     assert close(second, trained(0, 0.0013))
 
 
 def test_a_setting_may_equal_a_constant_within_a_loop_and_its_gradient():
-    table = programs._as_inputs(busy("SAC", tau=0.25).config)
+    table = programs.SettingsTable(busy("SAC", tau=0.25).config).as_inputs()
 
     @tf.function(autograph=False)
     def slope(x):

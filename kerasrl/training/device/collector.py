@@ -19,7 +19,7 @@ from kerasrl.rollouts.means import Means
 from kerasrl.rollouts.step_checks import StepChecks
 from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays, Column
-from kerasrl.updates.programs import Program
+from kerasrl.updates.programs import Program, SettingsTable
 from kerasrl.updates.rewards import RUNNING_RETURN
 from kerasrl.updates.tools import UpdateTools
 
@@ -281,7 +281,8 @@ class GraphCollector:
             return self.play(order, carried, self.most_pending // self.count, write)
 
         specs = map(tf.TensorSpec.from_tensor, self.carried.values())
-        return buffer, Program(collect, [tf.TensorSpec(4, tf.float64), *specs], self._tools)
+        table = SettingsTable(self._tools.model.config)
+        return buffer, Program(collect, [tf.TensorSpec(4, tf.float64), *specs], self._tools, table)
 
 
 def _order(numbers: tf.Tensor) -> Order:

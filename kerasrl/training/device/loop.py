@@ -22,7 +22,7 @@ from kerasrl.training.judging.rewards import NewRows, no_products, products_of_t
 from kerasrl.training.learner import Learner
 from kerasrl.updates.programs import Program
 from kerasrl.updates.rewards import RUNNING_RETURN
-from kerasrl.updates.update import HEADER, CompiledUpdate, Outcome, flat
+from kerasrl.updates.update import HEADER, Outcome, flat
 
 _WINDOW = 256  # the fewest rows that the statistics take in at once
 
@@ -83,15 +83,7 @@ class DeviceLoop(EnvLoop):
         self._peak = tf.Variable(self._inputs.scaled.new_peak(store), trainable=False)
         if len(store):
             self._diagnostics.take_in(store, store.latest(0))
-        updates, hooks = self.learner.updates, list(self._hooks.values())
-        self._update = CompiledUpdate(
-            updates.tools,
-            updates.step,
-            feed.example,
-            feed.slots_length,
-            hooks,
-            updates.reports_errors,
-        )
+        self._update = self.learner.updates.get(feed.example, feed.slots_length, self._hooks, None)
         shape = (self._update.length, len(feed.example["weight"]))
         self._draws = {"slot": np.zeros(shape, np.int32), "weight": np.zeros(shape, np.float32)}
         specs = [tf.TensorSpec(9 + HEADER, tf.float64), tf.TensorSpec(shape, tf.int32)]
@@ -99,7 +91,7 @@ class DeviceLoop(EnvLoop):
             tf.TensorSpec(shape),
             *map(tf.TensorSpec.from_tensor, self.collector.carried.values()),
         ]
-        self._program = Program(self._cycle, specs, self.learner.tools)
+        self._program = Program(self._cycle, specs, self.learner.tools, self._update.table)
         self.means.expect(self._update.log_names)
 
     def _play(self, count: int) -> list[Endings]:
