@@ -11,8 +11,8 @@ import pytest
 import kerasrl
 from kerasrl.callbacks import Checkpoint
 from kerasrl.envs import SimulatorError, in_subprocesses
+from kerasrl.envs.ids import maker_of
 from kerasrl.envs.simulators import subprocesses
-from kerasrl.envs.simulators.hosted import maker_of
 from tests.tiny import Episodes, collect, stored
 from tests.toys.envs import Remote
 
