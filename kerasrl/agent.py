@@ -30,7 +30,8 @@ from kerasrl.networks import ActionDistribution, Actor, Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.policies import export
 from kerasrl.policies.chooser import SingleChooser
-from kerasrl.policies.players import EpisodePlayer, Playable
+from kerasrl.policies.players import EpisodePlayer
+from kerasrl.policies.sources import Playable
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import Store, StorePlan
 from kerasrl.rollouts import playing

@@ -18,7 +18,7 @@ from kerasrl.envs.adapters.labelled_rows import RowCopies
 from kerasrl.envs.adapters.opening import Source
 from kerasrl.evaluation.opening import opened
 from kerasrl.evaluation.scoring import scores
-from kerasrl.policies.players import RANDOM, as_policy, loaded
+from kerasrl.policies.sources import RANDOM, as_policy, loaded
 from kerasrl_cli import checking, directories, reading
 from kerasrl_cli.directories import leaving_no_folder
 from kerasrl_cli.reading import REFUSALS

@@ -17,7 +17,8 @@ import gymnasium as gym
 import keras
 
 from kerasrl.base.settings import Settings, refuse_unknown
-from kerasrl.policies.players import RANDOM, Playable, is_export
+from kerasrl.policies.exported import is_export
+from kerasrl.policies.sources import RANDOM, Playable
 
 SAVED = "agent.keras"  # in a run's directory
 REFUSALS = (TypeError, ValueError, OSError, ImportError, gym.error.Error)

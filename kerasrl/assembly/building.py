@@ -18,7 +18,7 @@ from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.networks import Target
 from kerasrl.networks.normalizer import Normalizer
-from kerasrl.policies.players import Playable
+from kerasrl.policies.sources import Playable
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.replay.plan import RolloutHooks, StorePlan
 from kerasrl.saving import restoring, stored_settings

@@ -8,8 +8,9 @@ from kerasrl.base.types import Nest
 from kerasrl.data import Episodes
 from kerasrl.envs.adapters import opening
 from kerasrl.evaluation.opening import opened
-from kerasrl.policies.players import Playable, RandomPlayer
+from kerasrl.policies.players import RandomPlayer
 from kerasrl.policies.policy import Player
+from kerasrl.policies.sources import Playable
 from kerasrl.rollouts.collector import joined
 from kerasrl.rollouts.playing import Trial, record
 from kerasrl.spaces import tree

@@ -15,7 +15,7 @@ from kerasrl.config import BodyName, OffPolicyConfig
 from kerasrl.data import Episodes
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
-from kerasrl.policies.players import Playable, as_policy, loaded
+from kerasrl.policies.sources import Playable, as_policy, loaded
 from kerasrl.replay.plan import StorePlan
 from kerasrl.rollouts.collector import joined
 from kerasrl.rollouts.playing import on_views

@@ -13,8 +13,10 @@ from kerasrl.envs.adapters.info import is_for_a_team
 from kerasrl.multiagent.config import TeamConfig
 from kerasrl.multiagent.envs.copies import TeamCopies, as_parallel
 from kerasrl.multiagent.envs.grouping import first_reset
-from kerasrl.policies.players import EpisodePlayer, Export, Playable, as_policy, loaded
+from kerasrl.policies.exported import Export
+from kerasrl.policies.players import EpisodePlayer
 from kerasrl.policies.policy import Player, groups_of
+from kerasrl.policies.sources import Playable, as_policy, loaded
 from kerasrl.spaces import padding
 from kerasrl.spaces.task import Task
 

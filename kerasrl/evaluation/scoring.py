@@ -11,7 +11,7 @@ from kerasrl.base import intervals
 from kerasrl.base.settings import whole_number
 from kerasrl.envs.adapters import opening, opponents
 from kerasrl.evaluation.opening import opened
-from kerasrl.policies.players import Playable
+from kerasrl.policies.sources import Playable
 from kerasrl.rollouts.endings import Figures
 from kerasrl.rollouts.playing import Played, Trial, by_figure, play, score
 

@@ -7,7 +7,9 @@ import inspect
 from collections.abc import Callable
 
 from kerasrl.agent import Agent
-from kerasrl.policies.players import Export, Playable, accepts, loaded
+from kerasrl.policies.exported import Export
+from kerasrl.policies.players import accepts
+from kerasrl.policies.sources import Playable, loaded
 
 HOW_TO_TELL = (
     "A factory takes `(seed)`, by that name, or nothing, and returns an agent. A fixed policy "

@@ -26,7 +26,7 @@ from kerasrl.experiments.recipes import TEAM_NUMBERS, Situation, rules
 from kerasrl.experiments.survey.findings import survey
 from kerasrl.experiments.timing import Costs, Timing
 from kerasrl.multiagent import MAPPO, MATD3
-from kerasrl.policies.players import Playable, loaded
+from kerasrl.policies.sources import Playable, loaded
 from kerasrl.spaces.actions import Actions
 from kerasrl.training.budget import Length
 from kerasrl.training.surveyed import Surveyed

@@ -24,7 +24,7 @@ from kerasrl.experiments.processes import affordable, packed
 from kerasrl.experiments.result import Comparison
 from kerasrl.experiments.runs import Run, Terms
 from kerasrl.experiments.schedule import Schedule
-from kerasrl.policies.players import RANDOM, Playable
+from kerasrl.policies.sources import RANDOM, Playable
 from kerasrl.rollouts.playing import Trial
 from kerasrl.saving import files
 from kerasrl.training.budget import Length

@@ -18,7 +18,7 @@ from kerasrl.evaluation.scoring import Evaluation
 from kerasrl.experiments.candidates import Factory
 from kerasrl.experiments.origin import origin_of
 from kerasrl.experiments.tape import Tape, first_seed, reproduces
-from kerasrl.policies.players import Playable
+from kerasrl.policies.sources import Playable
 from kerasrl.rollouts.playing import Trial, play
 from kerasrl.saving import files
 

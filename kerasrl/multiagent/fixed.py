@@ -10,8 +10,8 @@ import keras
 
 from kerasrl.agent import Agent
 from kerasrl.base.types import Nest
-from kerasrl.policies.players import Playable, as_policy, loaded
 from kerasrl.policies.policy import Player
+from kerasrl.policies.sources import Playable, as_policy, loaded
 from kerasrl.spaces import tree
 from kerasrl.spaces.columns import Arrays
 

@@ -14,8 +14,9 @@ from kerasrl.envs.adapters import opponents
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.metric_names import BASELINE
 from kerasrl.envs.adapters.opening import Source
-from kerasrl.policies.players import FunctionPlayer, Playable, as_policy, loaded
+from kerasrl.policies.players import FunctionPlayer
 from kerasrl.policies.policy import Player, Policy
+from kerasrl.policies.sources import Playable, as_policy, loaded
 from kerasrl.rollouts.playing import STEP_CAP, Played, Trial, play, time_limit
 from kerasrl.training.budget import Length
 from kerasrl.training.diagnostics import TrainingWarning

@@ -21,7 +21,7 @@ from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies
 from kerasrl.envs.adapters.tensor import TensorCopies
 from kerasrl.options.imitation import Pupil
-from kerasrl.policies.players import Playable
+from kerasrl.policies.sources import Playable
 from kerasrl.replay import Replay
 from kerasrl.replay.feeds import Feed, ReplayFeed
 from kerasrl.rollouts.collector import Collecting, Collector, new_seed

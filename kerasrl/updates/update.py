@@ -230,26 +230,27 @@ class UpdateCache:
         example: Arrays,
         length: int,
         hooks: dict[Hashable, Hook],
-        policy_variables: Sequence[tf.Variable] | None = (),
+        policy_variables: Sequence[tf.Variable] = (),
         step: Step | None = None,
+        for_host: bool = True,
     ) -> CompiledUpdate:
         """Hooks with equal keys trace the same. `step` may stand in for the agent's update.
 
-        With None for `policy_variables`, it is for a graph that has its own batches.
+        One that is not `for_host` goes into a graph that has its own batches.
         """
         model = self.tools.model
         key = (
             tuple((name, array.shape, array.dtype) for name, array in example.items()),
             length,
             tuple(hooks),
-            None if policy_variables is None else tuple(map(id, policy_variables)),
+            (for_host, *map(id, policy_variables)),
             (model.jit_compile, model.run_eagerly),
             tuple(weight.trainable for weight in model.weights),
         )
         if key not in self._kept:
             parts = step or self.step, example, length, [*hooks.values()], self.reports_errors
             new = CompiledUpdate(self.tools, *parts)
-            self._kept[key] = new if policy_variables is None else new.for_host(policy_variables)
+            self._kept[key] = new.for_host(policy_variables) if for_host else new
         self._kept[key] = self._kept.pop(key)  # now the newest
         if len(self._kept) > 8:
             del self._kept[next(iter(self._kept))]

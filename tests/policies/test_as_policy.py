@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import kerasrl
-from kerasrl.policies.players import as_policy
+from kerasrl.policies.sources import as_policy
 from kerasrl.rollouts.playing import on_views
 from kerasrl.spaces.task import Task
 

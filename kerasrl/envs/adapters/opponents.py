@@ -8,9 +8,10 @@ import numpy as np
 from kerasrl.base.types import Nest
 from kerasrl.envs.adapters.copies import Copies
 from kerasrl.envs.adapters.games import GameCopies, Turn
-from kerasrl.policies.players import RANDOM, RandomPlayer, Trained, as_policy
+from kerasrl.policies.players import RandomPlayer, Trained
 from kerasrl.policies.policy import Policy
 from kerasrl.policies.runners import Runner
+from kerasrl.policies.sources import RANDOM, as_policy
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.spaces.task import Task
 

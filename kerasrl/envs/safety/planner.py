@@ -14,8 +14,9 @@ from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Nest
 from kerasrl.envs.safety.forecasts import Actions, Future, Infos, Observations
 from kerasrl.envs.safety.search import search_for
-from kerasrl.policies.players import Actor, ActorPlayer, as_policy
+from kerasrl.policies.players import Actor, ActorPlayer
 from kerasrl.policies.policy import Player
+from kerasrl.policies.sources import as_policy
 from kerasrl.spaces.task import MASK_KEY
 
 Plan = dict[Hashable, np.ndarray]  # each agent's actions, [horizon, ...]

@@ -83,7 +83,9 @@ class DeviceLoop(EnvLoop):
         self._peak = tf.Variable(self._inputs.scaled.new_peak(store), trainable=False)
         if len(store):
             self._diagnostics.take_in(store, store.latest(0))
-        self._update = self.learner.updates.get(feed.example, feed.slots_length, self._hooks, None)
+        self._update = self.learner.updates.get(
+            feed.example, feed.slots_length, self._hooks, for_host=False
+        )
         shape = (self._update.length, len(feed.example["weight"]))
         self._draws = {"slot": np.zeros(shape, np.int32), "weight": np.zeros(shape, np.float32)}
         specs = [tf.TensorSpec(9 + HEADER, tf.float64), tf.TensorSpec(shape, tf.int32)]

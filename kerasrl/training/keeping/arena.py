@@ -10,9 +10,9 @@ from kerasrl.envs.adapters.games import GameCopies, Turn
 from kerasrl.envs.adapters.metric_names import returns_of
 from kerasrl.envs.adapters.opponents import Fixed, Itself
 from kerasrl.envs.signals import EPISODE_COST
-from kerasrl.policies.players import RANDOM
 from kerasrl.policies.policy import groups_of
 from kerasrl.policies.runners import Runner
+from kerasrl.policies.sources import RANDOM
 from kerasrl.policies.traced import TracedPolicy
 from kerasrl.rollouts.endings import Figures
 from kerasrl.rollouts.playing import Trial, play
