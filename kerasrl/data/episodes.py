@@ -14,14 +14,16 @@ from kerasrl.spaces.precision import FloatChoice
 from kerasrl.spaces.task import Task, by_name
 
 _PER_STEP = "observations", "actions", "next_observations", "action_masks", "next_action_masks"
+_MISSING = "", "nan", "None", "<NA>", "NaT"  # as text
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Episodes:
-    """Offline data: N steps, episode after episode. Arrays are [N, ...], nested like their space.
+    """Offline data: N steps in time order. Arrays are [N, ...], nested like their space.
 
-    Data that stops in the middle of an episode ends in a truncation. A column that holds an array
-    for each step is stacked. An agent that is built from a DataFrame finds its columns by name.
+    Without `episode_ids`, the episodes follow one another. Data that stops in the middle of an
+    episode ends in a truncation. A column that holds an array for each step is stacked. An agent
+    that is built from a DataFrame finds its columns by name.
 
     Args:
         observations: The observation before each action.
@@ -29,6 +31,8 @@ class Episodes:
         rewards: The reward for each action.
         terminations: True where the task itself ended, so that nothing more could be earned.
         truncations: True where an episode was only cut off, as by a time limit.
+        episode_ids: A number or text that names each step's episode. Episodes may then be
+            interleaved, and each one's last step is a truncation unless it is a termination.
         next_observations: The observation after each action. Without them the next row is used, and
             the last step of a truncated episode is left out, since nothing shows where it led.
         action_masks: For an env with `info["action_mask"]`.
@@ -40,14 +44,22 @@ class Episodes:
     observations: Any
     actions: Any
     rewards: Any
-    terminations: Any
+    terminations: Any = None
     truncations: Any = None
     _: dataclasses.KW_ONLY
+    episode_ids: Any = None
     next_observations: Any = None
     action_masks: Any = None
     next_action_masks: Any = None
     observation_space: Space | None = None
     action_space: Space | None = None
+
+    def __post_init__(self) -> None:
+        if self.terminations is None and self.truncations is None and self.episode_ids is None:
+            raise TypeError(
+                "`Episodes` must know where episodes end. Give `terminations`, `truncations` or "
+                "`episode_ids`."
+            )
 
 
 def task_of(logs: Episodes, masks: bool) -> Task:
@@ -79,26 +91,49 @@ def transitions(logs: Episodes, task: Task) -> Arrays:
     logs, count = _in_order(_as_arrays(logs), task), np.size(logs.rewards)
     reward = _per_step(logs.rewards, "rewards", count).astype(np.float32)
     _refuse(~np.isfinite(reward), "`rewards` holds NaN or infinity")
-    terminated = _flags(logs.terminations, "terminations", count)
-    truncated = _flags(logs.truncations, "truncations", count)
+    order, terminated, truncated = marked_ends(logs)
     view = _view(task, logs.observations, logs.action_masks, "", count)
     action = _actions(task, logs.actions, view.get("mask"), count)
+    rows = view | {"action": action, "reward": reward}
+    if logs.next_observations is not None:
+        next_view = _view(task, logs.next_observations, logs.next_action_masks, "next_", count)
+        rows |= {f"next_{name}": array for name, array in next_view.items()}
+    rows = {name: array[order] for name, array in rows.items()}
     cut = np.arange(count) == count - 1
     if logs.next_observations is None:
         following = np.arange(count) + ~(terminated | truncated | cut)
-        next_view = {name: array[following] for name, array in view.items()}
+        rows |= {f"next_{name}": rows[name][following] for name in view}
         kept = terminated | ~(truncated | cut)
         cut = np.append(~kept[1:], False)
     else:
-        next_view = _view(task, logs.next_observations, logs.next_action_masks, "next_", count)
         kept = np.ones(count, bool)
         for name in (leaf.name for leaf in task.leaves):  # a gap in the logs is a cut too
-            differs = next_view[name][:-1] != view[name][1:]
+            differs = rows[f"next_{name}"][:-1] != rows[name][1:]
             cut[:-1] |= differs.any(tuple(range(1, differs.ndim)))
-    rows = view | {f"next_{name}": array for name, array in next_view.items()}
-    rows |= {"action": action, "reward": reward, "terminated": terminated}
-    rows["truncated"] = truncated | (cut & ~terminated)
+    rows |= {"terminated": terminated, "truncated": truncated | (cut & ~terminated)}
     return rows if kept.all() else {name: array[kept] for name, array in rows.items()}
+
+
+def marked_ends(logs: Episodes) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray]:
+    """The order that puts each episode's steps together, and in that order both flags."""
+    count = np.size(logs.rewards)
+    terminated = _flags(logs.terminations, "terminations", count)
+    truncated = _flags(logs.truncations, "truncations", count)
+    if logs.episode_ids is None:
+        return slice(None), terminated, truncated
+    ids = np.asarray(logs.episode_ids)
+    if ids.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"`episode_ids` needs one value for each step, in an array of shape ({count},), but it "
+            f"has shape {ids.shape}. Join several columns into one."
+        )
+    if ids.dtype.kind not in "iu":
+        ids = ids.astype(str)
+        _refuse(np.isin(ids.ravel(), _MISSING), "`episode_ids` has no value")
+    _, first, episode = np.unique(ids.ravel(), return_index=True, return_inverse=True)
+    order = np.argsort(first[episode], kind="stable")
+    is_last = np.diff(episode[order], append=-1) != 0
+    return order, terminated[order], truncated[order] | (is_last & ~terminated[order])
 
 
 def _as_arrays(logs: Episodes) -> Episodes:
@@ -169,6 +204,12 @@ def _view(task: Task, observations: Any, masks: Any, prefix: str, count: int) ->
     try:
         view, batched = read_observation(task.leaves, observations)
     except ValueError as error:
+        if text := [each for each in _header(observations) if not _is_numeric(observations[each])]:
+            raise ValueError(
+                f"In the logged `{name}`, not every value is a number in {text}. Fill in what is "
+                "missing, encode text and dates, as `pandas.get_dummies` does for text, or leave "
+                "those columns out."
+            ) from error
         raise ValueError(f"The logged `{name}` do not fit: {error!s:.400}") from error
     _require_count(len(view[task.leaves[0].name]) if batched else 1, name, count)
     if task.mask_source == "info" and masks is None:
@@ -196,6 +237,12 @@ def _actions(task: Task, actions: Any, mask: Any, count: int) -> np.ndarray:
                 f"The offline data has {count:,} rewards, so for the space {leaf} `actions` must "
                 f"have shape {(count, *leaf.shape)}, but it has {values.shape}."
             )
+        if not _is_numeric(values):
+            raise ValueError(
+                "The logged `actions` are not all numbers. For a column of text, pass the codes "
+                "from `codes, names = pandas.factorize(column)`. The agent's choice is then "
+                "`names[agent.act(observation)]`."
+            )
         values = values.reshape(count, size).astype(np.float64)
         if isinstance(leaf, spaces.Box):
             low, high = (bound.ravel().astype(np.float64) for bound in (leaf.low, leaf.high))
@@ -209,6 +256,14 @@ def _actions(task: Task, actions: Any, mask: Any, count: int) -> np.ndarray:
         chosen = flat[:, task.actions.continuous_size :] > 0
         _refuse((chosen & ~mask).any(1), "the action is forbidden by its action mask")
     return flat
+
+
+def _is_numeric(values: Any) -> bool:
+    try:
+        np.asarray(values).astype(np.float64)
+    except (TypeError, ValueError):
+        return False
+    return np.asarray(values).dtype.kind != "M"
 
 
 def _flags(values: Any, name: str, count: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from kerasrl.base.seeding import seeded_globals
 from kerasrl.base.settings import whole_number
 from kerasrl.base.types import Logs, Mask, Observation
 from kerasrl.config import BodyName, OffPolicyConfig
-from kerasrl.data import Episodes
+from kerasrl.data.episodes import Episodes, marked_ends
 from kerasrl.networks import Builder, Target
 from kerasrl.ops.batch import Batch
 from kerasrl.policies.sources import Playable, as_policy, loaded
@@ -114,12 +114,12 @@ def _first_rows(logs: object, rows: Arrays) -> np.ndarray:
     """Those that follow a logged end. The rows also mark a gap as an end, but none begins there."""
     is_last = rows["terminated"] | rows["truncated"]
     if isinstance(logs, Episodes) and logs.next_observations is not None:
-        truncated = False if logs.truncations is None else np.ravel(logs.truncations) != 0
-        has_gaps, is_last = is_last[:-1].any(), rows["terminated"] | truncated
+        _, terminated, truncated = marked_ends(logs)
+        has_gaps, is_last = is_last[:-1].any(), terminated | truncated
         if has_gaps and logs.truncations is None and not is_last.any():
             raise ValueError(
                 "Some logged steps do not follow from the one before, and no end is marked, so it "
-                "is not clear where episodes begin. Mark their last steps in `truncations`."
+                "is not clear where episodes begin. Give `episode_ids` or `truncations`."
             )
     return np.flatnonzero(np.append(True, is_last[:-1]))
 

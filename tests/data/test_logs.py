@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+import warnings
 
 import gymnasium as gym
 import keras
 import minari
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
@@ -219,3 +221,52 @@ def test_a_schedule_follows_the_updates():
     agent = busy("BC", learning_rate=kerasrl.schedules.Linear(1e-3, 0), run_eagerly=True)
     agent.fit(seven_steps(), epochs=4, steps_per_epoch=1, verbose=0)
     assert float(agent.optimizer.learning_rate) == pytest.approx(2.5e-4)
+
+
+@pytest.mark.parametrize("has_next", [True, False])
+@pytest.mark.parametrize("ids", [[7, 7, 2, 2, 2, 5, 5], [*"bbaaa", "nan 1", "nan 1"]])
+def test_interleaved_episodes_are_the_same_episodes(ids, has_next):
+    whole, mixed = seven_steps(), [0, 2, 5, 3, 1, 6, 4]
+    whole = whole if has_next else seven_steps(next_observations=None)
+    fields = ["observations", "actions", "rewards", "terminations"]
+    fields += ["next_observations"] * has_next
+    changes = {name: getattr(whole, name)[mixed] for name in fields}
+    logs = dataclasses.replace(whole, truncations=None, episode_ids=np.array(ids)[mixed], **changes)
+    np.testing.assert_equal(*(transitions(filled(each, n_step=2)) for each in (logs, whole)))
+    with warnings.catch_warnings(action="ignore"):
+        ours, theirs = (
+            kerasrl.estimate_return("random", each, updates=2) for each in (logs, whole)
+        )
+    assert ours == theirs
+
+
+def test_episode_ids_alone_mark_truncations():
+    logs = seven_steps(terminations=None, truncations=None, episode_ids=[0, 0, 1, 1, 1, 2, 2])
+    assert transitions(filled(logs, n_step=2))["discount"].tolist()[:3] == [0.25, 0.5, 0.25]
+    with pytest.raises(TypeError, match="where episodes end"):
+        dataclasses.replace(logs, episode_ids=None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"episode_ids": [0, 0, 1, None, 1, 2, 2]}, "step 3 .*`episode_ids` has no value"),
+        ({"episode_ids": [0, 0, 1, 1, np.nan, 2, 2]}, "step 4 .*`episode_ids` has no value"),
+        ({"episode_ids": np.zeros((7, 2))}, "Join several columns"),
+        ({"actions": pd.Series(["heat"] * 7)}, "pandas.factorize"),
+        ({"observations": pd.DataFrame({"at": range(7), "site": "a"})}, r"number in \['site'\]"),
+        (
+            {"observations": pd.DataFrame({"at": 1.5, "day": pd.date_range("2020", periods=7)})},
+            r"number in \['day'\]",
+        ),
+    ],
+)
+def test_a_column_that_cannot_be_read_is_named(changes, message):
+    with pytest.raises(ValueError, match=message):
+        filled(seven_steps(**changes))
+
+
+def test_a_log_file_gets_no_animated_bar(capsys):
+    busy("BC").fit(seven_steps(), epochs=2, steps_per_epoch=2)
+    output = capsys.readouterr().out
+    assert output.count("loss") == 2 and "\x1b" not in output
