@@ -20,21 +20,26 @@ class Span(Protocol):
     def time(self) -> tuple[float, float] | None: ...
 
 
+def verbosity(verbose: int | str) -> int:
+    """The level for "auto" is 1 in a terminal or a notebook, and 2 where output goes to a file."""
+    if verbose == "auto":
+        return 1 if "ipykernel" in sys.modules or sys.stdout.isatty() else 2
+    if verbose not in (0, 1, 2):
+        raise ValueError(f'`verbose` must be "auto", 0, 1 or 2, but got {verbose!r}.')
+    return int(verbose)
+
+
 class ProgressBar(keras.callbacks.Callback):
     """`verbose=1` redraws one line for the whole fit, and 2 prints a line per epoch.
 
-    "auto" is 1 in a terminal or a notebook, and 2 where the output goes to a file.
     It makes no `tqdm` object, since one that Ctrl-C leaves open would shift the next fit's line.
     """
 
-    def __init__(self, first_step: int, span: Span, verbose: Any) -> None:
+    def __init__(self, first_step: int, span: Span, verbose: int) -> None:
         super().__init__()
-        if verbose == "auto":
-            verbose = 1 if "ipykernel" in sys.modules or sys.stdout.isatty() else 2
-        if verbose not in (0, 1, 2):
-            raise ValueError(f'`verbose` must be "auto", 0, 1 or 2, but got {verbose!r}.')
         self._verbose, self._first_step, self._span = verbose, first_step, span
         self._logs: dict[str, float] = {}
+        self._line = ""
         self._began = self._drawn = time.monotonic()
         self._redraw = tqdm.status_printer(sys.stdout) if verbose == 1 else None
 
@@ -59,8 +64,9 @@ class ProgressBar(keras.callbacks.Callback):
         place = f"on {', '.join(devices.of(self.model))}"
         if self._redraw:
             self._redraw(" - ".join([start, *figures[:2], place]))
-        else:
-            print(start, *figures, place, sep=" - ", flush=True)
+        elif (line := " - ".join([start, *figures, place])) != self._line:
+            self._line = line  # while a timed fit compiles, several epochs may pass with no step
+            print(line, flush=True)
 
     def _meter(self, steps: int) -> str:
         end: float = self._span.end

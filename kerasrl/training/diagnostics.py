@@ -36,7 +36,7 @@ _ROWS_PER_MEAN = 200
 _MOST_UNTRAINED, _MOST_LATEST = 5000, 500  # episodes that are held one by one
 _TRENDS = {
     "rising": "The return was still rising at the end, so more steps should help.",
-    "level": "The return was level at the end.",
+    "level": "The return had stopped improving by the end.",
     "falling": "The return was falling at the end.",
     None: "The returns are too few or too noisy to tell whether they were still rising at the end.",
 }

@@ -29,7 +29,7 @@ def enter_keras(
     batches: int | None,
     validation: Validation | None,
     last: Callbacks = (),
-    verbose: int | str = 0,
+    verbose: int = 0,
 ) -> keras.callbacks.History:
     model, support = loop.model, loop.stock
     logged = [*loop.means.values, "steps", "steps_per_second", "updates", "success_rate"]

@@ -90,6 +90,7 @@ class Trainee(Protocol):
     policy: TracedPolicy
     surveyed: Surveyed | None
     verdict: Verdict | None
+    reason: str  # for what `auto` chose, if it made the agent
 
     def open(
         self, env: Source, num_envs: int | None = None, seed: int | None = None

@@ -23,8 +23,10 @@ _seasoned = weakref.WeakValueDictionary[int, keras.callbacks.Callback]()  # were
 class Run:
     """Callbacks attach to it before any env is opened. `begin` then gives it its loop."""
 
-    def __init__(self, trainee: Trainee, callbacks: Callbacks, takes_steps: bool) -> None:
-        self.callbacks, self.takes_steps = callbacks, takes_steps
+    def __init__(
+        self, trainee: Trainee, callbacks: Callbacks, takes_steps: bool, verbose: bool
+    ) -> None:
+        self.callbacks, self.takes_steps, self._verbose = callbacks, takes_steps, verbose
         self.opponents: list[Callable[[], Opponents]] = []
         self.history, self.is_saved = WholeHistory(), False
         self._trainee, self._model = trainee, trainee.model
@@ -106,10 +108,9 @@ class Run:
             for name, own in state["callbacks"].items():
                 if is_behind or id(stateful[name]) not in _seasoned:
                     stateful[name].set_state(own)
-            if is_behind and (cut := loop.resume(state["collector"])):
-                print(
-                    f"Resumed at step {ours.steps:,}; {cut} unfinished episodes count as truncated."
-                )
+            if is_behind and ((cut := loop.resume(state["collector"])) or self._verbose):
+                lost = f"; {cut} unfinished episodes count as truncated" if cut else ""
+                print(f"Resumed at step {ours.steps:,}{lost}.")
             loop.budget.set_state(state)
             self.history.history, self.history.epoch = state["history"], state["epochs"]
 

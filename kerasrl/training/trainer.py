@@ -12,7 +12,7 @@ from kerasrl.base import devices, internals
 from kerasrl.base.settings import warn_unused, whole_number
 from kerasrl.base.stopwatch import Stopwatch
 from kerasrl.callbacks.base import Callbacks, overriding
-from kerasrl.callbacks.progress_bar import ProgressBar
+from kerasrl.callbacks.progress_bar import ProgressBar, verbosity
 from kerasrl.distributed.pool import worker_pool
 from kerasrl.distributed.worker import Job
 from kerasrl.distributed.workers import Workers
@@ -59,8 +59,8 @@ class Trainer:
         verbose: int | str = 0,
     ) -> None:
         self._trainee, self._model, self._validation = trainee, trainee.model, validation
-        self._info_keys, self._verbose, self._stack = info_keys, verbose, contextlib.ExitStack()
-        self._stopwatch = Stopwatch()
+        self._info_keys, self._verbose = info_keys, verbosity(verbose)
+        self._stack, self._stopwatch = contextlib.ExitStack(), Stopwatch()
         self._baseline: Baseline | None = None
         self._given = keras.tree.flatten(callbacks) if callbacks else []
         for each in self._given:
@@ -124,6 +124,8 @@ class Trainer:
                 run.begin(loop)
             self._trainee.surveyed = None
             if not run.resumes:
+                if self._verbose and self._trainee.reason and not progress.steps:
+                    print(f"`auto` chose {type(model).__name__}, and `agent.summary()` says why.")
                 if surveyed:
                     surveyed.count(progress, loop.store, loop.learner.diagnostics, env)
                 budget.start()
@@ -222,7 +224,7 @@ class Trainer:
             raise RuntimeError(
                 "This agent is already in `fit`. Call it again once that has returned."
             )
-        run = Run(self._trainee, self._given, takes_steps)
+        run = Run(self._trainee, self._given, takes_steps, bool(self._verbose))
         with self._stack:
             for callback in overriding(self._given, "attached"):
                 self._stack.enter_context(callback.attached(run))

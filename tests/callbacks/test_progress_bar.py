@@ -6,7 +6,8 @@ import types
 
 import pytest
 
-from kerasrl.callbacks import progress_bar
+import kerasrl
+from kerasrl.callbacks import Checkpoint, progress_bar
 from tests.tiny import fit, tiny
 from tests.toys.envs import Counter
 
@@ -53,3 +54,22 @@ def test_the_time_left_comes_from_the_steps_of_this_call(agent, capsys, monkeypa
 def test_an_unknown_verbosity_is_refused(agent):
     with pytest.raises(ValueError, match="`verbose` must be"):
         fit(agent, Counter(), 10, verbose="loud")
+
+
+def test_it_says_what_auto_chose_and_where_a_run_resumes(tmp_path, capsys):
+    def first_line(steps):
+        agent = kerasrl.auto("CartPole-v1", steps, seed=0, learning_starts=10**6)
+        agent.fit("CartPole-v1", callbacks=[Checkpoint(tmp_path)], verbose=2)
+        return capsys.readouterr().out.splitlines()[0]
+
+    assert first_line(40) == "`auto` chose DQN, and `agent.summary()` says why."
+    assert first_line(60) == "Resumed at step 40."
+
+
+def test_epochs_that_pass_without_a_step_print_one_line(agent, capsys):
+    fit(agent, Counter(), 10)
+    bar = progress_bar.ProgressBar(0, types.SimpleNamespace(end=99, time=lambda: (5.0, 60.0)), 2)
+    bar.set_model(agent)
+    for epoch, steps in enumerate([10, 10, 10, 20]):
+        bar.on_epoch_end(epoch, {"steps": steps})
+    assert [line[:2] for line in capsys.readouterr().out.splitlines()] == ["10", "20"]
