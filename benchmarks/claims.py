@@ -20,9 +20,13 @@ from benchmarks import game_envs, keeping, safety
 from kerasrl import DDPG, DQN, HIRO, PPG, PPO, SAC, TD3, TQC, envs
 from kerasrl import multiagent as teams
 from kerasrl.exploration import EpsilonGreedy, HeldEpsilonGreedy, OrnsteinUhlenbeck
+from kerasrl.heads import Mean
 from kerasrl.options import ICM, RND, Hindsight
 
 SEEDS = range(5)
+# Version 0.2's DQN. On today's, with its advantage learning, two options show no gain.
+PLAIN_DQN = {"body": "plain", "normalize_rewards": False, "head": Mean(1.0), "gap_scale": 1.0}
+PLAIN_DQN |= {"tau": 0.02, "anneal": 0.0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,7 +180,7 @@ CLAIMS = {
         DQN,
         "Overestimation bias",
         NOISE,
-        partial(overestimate, CHOICES, 200, 1000, n_step=1),
+        partial(overestimate, CHOICES, 200, 1000, n_step=1, **PLAIN_DQN),
         {},
         {"double": False},
     ),
@@ -195,7 +199,9 @@ CLAIMS = {
         DQN,
         "Rare rewards in a large buffer",
         "A cliff walk, offline: minus the error in Q",
-        partial(value_error, CLIFF, 6000, 1800, each_slip=True, n_step=1, tau=0.1),
+        partial(
+            value_error, CLIFF, 6000, 1800, each_slip=True, n_step=1, **PLAIN_DQN | {"tau": 0.1}
+        ),
         {"prioritized": True},
         {},
     ),

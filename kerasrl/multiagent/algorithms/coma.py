@@ -88,7 +88,6 @@ class COMA(Team):
         learning_rate: Rate = 5e-4
         critic_learning_rate: Rate | None = 1e-3
         critic_hidden_units: tuple[int, ...] | None = (128, 128)
-        normalize_rewards: bool = False
         activation: str = "relu"
         batch_size: int | None = 128
         ent_coef: float | Schedule = 0.02
