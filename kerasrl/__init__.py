@@ -50,7 +50,7 @@ from kerasrl.viewing.curves import plot
 from kerasrl.viewing.policy_map import plot_policy
 from kerasrl.viewing.video import watch
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 _migrations.keep_pickled_modules()
 
 __all__ = [

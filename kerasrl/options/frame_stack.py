@@ -31,9 +31,8 @@ _REAL, _ACTION = "real", "action"  # parts of a frame, beside the observation's 
 
 
 class FrameStack(Option):
-    """Frame stacking. Earlier continuous values are seen as differences between frames,
-    and earlier discrete
-    values and actions as they were."""
+    """Frame stacking. Earlier continuous values are seen as differences between frames, and
+    earlier discrete values and actions as they were."""
 
     frames: int = setting(
         4,

@@ -192,7 +192,10 @@ class Replay(Storage):
         )
 
     def get_state(self) -> dict[str, Any]:
-        state = super().get_state() | {"rng": self._rng.bit_generator.state}
+        state = super().get_state() | {
+            "rng": self._rng.bit_generator.state,
+            "horizon": self.horizon,
+        }
         if self.priorities is not None:
             state |= {"priorities": self.priorities.get_state(len(self)), "ranked": self._ranked}
         return state
@@ -200,6 +203,7 @@ class Replay(Storage):
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self._rng.bit_generator.state = state["rng"]
+        self.horizon = min(state["horizon"], self.n_step)
         if self.priorities is not None:
             self.priorities.set_state(state["priorities"])
             self._ranked = state["ranked"]

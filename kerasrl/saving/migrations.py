@@ -176,6 +176,7 @@ def checkpoint(kind: type[Settings], state: State, source: str) -> State:
     settings = {name: value for name, value in described.items() if not name.startswith("the ")}
     described = {name: value for name, value in described.items() if not _may_widen(name, value)}
     state["replay"].setdefault("goal_ends", np.array([0, np.inf, 0]))  # none seen so far
+    state["replay"].setdefault("horizon", np.inf)  # returns were never shortened
     pool = {"SelfPlay": state["pool"]} if "pool" in state else {}
     return state | {
         "settings": _settings(kind, settings),

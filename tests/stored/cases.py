@@ -18,9 +18,9 @@ from kerasrl import exploration, heads, multiagent, schedules
 from kerasrl.callbacks import Checkpoint, SelfPlay
 from kerasrl.envs import LabelledRows
 from kerasrl.multiagent import parts
-from kerasrl.options import ICM, RND, Hindsight, Inheritance, Recurrent
+from kerasrl.options import ICM, RND, FrameStack, Hindsight, Imitation, Inheritance, Recurrent
 from kerasrl.replay import Prioritized
-from tests.stored.envs import Point, Points, TensorPoint, Trail
+from tests.stored.envs import Compound, Jobs, Point, Points, TensorPoint, Trail
 
 STEPS = 27  # in the middle of an episode and of a rollout
 COUNTERS = ("seed", "steps", "total_steps", "updates", "episodes", "learned_at", "observed_at")
@@ -67,6 +67,7 @@ class Case:
     checkpoint: bool = False
     pickled: bool = False
     callbacks: Callable = list
+    baseline: Callable | None = None
 
     def agent(self, settings, program, env=None):
         names = program | vars(multiagent) | vars(kerasrl)
@@ -76,7 +77,8 @@ class Case:
 
     def fit(self, agent, steps, directory=None):
         callbacks = self.callbacks() + ([Checkpoint(directory, keep=1)] if directory else [])
-        return agent.fit(self.env(), steps, epochs=1, verbose=0, callbacks=callbacks).history
+        options = {"callbacks": callbacks, "baseline": self.baseline}
+        return agent.fit(self.env(), steps, epochs=1, verbose=0, **options).history
 
 
 CHOICE, CHOICES = partial(Point, True), partial(Points, True)
@@ -207,6 +209,46 @@ CASES = {
     "M3DDPG-pickled": Case("M3DDPG", Points, checkpoint=True, pickled=True),
     "SAC-hindsight-pickled": Case(
         "SAC", partial(Point, seen="goal"), {"hindsight": True}, checkpoint=True, pickled=True
+    ),
+}
+WHOLE = {"checkpoint": True, "pickled": True}
+CASES |= {
+    "DQN-mingru-prioritized": Case(
+        "DQN",
+        partial(Point, True, masks=True),
+        {"recurrent": Recurrent("mingru", 3, 2, 1), "prioritized": True},
+        **WHOLE,
+    ),
+    "DQN-choices-frames": Case("DQN", Compound, {"recurrent": FrameStack(2, True)}, **WHOLE),
+    "DQN-images-overlap": Case("DQN", partial(Point, True, "image"), {"overlap": True}, **WHOLE),
+    "DQN-graphs-items": Case("DQN", Trail, {"items": "path", "max_items": 8}, checkpoint=True),
+    "PPO-items-costs": Case("PPO", Jobs, {"items": "jobs", "cost_limit": 1.0}, **WHOLE),
+    "PPO-options-best": Case(
+        "PPO", partial(Compound, True), {"values_by_option": True, "keep_best": True}, **WHOLE
+    ),
+    "SAC-mixed-costs": Case("SAC", partial(Compound, True), {"cost_limit": 9.0}, checkpoint=True),
+    "SAC-imitation-typical": Case(
+        "SAC",
+        Point,
+        {"imitation": Imitation(), "typical_actions": ((0.1, 0.5), (0.0, 1.0))},
+        checkpoint=True,
+        baseline=scripted,
+    ),
+    "SAC-hindsight-rnd": Case(
+        "SAC",
+        partial(Point, seen="goal"),
+        {"hindsight": True, "curiosity": RND(**MODEL, until_rewarded=True)},
+        **WHOLE,
+    ),
+    "TD3-tensor-env-best": Case("TD3", TensorPoint, {"keep_best": True}, checkpoint=True),
+    "PPO-timed": Case("PPO", Point, {"budget_minutes": 5.0}, checkpoint=True),
+    "HIRO-pickled": Case("HIRO", Point, {"goal_steps": 2}, **WHOLE),
+    "PPO-self-play": Case(
+        "PPO", tictactoe_v3.env, checkpoint=True, callbacks=lambda: [SelfPlay(every=8)]
+    ),
+    "MADDPG-choices-pickled": Case("MADDPG", CHOICES, **WHOLE),
+    "MAPPO-recurrent-best": Case(
+        "MAPPO", Points, {"recurrent": Recurrent("gru", 3, 2), "keep_best": True}, checkpoint=True
     ),
 }
 # Weights alone, of agents that were given no settings. `on_defaults.py` has more.

@@ -74,6 +74,31 @@ class Trail(Point):
         return {"places": places, "path": path}, {}
 
 
+class Jobs(Point):
+    """Picks one of three rows, at a cost. Its clock is too large for float32."""
+
+    def __init__(self):
+        super().__init__(discrete=True)
+        rows, clock = spaces.Box(-1.0, 3.0, (3, 2)), spaces.Box(0.0, 2e9, (1,), np.float64)
+        self.observation_space = spaces.Dict(jobs=rows, clock=clock)
+
+    def observe(self):
+        rows, clock = np.stack([self.at, self.goal], 1), np.array([1.7e9 + self.time / 4])
+        return {"jobs": rows, "clock": clock}, {"cost": float(self.at[0] > 0.3)}
+
+
+class Compound(Point):
+    """Takes several choices, or a choice with values."""
+
+    def __init__(self, has_values=False):
+        super().__init__()
+        mixed = spaces.Tuple([spaces.Discrete(2), box(2)])
+        self.action_space = mixed if has_values else spaces.MultiDiscrete([2, 3])
+
+    def observe(self):
+        return self.at, {"cost": float(self.at[0] > 0.3)}
+
+
 class TensorPoint(TensorEnv):
     observation_space, action_space, max_episode_steps = box(3), box(3), EPISODE
 

@@ -40,6 +40,13 @@ COMMANDS = (
     "compare CartPole-v1 auto",
     "compare CartPole-v1 PPO random --steps 1e4 --seeds 2 --episodes 3 --out runs --processes 1",
     "check",
+    "train auto CartPole-v1 --out run --minutes 2 --validate --validation-episodes 3"
+    " --baseline random --fail-if-worse --algorithm PPO --no-keep-best",
+    "compare CartPole-v1 auto --minutes 2 --no-verify",
+    "tune CartPole-v1 --out runs",
+    "tune CartPole-v1 --out runs --steps 1e4 --minutes 2 --trials 3 --space gamma=0.9,0.99"
+    " --episodes 2 --algorithm PPO --seed 1 --set n_epochs=2 --baseline random --keep-best"
+    " --no-verify --processes 1",
 )
 
 

@@ -212,7 +212,9 @@ def test_the_files_of_a_trained_agent(path, change_defaults, request):
     stored = Stored(path)
     stored.expect_failure_on_older_keras(request)
     case, settings = stored.case, make_states.settings_of(stored.case, stored.program)
-    change_defaults()
+    # Items have their own networks, and a game has no costs.
+    kept = ["encoder", "recurrent", "noisy"] * ("items" in settings)
+    change_defaults(*kept, *["cost_limit"] * (stored.name == "PPO-self-play"))
     stored.check(stored.loaded())
     agent = case.agent(settings, stored.program, case.env())
     agent.load_weights("agent.weights.h5")

@@ -17,7 +17,8 @@ import pytest
 from kerasrl.callbacks import Checkpoint, SelfPlay
 from kerasrl.multiagent import parts
 from kerasrl.saving import archive
-from tests.stored import cases, on_defaults
+from tests.stored import cases, kept_best, on_defaults
+from tests.tiny import flat
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(HERE.glob("version_*/states/*.tar.xz"))
@@ -202,6 +203,16 @@ def test_a_checkpoint_brings_back_the_pool_of_opponents(stored):
     kept = archive.read(next(Path("run").glob("[!.]*")))["pool"]["snapshots"][0]["weights"]
     first, latest = (cases.learned(each)["weights"] for each in (pool.agent(0), agent))
     assert set(first) >= set(map(cases.digest, kept)) and first != latest
+
+
+@each(sorted(HERE.glob("version_*/kept_best.tar.xz")))
+def test_a_file_holds_the_best_policy_and_the_latest_weights(stored):
+    stored.check(agent := keras.saving.load_model("agent.keras"))
+    record, best = kept_best.record(agent), cases.digest(flat(agent))
+    assert {key: getattr(record, key) for key in stored.expected["record"]} == stored.expected[
+        "record"
+    ]
+    assert kept_best.latest(agent) == stored.expected["latest"] != best
 
 
 @holding("built.pickle")
