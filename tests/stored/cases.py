@@ -222,7 +222,7 @@ CASES |= {
     "DQN-choices-frames": Case("DQN", Compound, {"recurrent": FrameStack(2, True)}, **WHOLE),
     "DQN-images-overlap": Case("DQN", partial(Point, True, "image"), {"overlap": True}, **WHOLE),
     "DQN-graphs-items": Case("DQN", Trail, {"items": "path", "max_items": 8}, checkpoint=True),
-    "PPO-items-costs": Case("PPO", Jobs, {"items": "jobs", "cost_limit": 1.0}, **WHOLE),
+    "PPO-items-costs": Case("PPO", Jobs, {"items": "jobs", "cost_limit": 9.0}, **WHOLE),
     "PPO-options-best": Case(
         "PPO", partial(Compound, True), {"values_by_option": True, "keep_best": True}, **WHOLE
     ),
