@@ -36,6 +36,7 @@ class DDPG(Agent):
 
     class Config(DeterministicConfig):
         learning_rate: Rate = 1e-3
+        anneal: float = 1.0  # with one critic, the last policy is otherwise a matter of luck
         hidden_units: tuple[int, ...] = (128, 128)
         batch_size: int = 128
         tau: float = 0.02
@@ -117,6 +118,7 @@ class TD3(DDPG):
     """DDPG with twin critics, delayed policy updates and target smoothing."""
 
     class Config(DDPG.Config):
+        anneal: float = 0.0
         twin_critics: bool = True
         policy_delay: int = 2
         tau: float = 0.05  # its targets move half as often
