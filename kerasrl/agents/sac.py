@@ -58,8 +58,10 @@ class SAC(Agent):
         imitation: Imitation | None = imitation_setting()
 
         def implied(self) -> State:
-            """The untrained actor plays typical actions, which uniform ones are not."""
-            return super().implied() | ({"random_steps": 0} if self.typical_actions else {})
+            """The untrained actor plays typical actions, which uniform ones are not. A sparse goal
+            is first reached late in a short run, so the rate stays whole for longer."""
+            typical = {"random_steps": 0} if self.typical_actions else {}
+            return super().implied() | typical | ({"anneal": 0.25} if self.hindsight else {})
 
         @property
         def critic_head(self) -> heads.Head:
