@@ -223,7 +223,6 @@ def _replay(kind: type[Agent], given: Situation) -> State:
         "hindsight": given.has_goals,
         **({"batch_size": 32, "buffer_size": 100_000} if given.has_photographs else {}),
         **(_for_sac(given) if issubclass(kind, SAC) else {}),
-        **({"gap_scale": 1.0} if max(given.image_sides) else {}),  # wide gaps learn images slowly
         **(_less_dithering(given) if issubclass(kind, DQN) and given.timing else {}),
         **(_holding(kind, given) if given.found.reward_is_far or given.has_goals else {}),
     }
