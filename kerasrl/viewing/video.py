@@ -95,7 +95,10 @@ def watch(
         with files.replacing(target) as draft, imageio.get_writer(draft, **options) as writer:
 
             def film() -> None:
-                writer.append_data(_picture(source))
+                frame = _picture(source)
+                if suffix != ".gif":  # a video codec needs even sides
+                    frame = np.pad(frame, [*((0, n % 2) for n in frame.shape[:2]), (0, 0)], "edge")
+                writer.append_data(frame)
 
             if isinstance(envs, GameCopies):
                 envs.after_move = film

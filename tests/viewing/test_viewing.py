@@ -73,6 +73,14 @@ def test_a_video_shows_the_episodes_that_evaluate_plays(tmp_path):
     assert (tmp_path / "play.mp4").read_bytes() == video.data
 
 
+def test_frames_with_odd_sides_are_filmed_without_a_complaint(tmp_path, caplog):
+    env = gym.make("CartPole-v1", render_mode="rgb_array")
+    env.unwrapped.render = lambda: np.zeros((31, 45, 3), np.uint8)
+    kerasrl.watch(kerasrl.PPO(env, seed=0), env, tmp_path / "play.mp4")
+    assert imageio.get_reader(tmp_path / "play.mp4").get_data(0).shape == (32, 46, 3)
+    assert "resizing" not in caplog.text
+
+
 def test_a_team_is_filmed(tmp_path):
     team, env = kerasrl.multiagent.IPPO(seed=0), simple_spread_v4.parallel_env
     video = kerasrl.watch(team, env, tmp_path / "team.gif", max_episode_steps=5)
