@@ -21,7 +21,8 @@ def test_the_value_under_a_time_limit_is_near_fifty(name):
         settings |= {"tau": 1.0, "train_freq": 16, "gradient_steps": 16, "buffer_size": 64}
         settings |= {"learning_rate": 0.1} if name == "DQN" else {"critic_learning_rate": 0.1}
         settings |= {"normalize_rewards": False}  # `q_mean` is in the units that it trains in
-        settings |= {"ent_coef": 0.0, "anneal": 0.0} if name == "SAC" else {}
+        settings |= {"ent_coef": 0.0} if name == "SAC" else {}
+        settings |= {"anneal": 0.0} if name in ("SAC", "DDPG") else {}
     agent = tiny(name, **settings)
 
     def learned_value(ending, steps):
