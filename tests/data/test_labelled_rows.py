@@ -149,8 +149,9 @@ def test_a_hit_rate_that_will_not_be_logged_is_refused_at_once():
 
 @pytest.mark.slow
 def test_a_resumed_run_goes_on_with_the_same_rows(tmp_path):
-    table, whole, resumed = numbered(100), *(tiny("DDPG", learning_rate=1e-3) for _ in range(2))
+    steady = {"learning_rate": 1e-3, "anneal": 0.0}  # extending a run would stretch a schedule
+    table, whole, first, resumed = numbered(100), *(tiny("DDPG", **steady) for _ in range(3))
     fit(whole, table, 256, Checkpoint(tmp_path / "whole"))
-    fit(tiny("DDPG", learning_rate=1e-3), table, 128, Checkpoint(tmp_path / "parts"))
+    fit(first, table, 128, Checkpoint(tmp_path / "parts"))
     fit(resumed, table, 256, Checkpoint(tmp_path / "parts"))
     assert_same_run(resumed, whole)
